@@ -125,6 +125,12 @@ typedef struct {
     int x, y, z; /* 0 counts as 1 */
 } grid;
 
+/* Whole sub-groups for `count` threads, within the limit. */
+static inline int whole_sub_groups(const gpu_device *g, int count, int limit)
+{
+    return MIN(ROUND_UP(count, g->facts.lanes), limit);
+}
+
 void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int local_bytes,
                        const void *args);
 bool gpu_runs_prepare(gpu_device *g, error *err);
@@ -152,13 +158,7 @@ static inline const gpu_scratch *scratch_for(const gpu_device *g, bool prompt)
 bool gpu_load_codebooks(gpu_device *g, error *err);
 
 /* products.c */
-int gpu_threads_for(const gpu_device *g, int cols);
-tiled_matrix gpu_tile(const gpu_device *g, matrix w, int rows, int threads);
-int gpu_term_bytes(int tokens, int rows, int cols);
-int gpu_most_rows(const gpu_device *g, const matrix *w, int count, int tokens, int other_bytes);
 bool gpu_has_tiles(const gpu_device *g); /* for block types */
-int gpu_tiled_bytes(const gpu_device *g, const tiled_matrix *m);
-void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_args *args);
 void gpu_project(device *d, const project_op *op);
 
 /* ops.c */
@@ -170,8 +170,10 @@ void gpu_blend(device *d, const mix_op *op);
 bool gpu_mix(device *d, const mix_op *op);
 void gpu_ngram(device *d, const ngram_op *op);
 void gpu_delta(device *d, const delta_op *op);
-void gpu_attend(device *d, const attend_op *op);
 void gpu_shortlist(device *d, const shortlist_op *op);
+
+/* attention.c */
+void gpu_attend(device *d, const attend_op *op);
 
 /* routing.c */
 void gpu_experts(device *d, const experts_op *op);

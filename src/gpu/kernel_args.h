@@ -3,15 +3,16 @@
 #include "base/common.h"
 #include "device/ops.h"
 #include "experts/stored.h"
+#include "gpu/attend_args.h"
 
 /* X(name). Those that end in a number hold that many rows' activations in registers. */
 /* clang-format off */
 #define KERNELS(X)                                                                               \
     X(gather) X(norm) X(activate) X(squeeze) X(blend) X(mix_down) X(mix_up1) X(mix_up4)          \
     X(project1) X(project4) X(tiled_int8) X(tiled_float) X(ngram_gate) X(ngram_convolve)         \
-    X(delta_prepare) X(delta_recur) X(delta_finish) X(copy_far_kv)                               \
-    X(remember) X(delta) X(record) X(score) X(choose) X(attend) X(combine) X(pick) X(plan)       \
-    X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(attend_tiled) X(join)       \
+    X(delta_prepare) X(delta_recur) X(delta_finish) X(remember) X(delta)                         \
+    ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
+    X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
     X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)
 /* clang-format on */
 
@@ -19,6 +20,7 @@
 typedef enum { KERNELS(KERNEL_ENUMERATOR) KERNEL_COUNT } kernel_id;
 
 enum { THREADS = 256, WIDE_THREADS = 512 };
+enum { STRIP = 8, TEAM = 16 }; /* see kernels/strips.h and teams.h */
 
 /* ---- Codebooks: one array of words, with a part for each type that needs one.
  *
@@ -261,44 +263,6 @@ typedef struct {
     float *partial; /* [row][stream][rank + MIX_EXTRA]: down, MAX_STREAMS of inject, and 1 / rms */
     bool staged;    /* a work-group's rows of `up` fit in local memory */
 } mix_args;
-
-/* ---- Attention */
-
-/* A window's row is split 65 ways: one tile each, when it sees 2,051 positions. */
-enum { ATTEND_TILE = 32, WINDOW_SPLITS = 65, SPLITS_EACH = 5, SCORE_BLOCKS = 64 };
-
-/* The rows first_row ... first_row + count - 1. Each is split among `splits` work-groups. */
-typedef struct {
-    attend_op op;
-    int first_row, count, splits, max_blocks;
-    float *scores;   /* [count][max_blocks] */
-    int32_t *chosen; /* [count][index_budget] */
-    float *partial;  /* [count][head][split][head_size]: sums of values, weighted by exp(s - top) */
-    float *softmax;  /* [count][head][split][top, sum] */
-} attend_args;
-
-typedef struct {
-    float queries[MAX_HEADS_PER_KV][MAX_HEAD_SIZE];
-    float values[ATTEND_TILE][MAX_HEAD_SIZE];
-    float weights[MAX_HEADS_PER_KV][ATTEND_TILE];
-    float rescale[MAX_HEADS_PER_KV];
-} attend_tiles;
-
-enum { HALF_PITCH = MAX_HEAD_SIZE * 2 + 16, WEIGHT_PITCH = ATTEND_TILE * 2 + 16 };
-
-/* The same for tile instructions, in f16. A query or a weight is the sum of two. */
-typedef struct {
-    uint8_t keys[ATTEND_TILE][HALF_PITCH], values[ATTEND_TILE][HALF_PITCH];
-    float scores[MAX_HEAD_SIZE / KV_GROUP][MAX_HEADS_PER_KV][ATTEND_TILE + 8]; /* in parts */
-    uint8_t queries[2][MAX_HEADS_PER_KV][HALF_PITCH], weights[2][MAX_HEADS_PER_KV][WEIGHT_PITCH];
-    float rescale[MAX_HEADS_PER_KV];
-} attend_halves;
-
-typedef struct {
-    kv_store kv;
-    const row_place *span;
-    uint8_t *to;
-} far_kv_args;
 
 /* ---- The rest */
 

@@ -1,14 +1,6 @@
 /* ops.c - the launches of the operations that need no planning. */
 #include "gpu/internal.h"
 
-enum { STRIP = 8, TEAM = 16 };
-
-/* Whole sub-groups for `count` threads, within the limit. */
-static int threads_for(const gpu_device *g, int count, int limit)
-{
-    return MIN(ROUND_UP(count, g->facts.lanes), limit);
-}
-
 static void launch_strips(device *d, kernel_id kernel, int rows, int width, const void *args)
 {
     size_t strips = (size_t)rows * (size_t)width / STRIP;
@@ -19,7 +11,7 @@ static void launch_strips(device *d, kernel_id kernel, int rows, int width, cons
 void gpu_gather(device *d, const gather_op *op)
 {
     gpu_device *g = (gpu_device *)d;
-    int quads = DIV_UP(op->width, 4), threads = threads_for(g, quads, THREADS);
+    int quads = DIV_UP(op->width, 4), threads = whole_sub_groups(g, quads, THREADS);
     gpu_launch_kernel(g, KERNEL_gather, (grid){.x = op->rows, .y = DIV_UP(quads, threads)}, threads,
                       0, op);
 }
@@ -28,7 +20,7 @@ void gpu_norm(device *d, const norm_op *op)
 {
     gpu_device *g = (gpu_device *)d;
     gpu_launch_kernel(g, KERNEL_norm, (grid){.x = op->rows},
-                      threads_for(g, op->width / STRIP, WIDE_THREADS), 0, op);
+                      whole_sub_groups(g, op->width / STRIP, WIDE_THREADS), 0, op);
 }
 
 void gpu_activate(device *d, const activate_op *op)
@@ -64,8 +56,8 @@ bool gpu_mix(device *d, const mix_op *op)
                      staged <= g->facts.local_bytes && op->hidden * op->up.row_bytes % LINE == 0};
     grid tiles = {.x = DIV_UP(op->down.rows, MIX_ROWS) + (op->inject.rows > 0), .y = op->streams};
     g->stage_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    gpu_launch_kernel(g, KERNEL_mix_down, tiles, threads_for(g, op->hidden / STRIP, WIDE_THREADS),
-                      0, &args);
+    gpu_launch_kernel(g, KERNEL_mix_down, tiles,
+                      whole_sub_groups(g, op->hidden / STRIP, WIDE_THREADS), 0, &args);
     g->stage_bytes = matrix_bytes(op->up);
     gpu_launch_kernel(g, tokens == 1 ? KERNEL_mix_up1 : KERNEL_mix_up4,
                       (grid){.x = op->hidden / GROUP}, WIDE_THREADS, args.staged ? staged : own,
@@ -80,7 +72,7 @@ void gpu_ngram(device *d, const ngram_op *op)
     grid channels = {.x = op->rows.count, .y = DIV_UP(wide, THREADS)};
     remember_args ring = {op->rows, op->key, op->history, wide, NGRAM_RING(op->dilation)};
     gpu_launch_kernel(g, KERNEL_ngram_gate, (grid){.x = op->rows.count * op->streams},
-                      threads_for(g, op->hidden, WIDE_THREADS), 0, op);
+                      whole_sub_groups(g, op->hidden, WIDE_THREADS), 0, op);
     gpu_launch_kernel(g, KERNEL_ngram_convolve, channels, THREADS, 0, op);
     gpu_launch_kernel(g, KERNEL_remember, channels, THREADS, 0, &ring);
 }
@@ -109,64 +101,6 @@ void gpu_delta(device *d, const delta_op *op)
                      sizeof(float[DELTA_SIZE][DELTA_SIZE]);
     gpu_launch_kernel(g, KERNEL_delta, (grid){.x = op->shape.value_heads, .y = op->rows.spans},
                       WIDE_THREADS, 0, op);
-}
-
-static void attend_rows(gpu_device *g, const attend_args *args)
-{
-    const attention_shape *s = &args->op.shape;
-    bool reads = args->op.out.x;
-    if (s->index_heads) {
-        int wanted = DIV_UP(4 * g->facts.processors, MAX(args->count, 2));
-        int scorers = reads ? MIN(DIV_UP(args->max_blocks + 1, SCORE_BLOCKS), wanted) : 1;
-        gpu_launch_kernel(g, KERNEL_score, (grid){.x = scorers, .y = args->count}, THREADS, 0,
-                          args);
-    }
-    if (!reads)
-        return;
-    if (args->max_blocks > s->index_budget)
-        gpu_launch_kernel(g, KERNEL_choose, (grid){.x = args->count}, WIDE_THREADS, 0, args);
-    bool tiled = g->facts.matrix_tiles;
-    gpu_launch_kernel(g, tiled ? KERNEL_attend_tiled : KERNEL_attend,
-                      (grid){args->splits, s->kv_heads, args->count}, THREADS,
-                      tiled ? sizeof(attend_halves) : sizeof(attend_tiles), args);
-    int threads =
-        threads_for(g, s->head_size / STRIP * (args->splits > 1 ? TEAM : 1), WIDE_THREADS);
-    gpu_launch_kernel(g, KERNEL_combine, (grid){.x = s->heads, .y = args->count}, threads, 0, args);
-}
-
-/* Each cell in RAM then crosses the link once, and not once for each row that reads it. */
-static void bring_far_kv(gpu_device *g, attend_op *op, uint8_t *copy)
-{
-    far_kv_args args = {op->kv, op->rows.places, copy};
-    gpu_launch_kernel(g, KERNEL_copy_far_kv, (grid){.x = 4 * g->facts.processors}, THREADS, 0,
-                      &args);
-    op->kv.far = (per_slot){copy, 0};
-}
-
-void gpu_attend(device *d, const attend_op *op)
-{
-    gpu_device *g = (gpu_device *)d;
-    const attention_shape *s = &op->shape;
-    const gpu_scratch *scratch = scratch_for(g, op->rows.prompt);
-    int heads =
-        2 * s->kv_heads + (s->index_heads > 0) + (op->out.x ? s->heads + s->index_heads : 0);
-    gpu_launch_kernel(g, KERNEL_record,
-                      (grid){.x = op->rows.count, .y = DIV_UP(heads, THREADS / TEAM)}, THREADS, 0,
-                      op);
-    attend_args args = {
-        .op = *op,
-        .splits = op->rows.prompt ? 1 : MIN(WINDOW_SPLITS, DIV_UP(g->limits.context, ATTEND_TILE)),
-        .max_blocks = gpu_max_blocks(g),
-        .scores = scratch->scores,
-        .chosen = scratch->chosen,
-        .partial = scratch->attend_partial,
-        .softmax = scratch->attend_softmax};
-    if (scratch->far_kv && op->out.x && op->rows.spans == 1)
-        bring_far_kv(g, &args.op, scratch->far_kv);
-    for (; args.first_row < op->rows.count; args.first_row += ATTEND_ROWS) {
-        args.count = MIN(ATTEND_ROWS, op->rows.count - args.first_row);
-        attend_rows(g, &args);
-    }
 }
 
 void gpu_shortlist(device *d, const shortlist_op *op)

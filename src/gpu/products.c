@@ -1,5 +1,5 @@
 /* products.c - how a product is cut into work-groups, and the launch of dense ones. */
-#include "gpu/internal.h"
+#include "gpu/products.h"
 
 enum { USUAL_TILE = 24 << 10, LARGEST_TILE = 36 << 10, MOST_TERM_BYTES = 24 << 10 };
 

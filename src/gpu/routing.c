@@ -4,7 +4,7 @@
  * CPU computes it meanwhile; or, in a long prompt, it has been copied ahead with the rest of its
  * layer. */
 #include "experts/split.h"
-#include "gpu/internal.h"
+#include "gpu/products.h"
 
 enum {
     UP_TILE_BYTES = 28 << 10,

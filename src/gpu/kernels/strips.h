@@ -2,8 +2,6 @@
 #pragma once
 #include "gpu/kernels/teams.h"
 
-enum { STRIP = 8 };
-
 FN void strip_load(float out[STRIP], const float *from)
 {
     float_quad low = ((const float_quad *)from)[0], high = ((const float_quad *)from)[1];

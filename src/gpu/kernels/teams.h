@@ -3,8 +3,6 @@
 #pragma once
 #include "gpu/kernels/portable.h"
 
-enum { TEAM = 16 };
-
 FN float shuffle_xor(float value, int mask)
 {
     return float_of(shuffle_xor_bits(bits_of(value), mask));
