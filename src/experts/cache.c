@@ -54,8 +54,6 @@ bool cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, 
 {
     int layers = model_blocks(m);
     *c = (expert_cache){.model = m, .stride = model_most_experts(m)};
-    for (int layer = 0; layer < layers; layer++)
-        c->n_experts += m->experts[layer].count;
     size_t all = (size_t)layers * (size_t)c->stride;
     c->slots = ARENA_NEW(a, cache_slot, all, err);
     c->slot_of = ARENA_NEW(a, int, all, err);
@@ -79,11 +77,6 @@ bool cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, 
     c->bytes = deal(m, bytes, most_slots, c);
     c->usable = c->n_slots;
     return true;
-}
-
-bool cache_holds_all(const expert_cache *c)
-{
-    return c->n_slots == c->n_experts;
 }
 
 int cache_slots_within(const expert_cache *c, size_t bytes)

@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const model *model;
-    int stride, n_experts, n_slots, n_classes;
+    int stride, n_slots, n_classes;
     int usable;   /* the slots from here on are lent */
     size_t bytes; /* of all slots */
     cache_slot *slots;
@@ -42,7 +42,6 @@ size_t cache_bytes_for(const model *m, int most_slots); /* -1 for all experts */
  * layer in them. The memory comes from `a`. */
 bool cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, arena *a,
                  error *err);
-bool cache_holds_all(const expert_cache *c);
 int cache_slots_within(const expert_cache *c,
                        size_t bytes); /* that end in the block's first bytes */
 

@@ -90,7 +90,7 @@ static void slots_keep_within_the_bytes_and_the_count(void **state)
         start(bytes, -1);
         assert_consistent();
         assert_true(cache.bytes <= bytes);
-        assert_int_equal(cache_holds_all(&cache), bytes >= all);
+        assert_int_equal(cache.n_slots == ALL, bytes >= all);
         assert_true(bytes >= all || bytes - cache.bytes < LARGE);
     }
     assert_int_equal(cache_bytes_for(&tiny, -1), all);
