@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from golden_models import QWEN35MOE, run, same_bits
+from model_files import F16, Gguf, Tensor
+from serving import Server, quick_model
 from support import BUILD, CARD, hearth, refusal
 
 PROMPT = [5, 6, 7, 8, 9]
@@ -80,6 +84,18 @@ def test_ten_thousand_windows_of_swapping(tmp_path, device, model):
         got = sample(seed, f"--expert-cache 6 --pcie-frac 0.5 --pool-workers 2 {tier}")
         assert got.stats["windows"] == 3399 and got.stats["experts_swapped"] > 0
         assert same_bits(got.logits, sample(seed, "").logits)
+
+
+@on_a_card
+def test_weights_that_the_card_holds_leave_ram(tmp_path, device):
+    wide = Gguf(quick_model(tmp_path / "quick.gguf"))
+    head = Tensor((64, 1 << 18), F16, bytes(32 << 20))
+    wide.tensors |= {"token_embd.weight": head, "output.weight": head}
+    path = wide.save(tmp_path / "wide.gguf")
+    with Server(path, tmp_path, "--device", device, "--max-context", 64) as server:
+        maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
+    resident_kib = int(re.search(r"wide\.gguf\n.*?\nRss: +(\d+)", maps, re.DOTALL)[1])
+    assert resident_kib << 10 < len(head.data) / 2
 
 
 def test_threads_read_where_io_uring_is_forbidden(tmp_path, model, usual_output):

@@ -103,6 +103,7 @@ static bool fill(engine *e, matrix to, matrix from, const int32_t *rows, error *
                                  (size_t)count * row_bytes);
     }
     free(staging);
+    model_drop_pages(e->model, from.data, matrix_bytes(from));
     return ok || error_set(err, "--hc-q8: %s has a weight that is not finite or too large for Q8_0",
                            e->model->file->path);
 }

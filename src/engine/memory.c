@@ -175,6 +175,7 @@ static void place(engine *e, carver *c, matrix *w)
     if (copy) {
         mapping_hint(w->data, matrix_bytes(*w), ACCESS_NOW);
         e->device->ops->copy(e->device, copy, w->data, matrix_bytes(*w));
+        model_drop_pages(e->model, w->data, matrix_bytes(*w));
         w->data = copy;
     }
 }

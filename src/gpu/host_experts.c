@@ -133,8 +133,7 @@ static bool copy_range(gpu_device *g, host_range range)
                 (size_t)(set->count - 1) * expert_part_of(set, part).step + matrix_bytes(*w);
             w->data = memcpy(copy + (w->data - range.pages), w->data, bytes);
         }
-    if (model_file_of(g->model, range.pages))
-        mapping_hint(range.pages, range.bytes, ACCESS_DONE);
+    model_drop_pages(g->model, range.pages, range.bytes);
     h->ranges[h->n_ranges++] = (host_range){copy, copy, range.bytes, RANGE_OF_DRIVER};
     return true;
 }

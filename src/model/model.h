@@ -145,6 +145,10 @@ model_bytes model_count_bytes(const model *m);
 
 const watched_file *model_file_of(const model *m, const void *weights);
 
+/* For weights that have been copied: their pages leave the process, if a file can give them again.
+ */
+void model_drop_pages(const model *m, const void *weights, size_t bytes);
+
 /* Whether the weights that were read so far can be believed. */
 bool model_check_files(const model *m, error *err);
 

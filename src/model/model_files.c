@@ -18,6 +18,12 @@ const watched_file *model_file_of(const model *m, const void *weights)
     return NULL;
 }
 
+void model_drop_pages(const model *m, const void *weights, size_t bytes)
+{
+    if (model_file_of(m, weights))
+        mapping_hint(weights, bytes, ACCESS_DONE);
+}
+
 bool model_check_files(const model *m, error *err)
 {
     EACH_SHARD(file, m->file)
