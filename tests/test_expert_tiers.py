@@ -170,6 +170,21 @@ def test_tail_skip_drops_only_misses(tmp_path, model):
     assert not same_bits(missing.logits, plain.logits) and missing.stats["experts_skipped"]
 
 
+def test_the_cpu_skips_as_a_card_without_a_cache_does(tmp_path, model):
+    (tmp_path / "text").write_text("The ferry left at six.")
+
+    def evaluate(*options):
+        given = ("--spec", 3, "--max-context", 64, "--json", *options)
+        return json.loads(hearth("eval", model, tmp_path / "text", *given).stdout)
+
+    skipping, saved = ("--route-tail-skip", 1), tmp_path / "run"
+    on_cpu = evaluate("--device", "cpu", *skipping, "--save", saved)
+    on_card = evaluate("--device", "emu", *skipping, "--expert-cache", 0, "--against", saved)
+    whole = evaluate("--device", "cpu", "--against", saved)
+    assert 0 == whole["skipped_share"] < on_cpu["skipped_share"] == on_card["skipped_share"]
+    assert on_card["kl"] < whole["kl"] / 10
+
+
 def test_the_plan_tells_where_experts_go(model):
     def plan(*options):
         return hearth(

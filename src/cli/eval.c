@@ -93,6 +93,7 @@ typedef struct {
     run_writer saving;
     run_reader saved;
     tally loss, added_loss, divergence, agreement;
+    device_counters counted;
     bool failed;
     error *fault;
 } evaluation;
@@ -161,12 +162,21 @@ static void put_figure(json_object *object, const char *key, double value)
     json_object_object_add(object, key, isfinite(value) ? json_object_new_double(value) : NULL);
 }
 
+/* Of the experts that the passes chose, each counted once in a pass. */
+static double share_of(uint64_t experts, device_counters c)
+{
+    uint64_t chosen = c.experts_hit + c.experts_cpu + c.experts_copied + c.experts_skipped;
+    return (double)experts / (double)MAX(chosen, 1);
+}
+
 static void print_as_json(const evaluation *v, const reply_stats *stats)
 {
     json_object *result = json_object_new_object();
     double perplexity = exp(mean(v->loss)), ratio = exp(mean(v->added_loss));
     put_count(result, "tokens", v->text.count);
     put_count(result, "windows", (uint64_t)stats->windows);
+    put_figure(result, "hit_share", share_of(v->counted.experts_hit, v->counted));
+    put_figure(result, "skipped_share", share_of(v->counted.experts_skipped, v->counted));
     put_figure(result, "perplexity", perplexity);
     put_figure(result, "perplexity_error", perplexity * standard_error(v->loss));
     if (v->options->against) {
@@ -188,6 +198,10 @@ static void print_as_text(const evaluation *v, const reply_stats *stats)
         printf("in windows of %d\n", v->options->spec + 1);
     else
         puts("as a prompt");
+    if (v->options->route_tail_skip)
+        printf("experts     %.1f%% in VRAM, %.1f%% skipped\n",
+               100 * share_of(v->counted.experts_hit, v->counted),
+               100 * share_of(v->counted.experts_skipped, v->counted));
     printf("perplexity  %.4f +- %.4f\n", perplexity, perplexity * standard_error(v->loss));
     if (!v->options->against)
         return;
@@ -223,8 +237,10 @@ bool command_eval(const options *o, error *err)
         loaded_open(&l, o, 1, err) && prepare(&v, &l, &memory, err) && loaded_start(&l, o, err);
     sequence *s = ok ? sequence_new(l.engine, err) : NULL;
     ok = s && feed(&v, s, err) && (!o->save || run_writer_commit(&v.saving, err));
-    if (ok)
+    if (ok) {
+        v.counted = counters_since(engine_device(l.engine), (device_counters){0});
         (o->json ? print_as_json : print_as_text)(&v, sequence_stats(s));
+    }
 
     sequence_free(s);
     run_writer_close(&v.saving);

@@ -145,7 +145,7 @@ static bool cpu_load_experts(device *d, expert_policy policy, size_t most_lent,
                              progress_report *progress, error *err)
 {
     cpu_device *cpu = (cpu_device *)d;
-    (void)policy;
+    cpu->tail_skip = policy.tail_skip;
     map_weights(d, cpu->model, progress);
     cpu->loan = cpu_alloc(d, MEMORY_DEVICE, most_lent, "prompt buffers", err);
     return cpu->loan;

@@ -29,6 +29,7 @@ typedef struct {
     expert_use *uses;
     int64_t *sums;
     uint32_t *demand;
+    int tail_skip; /* as in expert_policy, and every expert is a miss */
 } cpu_device;
 
 /* What a pool task of an operation gets. */

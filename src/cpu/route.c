@@ -32,18 +32,33 @@ static expert_job job_for(cpu_device *cpu, expert_weights w, const expert_use *u
                         w.down.type, w.gate.rows, n_uses,      uses};
 }
 
-/* A job for each chosen expert. Returns their count. */
+/* Marks the experts that some row ranks among its first `ranks`. */
+static void mark_leaders(const cpu_device *cpu, const experts_op *op, int ranks, bool *leads)
+{
+    int count = cpu->model->experts[op->layer].count;
+    uint64_t heap[MAX_EXPERTS_USED];
+    for (int row = 0; row < op->rows; row++)
+        for (int i = cpu_best(op->logits + row * count, count, ranks, heap); i--;)
+            leads[rank_key_index(heap[i])] = true;
+}
+
+/* A job for each chosen expert that is not skipped. Returns their count. */
 static int group_by_expert(cpu_device *cpu, const experts_op *op)
 {
     const expert_set *set = &cpu->model->experts[op->layer];
     int used = cpu->model->shape.experts_used, pairs = op->rows * used, jobs = 0;
     int next[MAX_EXPERTS] = {0};
     uint32_t *demand = cpu->demand + op->layer * model_most_experts(cpu->model);
+    bool skips = cpu->tail_skip && !op->prompt, leads[MAX_EXPERTS] = {0};
+    if (skips)
+        mark_leaders(cpu, op, cpu->tail_skip, leads);
     for (int i = 0; i < pairs; i++)
         next[cpu->picks[i]]++;
     for (int e = 0, first = 0; e < set->count; e++) {
         int count = next[e];
-        if (count)
+        if (count && skips && !leads[e])
+            cpu->counters.experts_skipped++;
+        else if (count)
             cpu->jobs[jobs++] = job_for(cpu, expert_at(set, e), cpu->uses + first, count);
         demand[e] += (uint32_t)count;
         next[e] = first;
