@@ -66,7 +66,7 @@ typedef struct {
     expert_policy policy;
     uint8_t *block; /* the slots, and behind them whatever a loan needs beyond that */
     size_t block_bytes;
-    bool can_miss;
+    bool can_miss, share_is_measured;
     bool stages; /* long prompts copy their misses ahead, a layer at a time */
 
     const uint8_t **table; /* on the device: each expert's slot, or NULL */

@@ -103,7 +103,8 @@ static void split_misses(gpu_device *g)
         gpu_measure_misses(g);
     if (!g->misses || !g->host.reachable)
         *share = g->misses ? 0 : 1;
-    else if (isnan(*share))
+    g->experts.share_is_measured = isnan(*share);
+    if (isnan(*share))
         *share = split_share(g->rates.link, g->rates.cpu_experts);
 }
 

@@ -29,6 +29,7 @@ static void describe_misses(const expert_layer *l, route_args *a)
     const expert_set *set = &g->host.sets[l->op->layer];
     miss_split split = split_for(l->staged ? 1 : g->experts.policy.pcie_frac, a->picked);
     a->far_share = split.far_share;
+    a->leans = g->experts.share_is_measured && !l->op->prompt && !l->checked;
     a->cpu_max_uses = split.cpu_max_uses;
     a->tail_skip = l->op->prompt ? 0 : g->experts.policy.tail_skip;
     for (int part = 0; part < EXPERT_PARTS; part++) {

@@ -13,10 +13,13 @@ FN bool gives_up(const mail_wait *w, uint64_t start, mail_fault fault)
     return true;
 }
 
-FN void await_answer(const mail_wait *w)
+/* False if the answer was there already. */
+FN bool await_answer(const mail_wait *w)
 {
+    bool waited = false;
     uint64_t start = poll_clock_ns();
-    while (load_acquire(&w->head->answered) != w->state->asked)
-        if (gives_up(w, start, MAIL_UNANSWERED))
-            return;
+    while (load_acquire(&w->head->answered) != w->state->asked &&
+           !gives_up(w, start, MAIL_UNANSWERED))
+        waited = true;
+    return waited;
 }

@@ -2,6 +2,7 @@
  *
  * The planner looks each chosen expert up in the table of slots. Only if some miss is to be the
  * CPU's does it ring the host, and only then does the join wait. */
+#include "gpu/kernels/balance.h"
 #include "gpu/kernels/mail.h"
 #include "gpu/kernels/strips.h"
 
@@ -117,6 +118,7 @@ typedef struct {
     int32_t picks[MAX_STEP_ROWS * MAX_EXPERTS_USED]; /* of a window */
     float routes[MAX_STEP_ROWS * MAX_EXPERTS_USED];
     int hits, misses, skipped, far_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
+    float lean;
 } plan_memory;
 
 FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
@@ -131,11 +133,10 @@ FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
     }
 }
 
-/* Whether the next miss crosses PCIe: of the first n, about n * far_share do. */
 FN bool goes_far(const route_args *a, plan_memory *m, int uses)
 {
-    float before = (float)atomic_add(&m->misses, 1) * a->far_share + 0.5f;
-    return (int)(before + a->far_share) > (int)before || uses > a->cpu_max_uses;
+    return link_takes(leaning_share(a->far_share, m->lean), atomic_add(&m->misses, 1)) ||
+           uses > a->cpu_max_uses;
 }
 
 FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
@@ -211,6 +212,10 @@ FN void keep_count(const route_args *a, const plan_memory *m)
     s->waiting = m->cpu_jobs;
     s->missed_at = misses ? clock_ns() : 0;
     s->n_pieces = m->pieces;
+    s->racing = NULL;
+    if (a->leans)
+        begin_race(s, a->layer, m->lean, leaning_share(a->far_share, m->lean),
+                   m->far_jobs && m->cpu_jobs);
     atomic_add64(&s->hit, (uint64_t)m->hits);
     atomic_add64(&s->copied, (uint64_t)m->far_jobs);
     atomic_add64(&s->on_cpu, (uint64_t)m->cpu_jobs);
@@ -233,6 +238,8 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     if (!thread_id())
         m->hits = m->misses = m->skipped = m->far_jobs = m->cpu_jobs = m->gpu_uses = m->cpu_uses =
             m->pieces = 0;
+    if (thread_id() == thread_count() - 1)
+        m->lean = a->leans ? lean_of(a->state, a->layer) : 0;
     barrier();
     AWAIT_INPUTS();
     ROLLED
@@ -286,8 +293,8 @@ KERNEL(join, join_args, THREADS, 4)
     start_next_kernel(); /* a read, which looks at nothing but weights until this kernel is done */
     AWAIT_ALONE();
     if (asked) {
-        if (!thread_id())
-            await_answer(&a->wait);
+        if (!thread_id() && await_answer(&a->wait) && !(row | d))
+            note_late_cpu(a->wait.state);
         barrier();
     }
     if (missed_at)

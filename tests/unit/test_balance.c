@@ -1,0 +1,91 @@
+/* The planner's split of the misses, against a link and a CPU of known speed. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#define LANES 32
+#include "gpu/kernels/balance.h"
+
+enum { WINDOWS = 4000, MOST_MISSES = 20 };
+
+static routing_state state;
+
+/* The link takes 1 - share for an expert, and the CPU takes share. */
+static float wait_for(int far, int misses, float share)
+{
+    return fmaxf((float)far * (1 - share), (float)(misses - far) * share);
+}
+
+static float shortest_wait(int misses, float share)
+{
+    float least = INFINITY;
+    for (int far = 0; far <= misses; far++)
+        least = fminf(least, wait_for(far, misses, share));
+    return least;
+}
+
+static int count_far(float share, int misses)
+{
+    int far = 0;
+    for (int i = 0; i < misses; i++)
+        far += link_takes(share, i);
+    return far;
+}
+
+/* The waits of many windows, over the shortest possible. */
+static float slowness(float measured, float real)
+{
+    float waited = 0, least = 0;
+    for (int window = 0; window < WINDOWS; window++) {
+        int misses = window * 7 % MOST_MISSES;
+        float lean = lean_of(&state, 0), share = leaning_share(measured, lean);
+        int far = count_far(share, misses);
+        begin_race(&state, 0, lean, share, far && far < misses);
+        if ((float)far < (float)misses * real)
+            note_late_cpu(&state);
+        waited += wait_for(far, misses, real);
+        least += shortest_wait(misses, real);
+    }
+    return waited / least;
+}
+
+static void a_true_share_gives_the_shortest_wait(void **unused)
+{
+    (void)unused;
+    for (int i = 0; i <= 64; i++)
+        for (int misses = 0; misses < 100; misses++) {
+            float share = (float)i / 64;
+            assert_true(wait_for(count_far(share, misses), misses, share) ==
+                        shortest_wait(misses, share));
+        }
+}
+
+static void a_wrong_share_is_corrected(void **unused)
+{
+    (void)unused;
+    static const float measured_and_real[][2] = {{0.55f, 0.55f}, {0.55f, 0.72f}, {0.55f, 0.38f},
+                                                 {0.05f, 0.05f}, {0.8f, 0.9f},   {0.2f, 0.3f}};
+    for (size_t i = 0; i < COUNT_OF(measured_and_real); i++) {
+        state = (routing_state){0};
+        assert_true(slowness(measured_and_real[i][0], measured_and_real[i][1]) < 1.03f);
+    }
+}
+
+static void a_cpu_that_was_stalled_gets_its_share_back(void **unused)
+{
+    (void)unused;
+    slowness(0.8f, 0.999f);
+    assert_true(slowness(0.8f, 0.8f) < 1.03f);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_true_share_gives_the_shortest_wait),
+        cmocka_unit_test(a_wrong_share_is_corrected),
+        cmocka_unit_test(a_cpu_that_was_stalled_gets_its_share_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
