@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <liburing.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ struct reader {
     crew *threads; /* with a ring, the one that collects its results */
     bool has_ring;
     struct io_uring ring;
-    monitor submitting;
+    monitor ring_lock;
     chore collecting;
 };
 
@@ -44,7 +45,7 @@ static void read_by_thread(void *context)
 /* NULL tells the collector to end. An entry that the kernel has no memory for stays in the ring. */
 static void submit(reader *r, disk_read *read)
 {
-    monitor_enter(&r->submitting);
+    monitor_enter(&r->ring_lock);
     struct io_uring_sqe *entry = io_uring_get_sqe(&r->ring);
     if (read)
         io_uring_prep_read(entry, read->descriptor, read->to + read->got,
@@ -54,29 +55,42 @@ static void submit(reader *r, disk_read *read)
     io_uring_sqe_set_data(entry, read);
     for (int status = -EAGAIN; status == -EAGAIN || status == -EINTR;)
         status = io_uring_submit(&r->ring);
-    monitor_leave(&r->submitting);
+    monitor_leave(&r->ring_lock);
 }
 
-static void collect(void *context)
+/* False at the entry that tells the collector to end, which is left in the ring. */
+static bool take_results(reader *r)
 {
-    reader *r = context;
     for (;;) {
         struct io_uring_cqe *entry;
-        if (io_uring_wait_cqe(&r->ring, &entry))
-            continue;
-        monitor_enter(&r->submitting); /* orders this thread after the one that submitted */
-        disk_read *read = io_uring_cqe_get_data(entry);
-        long result = entry->res;
-        io_uring_cqe_seen(&r->ring, entry);
-        monitor_leave(&r->submitting);
+        monitor_enter(&r->ring_lock); /* also orders this thread after the one that submitted */
+        bool found = !io_uring_peek_cqe(&r->ring, &entry);
+        disk_read *read = found ? io_uring_cqe_get_data(entry) : NULL;
+        long result = read ? entry->res : 0;
+        if (read)
+            io_uring_cqe_seen(&r->ring, entry);
+        monitor_leave(&r->ring_lock);
         if (!read)
-            return;
+            return !found;
         int outcome = outcome_of(read, result);
         if (outcome == UNFINISHED)
             submit(r, read);
         else
             read->done(read->context, outcome);
     }
+}
+
+static void collect(void *context)
+{
+    reader *r = context;
+    while (take_results(r))
+        poll(&(struct pollfd){r->ring.ring_fd, POLLIN, 0}, 1, -1);
+}
+
+void reader_poll(reader *r)
+{
+    if (r->has_ring)
+        take_results(r);
 }
 
 reader *reader_new(bool may_use_ring, error *err)
@@ -86,7 +100,7 @@ reader *reader_new(bool may_use_ring, error *err)
         error_write(err, "out of memory");
         return NULL;
     }
-    monitor_start(&r->submitting);
+    monitor_start(&r->ring_lock);
     r->has_ring = may_use_ring && !io_uring_queue_init(READER_DEPTH, &r->ring, 0);
     r->threads = crew_new(r->has_ring ? 1 : THREADS_WITHOUT_RING, err);
     if (!r->threads) {
@@ -108,7 +122,7 @@ void reader_free(reader *r)
     crew_free(r->threads);
     if (r->has_ring)
         io_uring_queue_exit(&r->ring);
-    monitor_end(&r->submitting);
+    monitor_end(&r->ring_lock);
     free(r);
 }
 

@@ -16,7 +16,7 @@ struct disk_read {
     uint64_t offset;
     size_t bytes, needed;
 
-    /* Called on a thread of the reader's, with 0, an errno or READ_CUT_SHORT. */
+    /* Called on a thread of the reader's or in reader_poll, with 0, an errno or READ_CUT_SHORT. */
     void (*done)(void *context, int failure);
     void *context;
 
@@ -29,5 +29,8 @@ void reader_free(reader *r); /* no read may be under way; accepts NULL */
 
 /* At most READER_DEPTH may be under way. `read` is borrowed until it is done. */
 void reader_start(reader *r, disk_read *read);
+
+/* Ends the reads that have arrived, without waiting, sooner than a thread could be woken to. */
+void reader_poll(reader *r);
 
 const char *reader_failure_text(int failure);

@@ -120,7 +120,10 @@ int store_next(expert_store *s, bool large, const fed_expert **ready)
     start_reads(s);
     int enough = MIN(large ? transit_slots(s) / 2 : 1, f->n_waiting);
     for (double since = clock_seconds(); !s->failed && count_ready(s) < enough;)
-        store_await(s, since);
+        if (large)
+            store_await(s, since);
+        else
+            store_await_eagerly(s, since);
     if (!s->failed)
         gather(s);
     monitor_leave(&s->lock);

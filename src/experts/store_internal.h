@@ -1,5 +1,7 @@
 /* store_internal.h - what the files of the store share. All of it is under the store's lock. */
 #pragma once
+#include <stdatomic.h>
+
 #include "base/reader.h"
 #include "experts/store.h"
 
@@ -54,6 +56,7 @@ struct expert_store {
 
     feed feed;
     int wanted_reads, ahead_reads; /* experts under way */
+    atomic_uint arrivals;          /* the one member that may be read without the lock */
     bool reads_ahead;
     double busy_since;
     disk_counters counted;
@@ -73,6 +76,7 @@ size_t store_slot_bytes(const expert_set *set);
 void store_start_read(expert_store *s, int slot, int expert, bool ahead);
 void store_fill_ahead(expert_store *s);
 bool store_await(expert_store *s, double since); /* for any read to end; false if it has stalled */
+void store_await_eagerly(expert_store *s, double since); /* the same, but it spins at first */
 
 /* store_feed.c */
 bool store_prepare_feed(expert_store *s, size_t experts, error *err);

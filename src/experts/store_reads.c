@@ -8,6 +8,8 @@
 /* Few, so that a read that someone waits for has little in front of it. */
 enum { MOST_AHEAD = 3 };
 
+static const double SECONDS_BEFORE_SLEEP = 0.003;
+
 static size_t part_room(matrix part)
 {
     return ROUND_UP(matrix_bytes(part) + OVERREAD, DISK_PAGE) + DISK_PAGE;
@@ -131,6 +133,7 @@ static void arrived(expert_store *s, store_slot *slot)
     if (!s->failed && slot->block.on_device && s->tenants[slot - s->slots] != NOWHERE)
         publish(s, slot);
     store_fill_ahead(s);
+    s->arrivals++;
     monitor_notify(&s->lock);
 }
 
@@ -160,6 +163,17 @@ bool store_await(expert_store *s, double since)
                 s->model->file->path, s->config.patience);
     s->failed = s->stalled = true;
     return false;
+}
+
+void store_await_eagerly(expert_store *s, double since)
+{
+    unsigned seen = s->arrivals;
+    monitor_leave(&s->lock);
+    while (s->arrivals == seen && clock_seconds() - since < SECONDS_BEFORE_SLEEP)
+        reader_poll(s->reader);
+    monitor_enter(&s->lock);
+    if (s->arrivals == seen)
+        store_await(s, since);
 }
 
 /* ---- Reading ahead */
