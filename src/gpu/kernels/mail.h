@@ -13,6 +13,16 @@ FN bool gives_up(const mail_wait *w, uint64_t start, mail_fault fault)
     return true;
 }
 
+/* Pauses before a torn sheet is read again, for a quarter of the wait so far. So a long wait is
+ * nearly all polls, which are the only clock that a SYCL kernel has. */
+FN bool gives_up_on_sheet(const mail_wait *w, uint64_t start)
+{
+    uint64_t waited = poll_clock_ns() - start, until = MIN(waited + waited / 4, w->patience_ns);
+    while (load_acquire(&w->head->answered) == w->state->asked && poll_clock_ns() - start < until)
+        continue;
+    return gives_up(w, start, MAIL_TORN);
+}
+
 /* False if the answer was there already. */
 FN bool await_answer(const mail_wait *w)
 {

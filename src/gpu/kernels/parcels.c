@@ -91,7 +91,7 @@ KERNEL(collect, collect_args, SHEET_PAIRS, 4)
         make_seal(m, p, at, pair, a->wait.state->asked);
         if (!thread_id()) {
             m->whole = load_acquire(&p->seals[group_x()]) == m->seal;
-            m->lost = !m->whole && gives_up(&a->wait, start, MAIL_TORN);
+            m->lost = !m->whole && gives_up_on_sheet(&a->wait, start);
         }
         barrier();
     } while (!m->whole && !m->lost);
