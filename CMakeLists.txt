@@ -34,7 +34,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.85 libcrypto
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.81 libcrypto
     libevent libevent_pthreads libxxhash liburing)
 
 # Everything but the front ends and the GPU modules.

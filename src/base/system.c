@@ -23,8 +23,7 @@ double clock_seconds(void)
 uint64_t random_seed(void)
 {
     uint64_t seed;
-    arc4random_buf(&seed, sizeof seed);
-    return seed;
+    return getentropy(&seed, sizeof seed) ? (uint64_t)(clock_seconds() * 1e9) : seed;
 }
 
 const char *environment(const char *name)

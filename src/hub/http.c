@@ -1,9 +1,11 @@
 #include "hub/http.h"
 
+#define CURL_DISABLE_DEPRECATION /* libcurl 7.81 has only the old way to limit redirects */
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/system.h"
 
@@ -105,6 +107,20 @@ static size_t on_body(char *data, size_t size, size_t count, void *context)
     return t->cannot_store || t->is_too_long ? 0 : size * count;
 }
 
+/* Only a link's query is kept, so the next page comes from our hub whatever host it names. */
+static size_t on_header(char *line, size_t size, size_t count, void *context)
+{
+    buffer *next_page = &((transfer *)context)->request->next_page;
+    size_t length = size * count;
+    const char *query = memchr(line, '?', length);
+    const char *end = query ? memchr(query, '>', length - (size_t)(query - line)) : NULL;
+    if (end && memmem(line, length, "rel=\"next\"", 10) && !strncasecmp(line, "Link:", 5)) {
+        buffer_truncate(next_page, 0);
+        buffer_append(next_page, query, (size_t)(end - query));
+    }
+    return length;
+}
+
 static bool start(client *c, transfer *t)
 {
     http_request *r = t->request;
@@ -117,12 +133,13 @@ static bool start(client *c, transfer *t)
     t->has_body = false;
     t->message[0] = 0;
     buffer_truncate(&r->body, 0);
-    const char *protocols = strncmp(url, "https:", 6) ? "http,https" : "https";
+    buffer_truncate(&r->next_page, 0);
+    long protocols = CURLPROTO_HTTPS | (strncmp(url, "https:", 6) ? CURLPROTO_HTTP : 0);
     curl_easy_setopt(h, CURLOPT_URL, url);
     curl_easy_setopt(h, CURLOPT_USERAGENT, "hearth");
     curl_easy_setopt(h, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(h, CURLOPT_MAXREDIRS, 10L);
-    curl_easy_setopt(h, CURLOPT_REDIR_PROTOCOLS_STR, protocols);
+    curl_easy_setopt(h, CURLOPT_REDIR_PROTOCOLS, protocols);
     curl_easy_setopt(h, CURLOPT_CONNECTTIMEOUT, 20L);
     curl_easy_setopt(h, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(h, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
@@ -130,6 +147,8 @@ static bool start(client *c, transfer *t)
     curl_easy_setopt(h, CURLOPT_ERRORBUFFER, t->message);
     curl_easy_setopt(h, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(h, CURLOPT_WRITEDATA, t);
+    curl_easy_setopt(h, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(h, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(h, CURLOPT_PRIVATE, t);
     if (*c->token) { /* libcurl keeps credentials from every other host, port and scheme */
         curl_easy_setopt(h, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -147,17 +166,6 @@ static void stop(client *c, transfer *t)
     curl_multi_remove_handle(c->multi, t->handle);
     curl_easy_cleanup(t->handle);
     t->handle = NULL;
-}
-
-/* Only the link's query is kept, so the next page comes from our hub whatever host it names. */
-static void note_next_page(const transfer *t)
-{
-    struct curl_header *link;
-    if (curl_easy_header(t->handle, "Link", 0, CURLH_HEADER, -1, &link))
-        return;
-    const char *query = strchr(link->value, '?');
-    if (query && strstr(link->value, "rel=\"next\""))
-        buffer_append(&t->request->next_page, query, strcspn(query, ">"));
 }
 
 static bool is_complete(const transfer *t, CURLcode result)
@@ -211,12 +219,10 @@ static bool finish_try(client *c, transfer *t, CURLcode result)
 {
     if (t->cannot_store)
         return false;
-    if (is_complete(t, result)) {
-        note_next_page(t);
+    if (is_complete(t, result))
         t->request = NULL;
-    } else if (!plan_retry(t, result, c->err)) {
+    else if (!plan_retry(t, result, c->err))
         return false;
-    }
     stop(c, t);
     return true;
 }
