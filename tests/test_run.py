@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -97,6 +98,15 @@ def test_token_files_as_editors_save_them(tokens, content):
 )
 def test_unusable_token_files(tokens, content, cause):
     assert cause in refusal("run", QWEN35MOE, *tokens(content), *ON_CPU)
+
+
+def test_a_folder_means_the_one_model_in_it(tmp_path):
+    shutil.copy(QWEN4EXP / "model.gguf", tmp_path / "big-no-mtp-q8.gguf")
+    assert not as_json("info", tmp_path, *ON_CPU)["draft_layer"]
+    (tmp_path / "big-no-mtp-q8.gguf").rename(tmp_path / "big.gguf")
+    for other in ["imatrix.gguf", "mmproj-f16.gguf", "mtp-big.gguf"]:
+        shutil.copy(QWEN4EXP / "mtp-model.gguf", tmp_path / other)
+    assert as_json("info", tmp_path, *ON_CPU)["draft_layer"]
 
 
 def test_files_that_cannot_be_opened(tmp_path):

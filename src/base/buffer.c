@@ -95,6 +95,11 @@ bool slice_is(slice s, const char *text)
     return s.length == strlen(text) && (!s.length || !memcmp(s.data, text, s.length));
 }
 
+bool slice_starts_with(slice s, const char *start)
+{
+    return slice_is((slice){s.data, MIN(s.length, strlen(start))}, start);
+}
+
 int slice_order(slice a, slice b)
 {
     int order = memcmp(a.data, b.data, MIN(a.length, b.length));

@@ -29,4 +29,5 @@ slice slice_of(const char *text);
 slice slice_trim(slice s); /* less the white space at either end */
 bool text_ends_with(const char *text, const char *suffix);
 bool slice_is(slice s, const char *text);
+bool slice_starts_with(slice s, const char *start);
 int slice_order(slice a, slice b); /* as strcmp */

@@ -3,6 +3,8 @@
  * The code that sees the fault states the facts, callers add context, and the front end prints the
  * line once. Control characters become '?', so text from a file cannot forge a second line. */
 #pragma once
+#include <stdarg.h>
+
 #include "base/common.h"
 
 typedef struct {
@@ -10,6 +12,7 @@ typedef struct {
 } error;
 
 void error_write(error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void error_write_list(error *err, const char *format, va_list args);
 void error_prepend(error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Both are false, for `return error_set(...)`. The second puts "context: " before the text. */

@@ -129,11 +129,7 @@ static bool holds_gguf(const char *path, arena *memory)
     error unused;
     if (file_is_folder(path))
         return folder_list(path, ".gguf", memory, &paths, &count, &unused) && count;
-    mapping content = {0};
-    bool is_gguf =
-        file_map(&content, path, &unused) && content.bytes >= 4 && !memcmp(content.data, "GGUF", 4);
-    file_unmap(&content);
-    return is_gguf;
+    return file_starts_with(path, slice_of("GGUF"));
 }
 
 /* A path that is typed wrong is left for the loader to refuse. */

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <locale.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -149,12 +148,10 @@ void options_start(options *o, command_id command)
 void options_note(options *o, const char *format, ...)
 {
     error line; /* whose text is always one line */
-    char text[sizeof line.text];
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    error_write_list(&line, format, args);
     va_end(args);
-    error_write(&line, "%s", text);
     buffer_printf(&o->notes, "note     %s\n", line.text);
 }
 

@@ -1,131 +1,11 @@
 /* pull.c - `hearth pull`, and getting the model that another command needs. */
 #include "hub/pull.h"
 
-#include <math.h>
 #include <string.h>
 
-#include "base/system.h"
-#include "base/terminal.h"
-#include "base/user_folder.h"
+#include "cli/advice.h"
 #include "cli/cli.h"
 #include "cli/progress.h"
-#include "gpu/gpu.h"
-
-static const double UNASKED_GIGABYTES = 3; /* the most that is fetched without a yes */
-
-/* ---- This machine */
-
-static size_t free_vram(const options *o)
-{
-    static const char *const cards[] = {"cuda", "hip", "sycl"};
-    if (o->vram_budget_mib != AUTO)
-        return (size_t)o->vram_budget_mib * MIB;
-    error unused;
-    pool *workers = pool_new(1, AFFINITY_AUTO, &unused);
-    device *card = NULL;
-    for (size_t i = 0; workers && !card && i < COUNT_OF(cards); i++)
-        if (!strcmp(o->device, "auto") || !strcmp(o->device, cards[i]))
-            card = gpu_device_new(cards[i], workers, 0, 0, &unused);
-    size_t bytes = card ? card->vram_budget : 0;
-    if (card)
-        card->ops->free(card);
-    pool_free(workers);
-    return bytes;
-}
-
-/* Says what the machine has free, and returns the sum in GB. */
-static double describe_machine(const options *o, FILE *out)
-{
-    double ram = (double)(o->ram_gib == AUTO ? ram_available() : (size_t)o->ram_gib * GIB) / 1e9;
-    double vram = (double)free_vram(o) / 1e9;
-    fprintf(out, "machine  %.0f GB of RAM free, and ", ram);
-    if (vram > 0)
-        fprintf(out, "%.0f GB of VRAM\n", vram);
-    else
-        fputs("no graphics card in use\n", out);
-    return ram + vram;
-}
-
-static bool is_here(const catalog_entry *e)
-{
-    model_name name;
-    char path[PATH_BYTES];
-    error unused;
-    return model_name_parse(&name, e->name, NULL, &unused) && model_name_find(&name, path);
-}
-
-static void describe_fit(const catalog_entry *e, double memory, char text[32])
-{
-    double outside = 1 - catalog_share_held(e, memory);
-    if (outside > 0)
-        snprintf(text, 32, "%.0f%% on SSD", ceil(100 * outside));
-    else
-        snprintf(text, 32, "fits");
-}
-
-static void list_catalog(const options *o)
-{
-    double memory = describe_machine(o, stdout);
-    const catalog_entry *best = catalog_recommend(memory);
-    printf("\n%-22s %9s %8s  %-11s  %-11s  %s\n", "NAME", "DOWNLOAD", "MEMORY", "FIT", "", "MODEL");
-    for (const catalog_entry *e = catalog; e < catalog + catalog_count; e++) {
-        char fit[32];
-        describe_fit(e, memory, fit);
-        const char *state = is_here(e) ? "downloaded" : e == best ? "recommended" : "";
-        printf("%-22s %6.1f GB %5.1f GB  %-11s  %-11s  %s\n", e->name, catalog_gigabytes(e),
-               catalog_memory(e), fit, state, e->summary);
-    }
-    puts("\nMEMORY is RAM and VRAM together. Experts that do not fit are read from the SSD, more "
-         "slowly.");
-}
-
-/* ---- Asking */
-
-static bool may_fetch(const options *o, const catalog_entry *e)
-{
-    char folder[PATH_BYTES];
-    error unused;
-    if (o->yes || (e && catalog_gigabytes(e) <= UNASKED_GIGABYTES))
-        return true;
-    if (!e || !stream_is_terminal(stdin) || !stream_is_terminal(stderr) ||
-        !user_path(USER_DATA, "models", folder, &unused))
-        return false;
-    fprintf(stderr, "Download %s, %.0f GB, to %s? [y/N] ", e->name, catalog_gigabytes(e), folder);
-    char answer[256];
-    return fgets(answer, sizeof answer, stdin) && (answer[strspn(answer, " \t")] | ' ') == 'y';
-}
-
-/* The best Flash-Next that is here already, or else the one that suits the machine, or else the
- * starter. The user has agreed to its download. */
-static const catalog_entry *choose(const options *o)
-{
-    double memory = describe_machine(o, stderr);
-    const catalog_entry *best = catalog_recommend(memory), *here = NULL;
-    for (const catalog_entry *e = catalog; e < catalog + catalog_count; e++)
-        if (e->draft && is_here(e) &&
-            (!here || catalog_share_held(e, memory) >= catalog_share_held(here, memory)))
-            here = e;
-    if (here) {
-        fprintf(stderr, "model    %s, which is downloaded\n", here->name);
-        return here;
-    }
-    if (best == catalog_starter) {
-        fputs("model    starter: Flash-Next would be read mostly from the SSD; see `hearth pull "
-              "--list`\n",
-              stderr);
-        return best;
-    }
-    char fit[32];
-    describe_fit(best, memory, fit);
-    fprintf(stderr, "advice   %s suits it best (%s)\n", best->name, fit);
-    if (may_fetch(o, best))
-        return best;
-    fprintf(stderr, "model    starter; --yes would fetch the %.0f GB of %s instead\n",
-            catalog_gigabytes(best), best->name);
-    return catalog_starter;
-}
-
-/* ---- Fetching */
 
 static bool pull_with_progress(const model_name *name, char path[PATH_BYTES], error *err)
 {
@@ -144,7 +24,8 @@ bool command_pull(const options *o, error *err)
         list_catalog(o);
         return true;
     }
-    if (!model_name_parse(&name, o->n_operands ? o->operands[0] : choose(o)->name, o->type, err) ||
+    if (!model_name_parse(&name, o->n_operands ? o->operands[0] : choose_model(o)->name, o->type,
+                          err) ||
         !pull_with_progress(&name, path, err))
         return false;
     puts(path);
@@ -155,7 +36,7 @@ bool obtain_model(options *o, error *err)
 {
     bool is_chosen = !o->n_operands;
     if (is_chosen)
-        o->operands[o->n_operands++] = choose(o)->name;
+        o->operands[o->n_operands++] = choose_model(o)->name;
     const char *text = o->operands[0];
     model_name name;
     char path[PATH_BYTES];

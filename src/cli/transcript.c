@@ -1,5 +1,7 @@
 #include "cli/transcript.h"
 
+#include "format/json_file.h"
+
 transcript transcript_new(const loaded *l)
 {
     return (transcript){.model = l, .messages = json_object_new_array()};
@@ -17,11 +19,6 @@ bool transcript_read_template(transcript *t, error *err)
     if (!t->template)
         t->template = chat_template_of(t->model->model->file, t->model->tokenizer, err);
     return t->template;
-}
-
-static void put_slice(json_object *object, const char *key, slice text)
-{
-    json_object_object_add(object, key, json_object_new_string_len(text.data, (int)text.length));
 }
 
 static json_object *add_message(transcript *t, const char *role, slice text)

@@ -5,6 +5,7 @@
 
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "format/json_file.h"
 
 static int token_limit(const turn *t)
 {
@@ -68,10 +69,9 @@ static void print_result(const turn *t, device_counters counted)
 {
     const reply_stats *r = sequence_stats(t->sequence);
     json_object *result = json_object_new_object(), *stats = json_object_new_object();
-    slice text = buffer_slice(&t->text);
     json_object_object_add(result, "prompt_ids", id_array(t->prompt));
     json_object_object_add(result, "output_ids", id_array(&t->output));
-    json_object_object_add(result, "text", json_object_new_string_len(text.data, (int)text.length));
+    put_slice(result, "text", buffer_slice(&t->text));
     json_object_object_add(result, "stats", stats);
     put_text(stats, "device", engine_device(t->model->engine)->name);
     put_count(stats, "kernel_launches", counted.kernel_launches);

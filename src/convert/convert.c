@@ -189,10 +189,9 @@ static bool convert(converter *c)
     const conversion *job = c->job;
     const output_type *type = find_type(job->type);
     gguf_writer *w = &c->writer;
-    size_t length = strlen(job->out);
     if (!type)
         return error_set(c->err, "hearth converts to f16, q8_0 and q4_0, not %s", job->type);
-    if (length < 5 || strcmp(job->out + length - 5, ".gguf") != 0)
+    if (!text_ends_with(job->out, ".gguf"))
         return error_set(c->err, "%s: the new file's name must end in .gguf", job->out);
     if (!file_is_folder(job->folder))
         return error_set(c->err, "%s is not a folder; name the one that holds config.json",

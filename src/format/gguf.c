@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/gguf_name.h"
 #include "format/mistakes.h"
 
 enum { MAX_ENTRIES = 1 << 16, MAX_NAME = 256, DEFAULT_ALIGNMENT = 32 };
@@ -183,26 +184,7 @@ static bool read_header(header *h)
 
 /* ---- Shards */
 
-enum { SHARD_SUFFIX = sizeof "-00001-of-00002.gguf" - 1 };
-
-/* Reads the numbers of PREFIX-0000N-of-0000M.gguf. Any other name is shard 1 of 1. */
-static bool shard_numbers(const char *path, long *number, long *count)
-{
-    const char *end = path + strlen(path), *at = end - MIN(end - path, SHARD_SUFFIX);
-    bool split = end - at == SHARD_SUFFIX && at[0] == '-' && strspn(at + 1, "0123456789") == 5 &&
-                 !strncmp(at + 6, "-of-", 4) && strspn(at + 10, "0123456789") == 5;
-    *number = split ? strtol(at + 1, NULL, 10) : 1;
-    *count = split ? strtol(at + 10, NULL, 10) : 1;
-    return split;
-}
-
-bool gguf_named_as_draft(const char *path)
-{
-    const char *name = path_name(path);
-    return !strncmp(name, "mtp-", 4) || strstr(name, "-mtp-");
-}
-
-/* The one model of a folder. Draft layers and vision towers are not models. */
+/* The one model of a folder. Beside other files, only one that is named as a model counts. */
 static const char *model_in_folder(gguf *g, const char *folder, error *err)
 {
     char **paths, *found = NULL;
@@ -210,10 +192,9 @@ static const char *model_in_folder(gguf *g, const char *folder, error *err)
     if (!folder_list(folder, ".gguf", &g->memory, &paths, &n, err))
         return NULL;
     for (int i = 0; i < n; i++) {
-        long number, count;
-        shard_numbers(paths[i], &number, &count);
         const char *name = path_name(paths[i]);
-        if (number != 1 || (n > 1 && (gguf_named_as_draft(name) || strstr(name, "mmproj"))))
+        bool is_model = n == 1 || (gguf_named_as_model(name) && !gguf_named_as_draft(name));
+        if (!is_model || gguf_name_of(name).number != 1)
             continue;
         if (found) {
             error_write(err, "%s holds several models (%s, %s); name one", folder, path_name(found),
@@ -268,15 +249,14 @@ static int by_name(const void *a, const void *b)
 
 static bool open_shards(gguf *g, const char *path, error *err)
 {
-    long number, count;
-    bool split = shard_numbers(path, &number, &count);
+    gguf_name name = gguf_name_of(path);
+    long count = name.count;
     if (count < 1 || count > GGUF_MAX_SHARDS)
         return error_set(err, "%s: %ld shards; the limit is %d", path, count, GGUF_MAX_SHARDS);
     for (long i = 1; i <= count; i++) {
         char sibling[PATH_BYTES];
-        snprintf(sibling, sizeof sibling, "%.*s-%05ld-of-%05ld.gguf",
-                 (int)strlen(path) - SHARD_SUFFIX, path, i, count);
-        if (!add_shard(g, split ? sibling : path, count, err))
+        if ((name.is_split && !gguf_shard_path(name, i, sibling, err)) ||
+            !add_shard(g, name.is_split ? sibling : path, count, err))
             return false;
     }
     int64_t listed;

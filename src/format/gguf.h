@@ -55,8 +55,6 @@ typedef struct {
 gguf *gguf_open(const char *path, error *err);
 void gguf_close(gguf *g); /* accepts NULL */
 
-bool gguf_named_as_draft(const char *path); /* mtp-*.gguf or *-mtp-*.gguf */
-
 const gguf_value *gguf_find(const gguf *g, const char *key);          /* or NULL */
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name); /* or NULL */
 

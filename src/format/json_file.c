@@ -66,6 +66,11 @@ const char *text_of(const json_object *value)
     return is_text ? json_object_get_string((json_object *)value) : "";
 }
 
+slice slice_of_string(const json_object *value)
+{
+    return (slice){text_of(value), (size_t)json_object_get_string_len(value)};
+}
+
 const char *member_text(const json_object *object, const char *key)
 {
     return text_of(member_of(object, key));
@@ -118,4 +123,15 @@ const char *member_key(const member_link *m)
 json_object *member_value(const member_link *m)
 {
     return lh_entry_v(m);
+}
+
+void put_slice(json_object *object, const char *key, slice text)
+{
+    json_object_object_add(object, key, json_object_new_string_len(text.data, (int)text.length));
+}
+
+void put_shared(json_object *object, const char *key, json_object *value)
+{
+    if (value)
+        json_object_object_add(object, key, json_object_get(value));
 }

@@ -1,4 +1,4 @@
-/* json_file.h - the JSON that comes with a model, read with json-c.
+/* json_file.h - JSON documents, read and built with json-c.
  *
  * The look-ups accept NULL and values of the wrong sort, so they chain without checks. What they
  * return lives as long as the document. */
@@ -17,8 +17,9 @@ json_object *member_of(const json_object *object, const char *key);  /* NULL if 
 const char *member_text(const json_object *object, const char *key); /* "" unless a string */
 bool member_is_true(const json_object *object, const char *key);
 
-const char *text_of(const json_object *value); /* "" unless a string */
-size_t items_in(const json_object *array);     /* 0 unless an array */
+const char *text_of(const json_object *value);   /* "" unless a string */
+slice slice_of_string(const json_object *value); /* the same, but it may hold NUL */
+size_t items_in(const json_object *array);       /* 0 unless an array */
 json_object *item_of(const json_object *array, size_t i);
 
 /* False unless `value` is a whole number from 0 to `most`. */
@@ -31,3 +32,6 @@ typedef struct lh_entry member_link;
 const member_link *first_member(const json_object *object);
 const char *member_key(const member_link *m);
 json_object *member_value(const member_link *m);
+
+void put_slice(json_object *object, const char *key, slice text);
+void put_shared(json_object *object, const char *key, json_object *value); /* unless NULL */

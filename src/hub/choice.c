@@ -1,33 +1,13 @@
 #include "hub/choice.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "hub/names.h"
-
-enum { EXTENSION = sizeof ".gguf" - 1, SHARD_NUMBERS = sizeof "-00001-of-00002" - 1 };
-
-/* STEM.gguf, or STEM-0000N-of-0000M.gguf. The stem includes any folders. */
-typedef struct {
-    slice stem;
-    long number, count;
-} gguf_name;
-
-static gguf_name parse_name(const char *path)
-{
-    size_t length = strlen(path) - EXTENSION;
-    const char *at = path + length - MIN(length, (size_t)SHARD_NUMBERS);
-    if (at[0] != '-' || strspn(at + 1, "0123456789") != 5 || strncmp(at + 6, "-of-", 4) != 0 ||
-        strspn(at + 10, "0123456789") != 5)
-        return (gguf_name){{path, length}, 1, 1};
-    return (gguf_name){
-        {path, length - SHARD_NUMBERS}, strtol(at + 1, NULL, 10), strtol(at + 10, NULL, 10)};
-}
+#include "format/gguf_name.h"
 
 static bool is_first_shard(const hub_file *f)
 {
-    return is_model_name(f->path) && parse_name(f->path).number == 1;
+    return gguf_named_as_model(f->path) && gguf_name_of(f->path).number == 1;
 }
 
 static bool has_quant(slice stem, const char *quant)
@@ -49,13 +29,12 @@ static bool add(const repository *r, file_choice *choice, const hub_file *f, err
 
 static bool add_shards(const repository *r, const hub_file *first, file_choice *out, error *err)
 {
-    gguf_name name = parse_name(first->path);
+    gguf_name name = gguf_name_of(first->path);
     if (!add(r, out, first, err))
         return false;
     for (long i = 2; i <= name.count; i++) {
         char path[PATH_BYTES];
-        if (!path_format(path, err, "%.*s-%05ld-of-%05ld.gguf", (int)name.stem.length,
-                         name.stem.data, i, name.count))
+        if (!gguf_shard_path(name, i, path, err))
             return false;
         const hub_file *shard = repository_find(r, path);
         if (!shard)
@@ -70,8 +49,8 @@ static bool add_shards(const repository *r, const hub_file *first, file_choice *
  * as M-UD-Q4_0 does M-Q4_0. Then the shorter is meant. */
 static bool is_variant(const hub_file *longer, const hub_file *shorter, const char *quant)
 {
-    slice a = parse_name(path_name(longer->path)).stem;
-    slice b = parse_name(path_name(shorter->path)).stem;
+    slice a = gguf_name_of(path_name(longer->path)).stem;
+    slice b = gguf_name_of(path_name(shorter->path)).stem;
     return a.length > b.length && b.length >= strlen(quant) &&
            !strncmp(a.data, b.data, b.length - strlen(quant));
 }
@@ -81,7 +60,7 @@ bool choose_gguf(const repository *r, const char *quant, file_choice *out, error
     const hub_file *best = NULL;
     out->count = 0;
     for (const hub_file *f = r->files; f < r->files + r->n_files; f++) {
-        if (!is_first_shard(f) || (quant && !has_quant(parse_name(f->path).stem, quant)))
+        if (!is_first_shard(f) || (quant && !has_quant(gguf_name_of(f->path).stem, quant)))
             continue;
         if (best && !quant)
             return true;
@@ -123,7 +102,7 @@ void describe_quants(const repository *r, buffer *out)
     for (const hub_file *f = r->files; f < r->files + r->n_files; f++) {
         if (!is_first_shard(f))
             continue;
-        slice stem = parse_name(f->path).stem;
+        slice stem = gguf_name_of(f->path).stem;
         size_t start = stem.length;
         while (start && !strchr("-./", stem.data[start - 1]))
             start--;

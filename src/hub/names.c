@@ -6,6 +6,7 @@
 
 #include "base/user_folder.h"
 #include "format/gguf.h"
+#include "format/gguf_name.h"
 
 const char *const usual_quants[USUAL_QUANTS] = {"q4_k_m", CONVERTED_TYPE, SOLE_MODEL};
 
@@ -62,14 +63,6 @@ bool model_name_parse(model_name *name, const char *text, const char *type, erro
 
 /* ---- Models on this machine */
 
-bool is_model_name(const char *path)
-{
-    const char *name = path_name(path);
-    return text_ends_with(name, ".gguf") && strncmp(name, "mtp-", 4) != 0 &&
-           !strstr(name, "mmproj") && strncmp(name, "imatrix", 7) != 0 &&
-           !text_ends_with(name, "imatrix.gguf");
-}
-
 bool model_name_folder(const model_name *name, const char *quant, char path[PATH_BYTES], error *err)
 {
     char models[PATH_BYTES];
@@ -95,7 +88,7 @@ static bool find_quant(const model_name *name, const char *quant, char path[PATH
     if (model_name_folder(name, quant, folder, &unused) &&
         folder_list(folder, ".gguf", &memory, &paths, &count, &unused))
         for (int i = 0; i < count && !found; i++)
-            found = is_model_name(paths[i]) && first_shard_of(paths[i], path, &unused);
+            found = gguf_named_as_model(paths[i]) && first_shard_of(paths[i], path, &unused);
     arena_free(&memory);
     return found;
 }

@@ -33,6 +33,3 @@ bool model_name_lacks_draft(const model_name *name);
 
 /* Checks that the model opens, and gives its first shard. */
 bool first_shard_of(const char *shard, char path[PATH_BYTES], error *err);
-
-/* A GGUF that is neither a draft layer, a vision tower nor an importance matrix. */
-bool is_model_name(const char *path);

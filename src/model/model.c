@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "format/gguf_name.h"
 #include "model/binder.h"
 
 enum { MAX_VOCABULARY = 1 << 20 };
@@ -242,6 +243,12 @@ static bool bind_draft_file(model *m, const char *path, error *err)
     return binder_finish(&b);
 }
 
+static bool is_own_shard(const model *m, const char *path)
+{
+    return !slice_order(gguf_name_of(path_name(path)).stem,
+                        gguf_name_of(path_name(m->file->path)).stem);
+}
+
 /* Sets *found to the first GGUF of a folder that is named as draft layers are, if there is one. */
 static bool draft_in_folder(model *m, const char *folder, const char **found, error *err)
 {
@@ -251,7 +258,7 @@ static bool draft_in_folder(model *m, const char *folder, const char **found, er
     if (!folder_list(folder, ".gguf", &m->memory, &paths, &count, err))
         return false;
     for (int i = count; i--;)
-        if (gguf_named_as_draft(paths[i]))
+        if (gguf_named_as_draft(paths[i]) && !is_own_shard(m, paths[i]))
             *found = paths[i];
     return true;
 }

@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "text/json_text.h"
@@ -27,14 +26,13 @@ void refuse(reader *r, const char *key, const char *format, ...)
     refusal *f = &r->refusal;
     if (f->status)
         return;
-    char text[sizeof f->why.text];
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    error_write_list(&f->why, format, args);
     va_end(args);
     f->status = 400;
     snprintf(f->param, sizeof f->param, "%s", *r->place ? r->place : key);
-    error_write(&f->why, "%s%s%s: %s", r->place, *r->place && *key ? ": " : "", key, text);
+    error_prepend(&f->why, "%s%s%s", r->place, *r->place && *key ? ": " : "", key);
 }
 
 /* json-c takes hundreds of bytes for a value, so they are counted before it sees them. */
@@ -49,17 +47,6 @@ static size_t count_values(slice text)
         count += !in_string && (c == ',' || c == '[' || c == '{');
     }
     return count;
-}
-
-static slice trimmed(slice text)
-{
-    if (text.length >= 3 && slice_is((slice){text.data, 3}, "\xEF\xBB\xBF"))
-        text = (slice){text.data + 3, text.length - 3};
-    while (text.length && json_is_space(text.data[0]))
-        text = (slice){text.data + 1, text.length - 1};
-    while (text.length && json_is_space(text.data[text.length - 1]))
-        text.length--;
-    return text;
 }
 
 static bool check_object(reader *r, slice text, error *err)
@@ -80,7 +67,8 @@ static bool check_object(reader *r, slice text, error *err)
 
 json_object *parse_object(reader *r, slice text, error *err)
 {
-    text = trimmed(text);
+    size_t mark = slice_starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
+    text = json_trim((slice){text.data + mark, text.length - mark});
     if (!check_object(r, text, err))
         return NULL;
     buffer valid = {0};
@@ -115,12 +103,6 @@ json_object *field_object(reader *r, json_object *from, const char *key)
 json_object *field_array(reader *r, json_object *from, const char *key)
 {
     return field_of_type(r, from, key, json_type_array, "an array");
-}
-
-slice slice_of_string(json_object *value)
-{
-    return (slice){text_of(value),
-                   is_string(value) ? (size_t)json_object_get_string_len(value) : 0};
 }
 
 slice field_text(reader *r, json_object *from, const char *key)
@@ -188,15 +170,4 @@ void each_object(reader *r, json_object *from, const char *key, object_visitor *
     }
     if (is_outermost)
         *r->place = 0;
-}
-
-void put_slice(json_object *object, const char *key, slice text)
-{
-    json_object_object_add(object, key, json_object_new_string_len(text.data, (int)text.length));
-}
-
-void put_shared(json_object *object, const char *key, json_object *value)
-{
-    if (value)
-        json_object_object_add(object, key, json_object_get(value));
 }

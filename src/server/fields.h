@@ -55,9 +55,3 @@ static inline bool has_type(const json_object *object, const char *type)
 {
     return slice_is(slice_of(member_text(object, "type")), type);
 }
-
-slice slice_of_string(json_object *value); /* "" unless a string; it may hold NUL */
-
-/* For building objects. */
-void put_slice(json_object *object, const char *key, slice text);
-void put_shared(json_object *object, const char *key, json_object *value); /* unless NULL */

@@ -12,11 +12,6 @@ void append_line(buffer *lines, slice text)
     buffer_append(lines, text.data, text.length);
 }
 
-static bool starts_with(slice text, const char *start)
-{
-    return text.length >= strlen(start) && !memcmp(text.data, start, strlen(start));
-}
-
 static slice from_on(slice text, const char *at)
 {
     return (slice){at, text.length - (size_t)(at - text.data)};
@@ -109,7 +104,7 @@ static void append_stable_lines(buffer *out, slice text)
     while (text.length) {
         const char *end = memchr(text.data, '\n', text.length);
         end = end ? end + 1 : text.data + text.length;
-        if (!starts_with(text, "x-anthropic-billing-header:"))
+        if (!slice_starts_with(text, "x-anthropic-billing-header:"))
             buffer_append(out, text.data, (size_t)(end - text.data));
         text = from_on(text, end);
     }
@@ -147,7 +142,7 @@ void history_assistant(history *h, slice text)
     begin_turn(h);
     slice rest = without_leading_space(text);
     const char *end =
-        starts_with(rest, open) ? memmem(rest.data, rest.length, close, strlen(close)) : NULL;
+        slice_starts_with(rest, open) ? memmem(rest.data, rest.length, close, strlen(close)) : NULL;
     if (end) {
         const char *start = rest.data + strlen(open);
         if (!h->thinking.length)

@@ -44,12 +44,10 @@ void http_send_json(server *s, http_request *q, int status, buffer *json)
 refusal refusal_of(int status, const char *format, ...)
 {
     refusal r = {.status = status};
-    char text[sizeof r.why.text];
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    error_write_list(&r.why, format, args);
     va_end(args);
-    error_write(&r.why, "%s", text);
     return r;
 }
 

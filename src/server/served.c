@@ -1,22 +1,14 @@
 #include "server/served.h"
 
 #include <stdio.h>
-#include <string.h>
 
-/* The file's name, less its ending and its shard's number. */
-static void name_after(served_model *m, const char *path)
-{
-    snprintf(m->name, sizeof m->name, "%s", path_name(path));
-    char *end = strstr(m->name, "-00001-of-");
-    end = end ? end : strstr(m->name, ".gguf");
-    if (end)
-        *end = 0;
-}
+#include "format/gguf_name.h"
 
 bool served_open(served_model *m, const model *weights, const tokenizer *t, int context,
                  const reply_settings *defaults, error *err)
 {
-    name_after(m, weights->file->path);
+    slice stem = gguf_name_of(path_name(weights->file->path)).stem;
+    snprintf(m->name, sizeof m->name, "%.*s", (int)stem.length, stem.data);
     m->context = context;
     m->vocabulary = weights->shape.vocabulary;
     m->tokenizer = t;

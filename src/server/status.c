@@ -86,8 +86,7 @@ static void write_metrics(buffer *out, server *s, metric_writer *write)
 
 static void write_prometheus(buffer *out, const metric *m)
 {
-    slice name = slice_of(m->name);
-    bool counts = slice_is((slice){name.data + name.length - 6, 6}, "_total");
+    bool counts = text_ends_with(m->name, "_total");
     buffer_printf(out, "# HELP hearth_%s %s.\n# TYPE hearth_%s %s\nhearth_%s %.15g\n", m->name,
                   m->help, m->name, counts ? "counter" : "gauge", m->name, m->value);
 }

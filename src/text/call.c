@@ -40,15 +40,6 @@ static slice part(slice text, size_t from, size_t to)
     return (slice){text.data + from, to - from};
 }
 
-static slice trimmed(slice text)
-{
-    while (text.length && json_is_space(text.data[0]))
-        text = part(text, 1, text.length);
-    while (text.length && json_is_space(text.data[text.length - 1]))
-        text.length--;
-    return text;
-}
-
 static bool skip_spaces(call_reader *r, slice text)
 {
     while (r->at < text.length && json_is_space(text.data[r->at]))
@@ -100,7 +91,7 @@ static int read_label(call_reader *r, slice text, slice *label)
     for (; r->at < text.length; r->at++) {
         char c = text.data[r->at];
         if (c == '>') {
-            *label = trimmed(part(text, r->start, r->at++));
+            *label = json_trim(part(text, r->start, r->at++));
             return COMPLETE;
         }
         if (c == '<' || c == '\n' || (r->at - r->start > MAX_LABEL && (c & 0xC0) != 0x80))
@@ -231,7 +222,7 @@ static int read_xml_value(call_reader *r, slice text)
             send_as_string(r, text);
         return WAIT;
     }
-    slice json = typed_value(trimmed(part(text, r->start, r->at)), r->types);
+    slice json = typed_value(json_trim(part(text, r->start, r->at)), r->types);
     if (json.length) {
         buffer_append(&r->arguments, json.data, json.length);
     } else {
@@ -268,7 +259,7 @@ static bool unquote(const call_reader *r, slice text, buffer *out)
     buffer_append(out, text.data + r->start, r->at - r->start);
     json_object *string = json_tokener_parse(buffer_slice(out).data);
     buffer_truncate(out, 0);
-    utf8_append_valid(out, (slice){text_of(string), (size_t)json_object_get_string_len(string)});
+    utf8_append_valid(out, slice_of_string(string));
     json_object_put(string);
     return true;
 }
@@ -300,7 +291,7 @@ static int read_json_before_value(call_reader *r, slice text)
 static bool take_odd_arguments(call_reader *r, slice text)
 {
     slice object =
-        unquote(r, text, &r->key) ? trimmed(buffer_slice(&r->key)) : part(text, r->start, r->at);
+        unquote(r, text, &r->key) ? json_trim(buffer_slice(&r->key)) : part(text, r->start, r->at);
     if (!object.length || slice_is(object, "null"))
         object = slice_of("{}");
     if (object.data[0] != '{' || !json_is_valid(object))

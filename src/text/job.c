@@ -1,7 +1,5 @@
 #include "text/job.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 bool job_run(job *j, void (*work)(job *j, void *context), void *context, error *err)
@@ -15,12 +13,10 @@ bool job_run(job *j, void (*work)(job *j, void *context), void *context, error *
 
 void job_fail(job *j, const char *format, ...)
 {
-    error cause;
     va_list args;
     va_start(args, format);
-    vsnprintf(cause.text, sizeof cause.text, format, args);
+    error_write_list(j->err, format, args);
     va_end(args);
-    error_write(j->err, "%s", cause.text);
     if (j->line)
         error_prepend(j->err, "line %d", j->line);
     longjmp(j->exit, 1);

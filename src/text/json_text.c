@@ -56,6 +56,15 @@ bool json_is_space(char c)
     return c == ' ' || c == '\n' || c == '\t' || c == '\r';
 }
 
+slice json_trim(slice text)
+{
+    while (text.length && json_is_space(text.data[0]))
+        text = (slice){text.data + 1, text.length - 1};
+    while (text.length && json_is_space(text.data[text.length - 1]))
+        text.length--;
+    return text;
+}
+
 static bool move(json_scanner *s, int state)
 {
     s->state = state;

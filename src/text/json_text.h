@@ -22,6 +22,7 @@ bool json_scan_complete(const json_scanner *s);
 
 bool json_is_valid(slice text);
 bool json_is_space(char c);
+slice json_trim(slice text); /* less JSON's white space at either end */
 
 enum { JSON_ESCAPE_BYTES = 7 };
 

@@ -51,7 +51,6 @@ struct reply_parser {
 
 static void emit(reply_parser *p, reply_event event, slice text)
 {
-    p->status.answered |= event != REPLY_THINKING;
     p->options.sink(p->options.context, event, text);
 }
 

@@ -44,7 +44,6 @@ typedef struct {
 
 typedef struct {
     bool thinking; /* inside thinking now */
-    bool answered; /* there has been answer text, or a call has begun */
     int calls;     /* complete ones */
     int stop;      /* which stop string ended the answer, or -1 */
     bool done;     /* by a stop string or one_call: generate no more, as it is ignored */

@@ -1,7 +1,6 @@
 #include "text/utf8.h"
 
 #include <string.h>
-#include <utf8proc.h>
 
 int utf8_measure(slice text)
 {
@@ -23,15 +22,6 @@ int utf8_measure(slice text)
         high = 0xBF;
     }
     return length;
-}
-
-void utf8_append_char(buffer *out, int32_t code_point)
-{
-    uint8_t bytes[4];
-    if (utf8proc_codepoint_valid(code_point))
-        buffer_append(out, bytes, (size_t)utf8proc_encode_char(code_point, bytes));
-    else
-        buffer_text(out, UTF8_REPLACEMENT);
 }
 
 void utf8_stream_feed(utf8_stream *s, slice bytes, buffer *out)

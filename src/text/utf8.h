@@ -12,7 +12,6 @@
 int utf8_measure(slice text);
 
 void utf8_append_valid(buffer *out, slice text);
-void utf8_append_char(buffer *out, int32_t code_point);
 
 /* The start of a character whose rest is yet to come. A zeroed stream is empty and ready. */
 typedef struct {

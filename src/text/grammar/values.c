@@ -46,11 +46,6 @@ static void check_keywords(compiler *c, const demands *d, unsigned types, bool l
             cannot_enforce(c, keywords[i].name);
 }
 
-static slice string_bytes(json_object *string)
-{
-    return (slice){text_of(string), (size_t)json_object_get_string_len(string)};
-}
-
 static bool within_limits(compiler *c, const demands *d, json_object *value)
 {
     long double number;
@@ -63,7 +58,7 @@ static bool within_limits(compiler *c, const demands *d, json_object *value)
     if (type_of_value(value) != JSON_STRING)
         return true;
     count_limits limits = demands_counts(c, d, "minLength", "maxLength");
-    slice bytes = string_bytes(value);
+    slice bytes = slice_of_string(value);
     size_t length = 0;
     job_spend(c->b->job, bytes.length / 16);
     for (size_t at = 0; at < bytes.length; at++)
@@ -87,7 +82,7 @@ static rule *listed_values(compiler *c, const demands *d, value_list listed, uns
         if (!(type & types) || !within_limits(c, d, value) || !value_avoids_rivals(c, d, value))
             continue;
         bool raw = how == AS_VALUE && type == JSON_STRING;
-        texts[count] = raw ? string_bytes(value) : value_as_json(value);
+        texts[count] = raw ? slice_of_string(value) : value_as_json(value);
         job_spend(c->b->job, texts[count].length / 4);
         count += raw || json_is_valid(texts[count]);
         types_used |= type;
@@ -108,7 +103,7 @@ static rule *characters(compiler *c, const demands *d, bool quoted)
     bool has_body = source && pattern_body(b, source, limits.least, limits.most, quoted, &body);
     EACH_DEMAND(it, d) {
         json_object *own = member_of(it->schema, "pattern");
-        if (own && !(has_body && slice_is(string_bytes(own), source)))
+        if (own && !(has_body && slice_is(slice_of_string(own), source)))
             cannot_enforce(c, "pattern");
     }
     return has_body ? body

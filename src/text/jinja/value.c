@@ -29,7 +29,7 @@ value list_value(list items)
     return (value){.kind = VALUE_LIST, .list = items};
 }
 
-value pair_value(job *j, value first, value second)
+static value pair_value(job *j, value first, value second)
 {
     value *items = JOB_NEW(j, value, 2);
     items[0] = first;
@@ -113,10 +113,8 @@ value value_from_json(job *j, json_object *json, text_origin origin)
             return (value){.kind = VALUE_REAL, .real = (double)large, .exact = large};
         return integer_value(json_object_get_int64(json));
     }
-    case json_type_string: {
-        slice bytes = {json_object_get_string(json), (size_t)json_object_get_string_len(json)};
-        return string_value(text_import(j, bytes, origin));
-    }
+    case json_type_string:
+        return string_value(text_import(j, slice_of_string(json), origin));
     default: {
         job_enter(j);
         value container = container_from_json(j, json, origin);

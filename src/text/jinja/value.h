@@ -67,7 +67,6 @@ value integer_value(int64_t integer);
 value real_value(double real);
 value string_value(text string);
 value list_value(list items);
-value pair_value(job *j, value first, value second);
 value dict_value(job *j); /* empty */
 value value_from_json(job *j, json_object *json, text_origin origin);
 

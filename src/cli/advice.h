@@ -1,0 +1,13 @@
+/* advice.h - which model of the catalog suits this machine, and whether the user wants it. */
+#pragma once
+#include "cli/options.h"
+#include "hub/catalog.h"
+
+void list_catalog(const options *o);
+
+/* A small model needs no yes. `e` is NULL for a model outside the catalog, which needs --yes. */
+bool may_fetch(const options *o, const catalog_entry *e);
+
+/* The best Flash-Next that is here already, or else the one that suits the machine, or else the
+ * starter. The user has agreed to its download. */
+const catalog_entry *choose_model(const options *o);

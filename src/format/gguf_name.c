@@ -1,0 +1,39 @@
+#include "format/gguf_name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/disk.h"
+
+enum { EXTENSION = sizeof ".gguf" - 1, SHARD_NUMBERS = sizeof "-00001-of-00002" - 1 };
+
+gguf_name gguf_name_of(const char *path)
+{
+    size_t length = strlen(path) - (text_ends_with(path, ".gguf") ? EXTENSION : 0);
+    const char *at = path + length - MIN(length, (size_t)SHARD_NUMBERS);
+    if (at[0] != '-' || strspn(at + 1, "0123456789") != 5 || strncmp(at + 6, "-of-", 4) != 0 ||
+        strspn(at + 10, "0123456789") != 5 || strcmp(at + SHARD_NUMBERS, ".gguf") != 0)
+        return (gguf_name){{path, length}, 1, 1, false};
+    return (gguf_name){
+        {path, length - SHARD_NUMBERS}, strtol(at + 1, NULL, 10), strtol(at + 10, NULL, 10), true};
+}
+
+bool gguf_shard_path(gguf_name split, long number, char path[PATH_BYTES], error *err)
+{
+    return path_format(path, err, "%.*s-%05ld-of-%05ld.gguf", (int)split.stem.length,
+                       split.stem.data, number, split.count);
+}
+
+bool gguf_named_as_draft(const char *path)
+{
+    const char *name = path_name(path);
+    return !strncmp(name, "mtp-", 4) || strstr(name, "-mtp-");
+}
+
+bool gguf_named_as_model(const char *path)
+{
+    const char *name = path_name(path);
+    return text_ends_with(name, ".gguf") && strncmp(name, "mtp-", 4) != 0 &&
+           !strstr(name, "mmproj") && strncmp(name, "imatrix", 7) != 0 &&
+           !text_ends_with(name, "imatrix.gguf");
+}

@@ -1,0 +1,18 @@
+/* gguf_name.h - what the name of a GGUF file says. */
+#pragma once
+#include "base/file.h"
+
+/* STEM-0000N-of-0000M.gguf. Any other name is shard 1 of 1. */
+typedef struct {
+    slice stem; /* with any folders; borrowed from the path */
+    long number, count;
+    bool is_split;
+} gguf_name;
+
+gguf_name gguf_name_of(const char *path);
+bool gguf_shard_path(gguf_name split, long number, char path[PATH_BYTES], error *err);
+
+bool gguf_named_as_draft(const char *path); /* mtp-*.gguf or *-mtp-*.gguf */
+
+/* A GGUF that is not mtp-*.gguf, a vision tower or an importance matrix. */
+bool gguf_named_as_model(const char *path);
