@@ -1,14 +1,18 @@
 """hearth run, info and bench, as users and scripts meet them."""
 
 import json
+import os
 import re
 import shutil
+import signal
+import subprocess
 
 import numpy as np
 import pytest
 from golden_models import QWEN4EXP, QWEN35MOE, expected
 from model_files import Gguf
-from support import CARD, hearth, refusal
+from serving import quick_model
+from support import BUILD, CARD, ROOT, hearth, refusal
 
 CASE = json.loads((QWEN4EXP / "case.json").read_text())
 ON_CPU = ("--device", "cpu", "--pool-workers", 1)
@@ -75,6 +79,33 @@ def test_a_chat_of_two_turns(said):
     assert second["prompt_ids"] == whole["prompt_ids"] and second["text"] == whole["text"]
     reused = [int(count) for count in re.findall(rb"reused (\d+)", done.stderr)]
     assert reused[0] == 0 and reused[1] >= len(first["prompt_ids"])
+
+
+def test_a_reply_that_ends_in_its_thinking_is_no_answer(tmp_path):
+    model = quick_model(tmp_path / "model.gguf", ROOT / "tests/templates/xml-calls.jinja")
+
+    def second_prompt(n):
+        done = hearth("run", model, "-n", n, "--json", *GREEDY, input=b"Hello\nAgain\n")
+        return json.loads(done.stdout.splitlines()[1])["prompt_ids"]
+
+    assert second_prompt(2) == second_prompt(6)  # the template drops earlier thinking
+
+
+def test_ctrl_c_ends_a_reply_and_the_chat_goes_on(quick):
+    ours, theirs = os.openpty()
+    command = [BUILD / "hearth", "run", quick, "--ignore-eos", "--max-context", "200000", *ON_CPU]
+    pipes = {"stdin": theirs, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(map(str, command), **pipes) as chat, open(ours, "wb", 0) as keys:
+        os.close(theirs)
+        try:
+            keys.write(b"Hello\n")
+            assert chat.stdout.read(1)
+            chat.send_signal(signal.SIGINT)
+            keys.write(b"\x04")
+            log = chat.communicate(timeout=60)[1]
+        finally:
+            chat.kill()
+    assert chat.returncode == 0 and b"wrote" in log and b"context is full" not in log
 
 
 @pytest.mark.parametrize(

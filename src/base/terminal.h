@@ -1,6 +1,10 @@
-/* terminal.h - whether a person is watching a stream. */
+/* terminal.h - whether a person is watching a stream, and their Ctrl-C. */
 #pragma once
 #include <stdbool.h>
 #include <stdio.h>
 
 bool stream_is_terminal(FILE *stream);
+
+/* While this is on, the first Ctrl-C is only noted. A second ends the process as usual. */
+void interrupt_catch(bool on);
+bool interrupt_was_caught(void); /* since the last call of the above */

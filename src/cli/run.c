@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/terminal.h"
 #include "cli/cli.h"
 #include "cli/transcript.h"
 #include "cli/turn.h"
+#include "text/reply.h"
 
 static const size_t MAX_TOKENS_FILE = 64 * MIB;
 
@@ -36,14 +38,27 @@ static bool read_ids(const char *path, token_list *ids, error *err)
     return ok;
 }
 
-static void add_reply(transcript *script, slice text)
+static void sort_text(void *context, reply_event event, slice text)
 {
-    static const char close[] = "</think>";
-    const char *end = memmem(text.data, text.length, close, strlen(close));
-    size_t thought = end ? (size_t)(end - text.data) : 0,
-           answer = end ? thought + strlen(close) : 0;
-    transcript_add_reply(script, (slice){text.data, thought},
-                         (slice){text.data + answer, text.length - answer});
+    buffer *answer_and_thinking = context;
+    buffer_append(&answer_and_thinking[event == REPLY_THINKING], text.data, text.length);
+}
+
+static bool remember_reply(const turn *t, transcript *script, error *err)
+{
+    buffer texts[2] = {0};
+    reply_options how = {.thinking = chat_ends_in_thinking(t->model->tokenizer, t->prompt),
+                         .sink = sort_text,
+                         .context = texts};
+    reply_parser *parser = reply_parser_new(&how, err);
+    bool ok = parser && reply_feed(parser, buffer_slice(&t->text), err) &&
+              reply_finish(parser, false, err) && buffer_ok(&texts[0], err) &&
+              buffer_ok(&texts[1], err);
+    transcript_add_reply(script, buffer_slice(&texts[1]), buffer_slice(&texts[0]));
+    reply_parser_free(parser);
+    buffer_free(&texts[0]);
+    buffer_free(&texts[1]);
+    return ok;
 }
 
 static bool next_prompt(const turn *t, transcript *script, slice said, token_list *prompt,
@@ -55,18 +70,29 @@ static bool next_prompt(const turn *t, transcript *script, slice said, token_lis
     return transcript_prompt(script, t->options->no_think, prompt, err);
 }
 
+/* At a terminal, Ctrl-C ends the reply and not the chat. */
+static bool take_turn(turn *t, const token_list *prompt, error *err)
+{
+    if (!stream_is_terminal(stdin))
+        return turn_take(t, prompt, err);
+    interrupt_catch(true);
+    bool ok = turn_take(t, prompt, err);
+    interrupt_catch(false);
+    return ok;
+}
+
 static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
 {
     char *line = NULL;
     size_t capacity = 0;
     bool ok = true;
-    fputs("Type a message; Ctrl-D ends the chat.\n> ", stderr);
+    fputs("Type a message; Ctrl-C ends a reply, and Ctrl-D the chat.\n> ", stderr);
     for (; ok && getline(&line, &capacity, stdin) > 0; fputs(ok ? "> " : "", stderr)) {
         slice said = {line, strcspn(line, "\r\n")};
         if (!said.length)
             continue;
-        ok = next_prompt(t, script, said, prompt, err) && turn_take(t, prompt, err);
-        add_reply(script, buffer_slice(&t->text));
+        ok = next_prompt(t, script, said, prompt, err) && take_turn(t, prompt, err) &&
+             remember_reply(t, script, err);
     }
     fputs(ok ? "\n" : "", stderr);
     free(line);

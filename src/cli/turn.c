@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "base/terminal.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "format/json_file.h"
@@ -41,7 +42,8 @@ static bool take_token(void *context, int32_t *token)
     size_t shown = t->text.length;
     utf8_stream_feed(&t->stream, tokenizer_piece(t->model->tokenizer, *token), &t->text);
     show_text_from(t, shown);
-    return t->output.count < (size_t)token_limit(t) && !t->text.failed && !ferror(stdout);
+    return t->output.count < (size_t)token_limit(t) && !t->text.failed && !ferror(stdout) &&
+           !interrupt_was_caught();
 }
 
 static void dump_logits(void *context, int position, const float *logits)
