@@ -1,6 +1,6 @@
 # The module for NVIDIA cards.
 option(HEARTH_CUDA "Build the CUDA module if there is a compiler" ON)
-set(HEARTH_CUDA_ARCHITECTURES "" CACHE STRING "Such as 86;120. By default this machine's card's, or else 90")
+set(HEARTH_CUDA_ARCHITECTURES "" CACHE STRING "Such as 86;120. By default those of this machine's cards, or else 90")
 option(HEARTH_CUDA_PORTABLE "For tests: run the portable kernels and the HIP runtime on an NVIDIA card" OFF)
 
 if(HEARTH_CUDA)
@@ -11,15 +11,24 @@ if(NOT HEARTH_CUDA OR NOT CMAKE_CUDA_COMPILER)
     return()
 endif()
 
-if(NOT HEARTH_CUDA_ARCHITECTURES)
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                    OUTPUT_VARIABLE cards ERROR_QUIET)
-    string(REGEX MATCH "^([0-9]+)\\.([0-9])" found "${cards}")
+execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                OUTPUT_VARIABLE cards ERROR_QUIET)
+string(REPLACE "." "" cards "${cards}")
+string(REPLACE "\n" ";" cards "${cards}")
+list(FILTER cards INCLUDE REGEX "^(75|[89][0-9]|[1-9][0-9][0-9])$") # an older one may drive the screen
+list(REMOVE_DUPLICATES cards)
+if(NOT HEARTH_CUDA_ARCHITECTURES AND cards)
+    set(HEARTH_CUDA_ARCHITECTURES ${cards})
+elseif(NOT HEARTH_CUDA_ARCHITECTURES)
     set(HEARTH_CUDA_ARCHITECTURES 90)
-    if(found)
-        set(HEARTH_CUDA_ARCHITECTURES ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
-    endif()
 endif()
+
+list(TRANSFORM HEARTH_CUDA_ARCHITECTURES REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0" OUTPUT_VARIABLE codes)
+check_kernel_compiler(CUDA ${CMAKE_CUDA_COMPILER} -x cu ${codes} -fatbin -o ${CMAKE_BINARY_DIR}/check.fatbin)
+if(NOT compiles)
+    return()
+endif()
+
 # Machine code only: a driver may refuse PTX, or take minutes over it.
 list(TRANSFORM HEARTH_CUDA_ARCHITECTURES APPEND -real OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
 enable_language(CUDA)
@@ -39,6 +48,9 @@ target_link_libraries(cuda_kernels PUBLIC CUDA::cudart_static)
 
 add_gpu_module(cuda src/gpu/runtime/cuda.c)
 target_link_libraries(hearth-cuda PRIVATE cuda_kernels)
+if(cards) # without one, ./run.sh and ./test.sh need not wait for it
+    add_dependencies(hearth hearth-cuda)
+endif()
 
 if(HEARTH_CUDA_PORTABLE)
     target_compile_definitions(cuda_kernels PUBLIC PORTABLE_FORMS=1)

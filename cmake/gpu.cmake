@@ -11,7 +11,7 @@ endfunction()
 function(check_kernel_compiler kind)
     set(failed 0)
     if(NOT "${ARGN}" STREQUAL "${HEARTH_${kind}_CHECKED}")
-        execute_process(COMMAND ${ARGN} -std=c++17 -fsyntax-only -I${CMAKE_SOURCE_DIR}/src
+        execute_process(COMMAND ${ARGN} -std=c++17 -I${CMAKE_SOURCE_DIR}/src
                                 ${CMAKE_SOURCE_DIR}/src/gpu/kernels/ngram.c
                         RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE why)
     endif()

@@ -20,7 +20,7 @@ endif()
 
 list(TRANSFORM HEARTH_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE cards)
 set(hip ${HEARTH_HIP_COMPILER} -O3 ${cards} ${HEARTH_HIP_FLAGS} -x hip)
-check_kernel_compiler(HIP ${hip})
+check_kernel_compiler(HIP ${hip} -fsyntax-only)
 if(NOT compiles)
     return()
 endif()

@@ -13,7 +13,7 @@ endif()
 set(sycl ${HEARTH_SYCL_COMPILER} -fsycl -O2 -fp-model=precise -Wno-overriding-option
          -foffload-fp32-prec-div -foffload-fp32-prec-sqrt)
 set(compile ${sycl} -DLANES=${HEARTH_SYCL_LANES} -x c++)
-check_kernel_compiler(SYCL ${compile})
+check_kernel_compiler(SYCL ${compile} -fsyntax-only)
 if(NOT compiles)
     return()
 endif()

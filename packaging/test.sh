@@ -105,6 +105,9 @@ dpkg-deb --field ./*.deb Depends | grep -q libjson-c
 dpkg-deb --extract ./*.deb deb
 tar -xf ./*.tar.gz -C tarball --strip-components 1
 diff -r deb/usr tarball
+for module in "$HEARTH_BUILD"/hearth-*.so; do
+    [[ -f deb/usr/lib/hearth/${module##*/} ]] || fail "the packages lack ${module##*/}"
+done
 try_prefix "$work/tarball"
 [[ $* != --fresh ]] || try_fresh_debian
 echo "the packages work"

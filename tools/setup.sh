@@ -77,17 +77,15 @@ install_python() {
 
 # build TARGET...: builds in $HEARTH_BUILD or build/, with the CUDA module if it can run here.
 build() {
-    local log options=() targets=("$@")
+    local options=()
     if nvidia-smi -L &>/dev/null; then
         if has nvcc; then
             options=(-DHEARTH_CUDA=ON "-DCMAKE_CUDA_COMPILER=$(command -v nvcc)")
-            targets+=(hearth-cuda)
         else
-            echo "to use this machine's NVIDIA card, install the CUDA toolkit (nvcc)" >&2
+            echo "to use this machine's NVIDIA card, install the CUDA toolkit (nvcc), 12 or later" >&2
         fi
     fi
     export HEARTH_BUILD=${HEARTH_BUILD:-$root/build}
-    log=$(cmake -S "$root" -B "$HEARTH_BUILD" "${options[@]}" 2>&1) ||
-        fail "cannot configure the build:"$'\n'"$log"
-    cmake --build "$HEARTH_BUILD" --parallel "$(nproc)" --target "${targets[@]}" >&2
+    cmake -S "$root" -B "$HEARTH_BUILD" "${options[@]}" >/dev/null || fail "cannot configure the build"
+    cmake --build "$HEARTH_BUILD" --parallel "$(nproc)" --target "$@" >&2
 }

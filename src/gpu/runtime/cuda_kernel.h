@@ -5,6 +5,10 @@
 
 #include "format/types.h"
 
+#if __CUDACC_VER_MAJOR__ < 12
+#error "hearth needs CUDA 12 or later"
+#endif
+
 /* With PORTABLE_FORMS, any card runs the forms that other makers' cards run. */
 #if PORTABLE_FORMS
 #define GENERATION 0
