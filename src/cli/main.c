@@ -73,6 +73,10 @@ static int run(const command *c, options *o, int count, char **args, error *err)
 
 int main(int count, char **args)
 {
+    if (count == 3 && !strcmp(args[1], "help")) {
+        args[1] = args[2];
+        args[2] = "--help";
+    }
     if (count < 2 || is_one_of(args[1], "--help|-h|help")) {
         describe_commands(count < 2 ? stderr : stdout);
         return count < 2 ? WRONG_USAGE : DONE;

@@ -203,6 +203,18 @@ const variable variable_table[] = {
     {"STRATA_SYCL_ROUTER_OLD", .needless = "every card has the same router"},
     {"STRATA_HIP_PROMPT_F16", .needless = "prompts use exact int8 products"},
 };
+
+const counterpart counterpart_table[] = {
+    {"-m|--model", "--native"},
+    {"-md|--model-draft", "--mtp"},
+    {"-c|--ctx-size", "--max-context"},
+    {"-t|--threads", "--pool-workers"},
+    {"-np", "--parallel"},
+    {"-ub|--ubatch-size", "--prefill"},
+    {"-ctk|-ctv|--cache-type-k|--cache-type-v", "--kv"},
+    {"-ngl|--n-gpu-layers|-ncmoe|--n-cpu-moe|--cpu-moe", "--vram-budget-mib"},
+};
 /* clang-format on */
 
-const size_t option_count = COUNT_OF(option_table), variable_count = COUNT_OF(variable_table);
+const size_t option_count = COUNT_OF(option_table), variable_count = COUNT_OF(variable_table),
+             counterpart_count = COUNT_OF(counterpart_table);

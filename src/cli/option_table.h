@@ -42,9 +42,15 @@ typedef struct {
     const char *needless;
 } variable;
 
+/* llama.cpp's names, separated by bars, for which an error suggests one of ours. */
+typedef struct {
+    const char *theirs, *ours;
+} counterpart;
+
 extern const option option_table[];
 extern const variable variable_table[];
-extern const size_t option_count, variable_count;
+extern const counterpart counterpart_table[];
+extern const size_t option_count, variable_count, counterpart_count;
 
 #define EACH_OPTION(it, command)                                                  \
     for (const option *it = option_table; it < option_table + option_count; it++) \

@@ -10,6 +10,8 @@
 #include "base/disk.h"
 #include "cli/option_table.h"
 
+enum { NAME_BYTES = 64 };
+
 /* ---- One option */
 
 bool is_one_of(const char *word, const char *words)
@@ -91,13 +93,13 @@ bool option_set(options *o, const option *opt, const char *text, error *err)
     return true;
 }
 
-/* Edits that turn the first `length` bytes of `word` into `name`. */
-static int distance(const char *word, size_t length, const char *name)
+/* Edits that turn `word` into `name`. */
+static int distance(const char *word, const char *name)
 {
-    int row[64] = {0}, n = (int)MIN(strlen(name), COUNT_OF(row) - 1);
+    int row[NAME_BYTES] = {0}, n = (int)MIN(strlen(name), COUNT_OF(row) - 1);
     for (int j = 0; j <= n; j++)
         row[j] = j;
-    for (size_t i = 0; i < length; i++) {
+    for (size_t i = 0; word[i]; i++) {
         int diagonal = row[0]++;
         for (int j = 1; j <= n; j++) {
             int replace = diagonal + (word[i] != name[j - 1]);
@@ -108,24 +110,46 @@ static int distance(const char *word, size_t length, const char *name)
     return row[n];
 }
 
-const option *option_find(const char *word, unsigned commands, error *err)
+static const option *named(const char *name, unsigned commands)
 {
+    EACH_OPTION(opt, commands)
+        if (!strcmp(name, opt->name))
+            return opt;
+    return NULL;
+}
+
+/* What someone who types `name` may mean, or NULL. */
+static const option *meant_by(const char *name, unsigned commands)
+{
+    for (size_t i = 0; i < counterpart_count; i++)
+        if (is_one_of(name, counterpart_table[i].theirs))
+            return named(counterpart_table[i].ours, commands);
     const option *nearest = NULL;
-    size_t length = strcspn(word, "=");
-    int least = 4;
+    int least = (int)MIN(DIV_UP(strlen(name), 2), 4);
     EACH_OPTION(opt, commands) {
-        int edits = distance(word, length, opt->name);
+        int edits = distance(name, opt->name);
         if (edits < least) {
             nearest = opt;
             least = edits;
         }
     }
-    if (!least)
-        return nearest;
-    if (nearest)
-        error_write(err, "unknown option %.*s; did you mean %s?", (int)length, word, nearest->name);
+    return nearest;
+}
+
+const option *option_find(const char *word, unsigned commands, error *err)
+{
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    const option *opt = named(name, commands);
+    if (opt)
+        return opt;
+    const option *meant = meant_by(name, commands);
+    if (named(name, ~0u))
+        error_write(err, "unknown option %s: it belongs to another command", name);
+    else if (meant)
+        error_write(err, "unknown option %s; did you mean %s?", name, meant->name);
     else
-        error_write(err, "unknown option %.*s; --help lists them", (int)length, word);
+        error_write(err, "unknown option %s; --help lists them", name);
     return NULL;
 }
 
