@@ -10,6 +10,8 @@ const char *environment(const char *name);
 char *const *environment_entries(void); /* NAME=VALUE, ended by NULL */
 bool environment_set(const char *name, const char *value, error *err); /* before any thread runs */
 
+enum { LARGEST_PAGE = 64 << 10 }; /* a multiple of every system's page size */
+
 /* Zeroed pages that take RAM only once touched. `what` names them in the error. */
 void *pages_alloc(size_t bytes, const char *what, error *err);
 void pages_free(void *pages, size_t bytes); /* accepts NULL */

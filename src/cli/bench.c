@@ -1,4 +1,6 @@
 /* bench.c - `hearth bench`: prompts, windows of each size, and drafting, beside their floors. */
+#include <inttypes.h>
+
 #include "base/system.h"
 #include "cli/cli.h"
 #include "cli/report.h"
@@ -67,6 +69,10 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
                "rate %.1f%%\n",
                tokens, t.median * 1e3, t.low * 1e3, t.high * 1e3, floor * 1e3,
                (near + missed) * 1e-9, missed * 1e-9, 100 * hit_rate(t.counted));
+    uint64_t fetched = t.counted.kv_pages_fetched / (uint64_t)b->o->steps;
+    put_count(window, "kv_pages_fetched", fetched);
+    if (fetched && !b->o->json)
+        printf("  KV: %" PRIu64 " lines of %d cells fetched from RAM\n", fetched, KV_LINE);
     report_misses(window, b->o->json ? NULL : stdout, t.counted, b->rates, b->o->steps);
     if (b->o->profile)
         profile_print(stderr, b->w.device, "a window", b->o->steps, b->rates.memory);

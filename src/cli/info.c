@@ -26,10 +26,12 @@ static json_object *plan_json(const engine *e)
     put_count(plan, "weights", p->weights);
     put_count(plan, "state", p->state);
     put_count(plan, "kv", p->kv);
+    put_count(plan, "kv_page_tokens", (uint64_t)p->kv_page);
     put_count(plan, "kv_in_ram", p->far_kv);
     put_count(plan, "buffers", p->buffers);
     put_count(plan, "prompt_buffers", p->prompt_buffers);
     put_count(plan, "experts", p->experts);
+    put_count(plan, "experts_at_full_context", p->least_experts);
     put_count(plan, "experts_in_ram", p->experts_in_ram);
     put_count(plan, "experts_on_disk", p->experts_on_disk);
     return plan;

@@ -124,7 +124,7 @@ const option option_table[] = {
      "tokens of prompt and reply together; auto is up to 32768"},
     {"--kv", "fp16|int8|k8v4|q4_0", PLANS, CHOICE, AT(kv), "fp16", 0, 0, "the type of the KV cache"},
     {"--kv-resident", "N", PLANS, INTEGER, AT(kv_resident), "0", 0, INT_MAX,
-     "positions whose KV is in VRAM, the rest being in RAM; 0 is all"},
+     "past N tokens, KV is in RAM and VRAM caches N of them; 0 is never"},
     {"--hc-q8", NULL, PLANS, FLAG, AT(hc_q8), NULL, 0, 0,
      "hold hyper-connection matrices in Q8_0; changes the numbers slightly"},
     {"--prefill", "N|auto", PLANS, INTEGER, AT(prefill), "auto", 1, INT_MAX,

@@ -35,9 +35,8 @@ static void describe_settings(const loaded *l, FILE *out)
 static void describe_ram(const loaded *l, const options *o, FILE *out)
 {
     const memory_plan *p = engine_plan(l->engine);
-    fprintf(out, "RAM      experts %zu MiB, %s; KV %zu, inputs %zu\n", p->experts_in_ram / MIB,
-            p->stored ? "of those that VRAM lacks" : "read in place", p->far_kv / MIB,
-            p->inputs / MIB);
+    fprintf(out, "RAM      experts %zu MiB, %s; inputs %zu\n", p->experts_in_ram / MIB,
+            p->stored ? "of those that VRAM lacks" : "read in place", p->inputs / MIB);
     if (p->experts_on_disk)
         fprintf(out, "disk     experts %zu MiB, read when they are wanted\n",
                 DIV_UP(p->experts_on_disk, MIB));
@@ -47,6 +46,19 @@ static void describe_ram(const loaded *l, const options *o, FILE *out)
     if (o->route_tail_skip)
         fprintf(out, "routing  a miss below rank %d is dropped (changes answers)\n",
                 o->route_tail_skip);
+}
+
+static void describe_kv(const loaded *l, FILE *out)
+{
+    const memory_plan *p = engine_plan(l->engine);
+    fprintf(out, "KV       grows by %d tokens to %zu MiB of %s", p->kv_page, DIV_UP(p->kv, MIB),
+            engine_device(l->engine)->has_vram ? "VRAM" : "RAM");
+    if (p->least_experts < p->experts)
+        fprintf(out, ", leaving experts %zu", p->least_experts / MIB);
+    if (p->far_kv)
+        fprintf(out, "; past %d tokens, also to %zu MiB of RAM", p->kv_resident,
+                DIV_UP(p->far_kv, MIB));
+    fputc('\n', out);
 }
 
 static bool places_experts(const options *o)
@@ -67,21 +79,22 @@ void loaded_describe_plan(const loaded *l, const options *o, FILE *out)
             l->model->has_draft ? "with the draft layer" : "no draft layer");
     describe_derived_weights(l, o, out);
     if (!d->has_vram) {
-        fprintf(out, "RAM      KV %zu, state %zu, buffers %zu MiB; weights are read in place",
-                p->kv / MIB, p->state / MIB, (p->buffers + p->prompt_buffers + p->inputs) / MIB);
+        fprintf(out, "RAM      state %zu, buffers %zu MiB; weights are read in place",
+                p->state / MIB, (p->buffers + p->prompt_buffers + p->inputs) / MIB);
         if (p->weights)
             fprintf(out, ", but for %zu MiB made at load", DIV_UP(p->weights, MIB));
         fputc('\n', out);
+        describe_kv(l, out);
         if (places_experts(o))
             fputs("note     the options for missed experts do nothing without a card\n", out);
         return;
     }
-    fprintf(out,
-            "VRAM     of %zu MiB: weights %zu, KV %zu, state %zu, buffers %zu, experts up to %zu",
-            d->vram_budget / MIB, p->weights / MIB, p->kv / MIB, p->state / MIB, p->buffers / MIB,
+    fprintf(out, "VRAM     of %zu MiB: weights %zu, state %zu, buffers %zu, experts up to %zu",
+            d->vram_budget / MIB, p->weights / MIB, p->state / MIB, p->buffers / MIB,
             p->experts / MIB);
     if (experts)
         fprintf(out, " (%.0f%% of them)", 100.0 * (double)p->experts / (double)experts);
     fputc('\n', out);
+    describe_kv(l, out);
     describe_ram(l, o, out);
 }

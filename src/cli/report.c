@@ -37,6 +37,7 @@ device_counters counters_since(device *d, device_counters earlier)
     c.experts_swapped -= earlier.experts_swapped;
     c.bytes_hit -= earlier.bytes_hit;
     c.bytes_missed -= earlier.bytes_missed;
+    c.kv_pages_fetched -= earlier.kv_pages_fetched;
     c.experts_skipped -= earlier.experts_skipped;
     c.miss_seconds -= earlier.miss_seconds;
     c.disk.reads -= earlier.disk.reads;

@@ -84,7 +84,7 @@ static void print_result(const turn *t, device_counters counted)
     put_count(stats, "experts_skipped", counted.experts_skipped);
     put_count(stats, "ssd_reads", counted.disk.reads);
     put_read_ahead(stats, counted.disk);
-    put_count(stats, "kv_pages_fetched", 0); /* KV in RAM is read in place */
+    put_count(stats, "kv_pages_fetched", counted.kv_pages_fetched);
     put_count(stats, "windows", (uint64_t)r->windows);
     put_count(stats, "drafted", (uint64_t)r->drafted);
     put_count(stats, "accepted", (uint64_t)r->accepted);

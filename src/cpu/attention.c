@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cpu/internal.h"
+#include "device/kv_lines.h"
 
 enum {
     MOST_QUERIES = 36,
@@ -41,13 +42,14 @@ static void score_blocks(const queries *q)
 {
     const attention_shape *s = &q->op->shape;
     size_t size = (size_t)s->index_size, cols = ROUND_UP(size, GROUP);
-    const uint16_t *keys = (const uint16_t *)of_slot(q->op->block_keys, q->slot);
+    int tile = MIN(KEY_TILE, 1 << q->op->block_keys.shift);
     const float *row = q->op->index_q + (size_t)q->row * (size_t)s->index_heads * size;
     _Alignas(64) uint16_t padded[KEY_TILE * MAX_INDEX_SIZE] = {0};
     _Alignas(64) float query[MAX_INDEX_SIZE] = {0};
     memset(q->scores, 0, (size_t)q->offered * sizeof *q->scores);
-    for (int first = 0; first < q->offered; first += KEY_TILE, keys += KEY_TILE * size) {
-        int count = MIN(q->offered - first, KEY_TILE);
+    for (int first = 0; first < q->offered; first += tile) {
+        const uint16_t *keys = (const uint16_t *)item_of(&q->op->block_keys, q->slot, first);
+        int count = MIN(q->offered - first, tile);
         for (size_t b = 0; cols > size && b < (size_t)count; b++)
             memcpy(padded + b * cols, keys + b * size, size * sizeof *keys);
         for (size_t h = 0; h < (size_t)s->index_heads; h++) {
@@ -73,11 +75,11 @@ static void choose_blocks(const queries *q, uint64_t *heap, int32_t *chosen)
 static void load_tile(const queries *q, kv_place head, int first, int count, float *tile)
 {
     const attention_shape *s = &q->op->shape;
-    const kv_store kv = q->op->kv;
+    const paged all = q->op->kv.near;
     const uint8_t *cells[TILE_FLOATS / KV_GROUP + KV_AHEAD];
     for (int i = 0; i < count + KV_AHEAD; i++) {
         int position = position_seen(s, q->offered, q->chosen, MIN(first + i, q->seen - 1));
-        cells[i] = kv_cell(&kv, q->slot, position);
+        cells[i] = item_of(&all, q->slot, position);
     }
     q->kernels->load_kv(tile, cells, count, head, s->head_size);
 }

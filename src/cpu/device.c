@@ -29,6 +29,7 @@ static void cpu_free(device *d)
 {
     cpu_device *cpu = (cpu_device *)d;
     cpu_experts_free(cpu->experts);
+    pages_free(cpu->kv, cpu->kv_bytes);
     while (cpu->blocks) {
         struct cpu_block *block = cpu->blocks;
         cpu->blocks = block->older;
@@ -90,6 +91,11 @@ static bool cpu_prepare(device *d, const model *m, device_limits limits, error *
     size_t scratch = MAX(cpu_project_scratch(), sizeof(float[DELTA_SIZE][DELTA_SIZE]));
     scratch = MAX(scratch, cpu_attend_scratch(&m->shape.attention, limits.context));
     cpu->model = m;
+    cpu->kv_bytes = ROUND_UP(limits.kv_bytes, LARGEST_PAGE);
+    cpu->kv = pages_alloc(cpu->kv_bytes, "the KV cache", err);
+    if (!cpu->kv)
+        return false;
+    d->pool_end = cpu->kv + cpu->kv_bytes;
     cpu->scratch_step = ROUND_UP(scratch, 4096);
     /* The draft layer's first product has a row for each stream. */
     cpu->input_step = rows * MAX(cpu_input_bytes(widest_input(m)),
@@ -151,10 +157,19 @@ static bool cpu_load_experts(device *d, expert_policy policy, size_t most_lent,
     return cpu->loan;
 }
 
-static void *cpu_lend(device *d, int rows, size_t bytes)
+static void *cpu_lend(device *d, batch_size size, size_t bytes)
 {
-    (void)rows, (void)bytes;
+    (void)size, (void)bytes;
     return ((cpu_device *)d)->loan;
+}
+
+/* Its pages take RAM once they are touched, so only giving them back is work. */
+static void cpu_size_kv(device *d, size_t bytes)
+{
+    cpu_device *cpu = (cpu_device *)d;
+    if (bytes < cpu->kv_held)
+        mapping_hint(cpu->kv, cpu->kv_bytes - ROUND_UP(bytes, LARGEST_PAGE), ACCESS_DONE);
+    cpu->kv_held = bytes;
 }
 
 static void cpu_stage(device *d, const char *name)
@@ -213,6 +228,7 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
         .prepare = cpu_prepare,
         .load_experts = cpu_load_experts,
         .lend = cpu_lend,
+        .size_kv = cpu_size_kv,
         .run = cpu_run,
         .finish = cpu_finish,
         .stage = cpu_stage,

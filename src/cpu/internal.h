@@ -11,6 +11,8 @@ typedef struct {
     const model *model;
     struct cpu_block *blocks;
     void *loan;
+    uint8_t *kv;
+    size_t kv_bytes, kv_held;
     device_counters counters;
 
     const char *stage;

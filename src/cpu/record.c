@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/internal.h"
+#include "device/kv_lines.h"
 
 /* Norms a head, if there are weights, and turns it. `out` may be `head`. */
 static void norm_and_turn(const attend_op *op, float *out, const float *head, int size,
@@ -87,9 +88,9 @@ static void close_block(const attend_op *op, int row, const float *turn)
         key[i] /= (float)block;
     }
     norm_and_turn(op, key, key, size, op->index_k_norm, turn);
-    uint16_t *stored = (uint16_t *)of_slot(op->block_keys, place.slot);
+    uint16_t *stored = (uint16_t *)item_of(&op->block_keys, place.slot, place.position / block);
     for (int i = 0; i < size; i++)
-        stored[(size_t)(place.position / block) * (size_t)size + (size_t)i] = float_to_f16(key[i]);
+        stored[i] = float_to_f16(key[i]);
 }
 
 static void record_row(void *context, int row, int worker)
@@ -99,7 +100,7 @@ static void record_row(void *context, int row, int worker)
     const attention_shape *s = &op->shape;
     row_place place = op->rows.places[row];
     const float *turn = op->turns + row * 2 * s->rope_span;
-    uint8_t *cell = kv_cell(&op->kv, place.slot, place.position);
+    uint8_t *cell = item_of(&op->kv.near, place.slot, place.position);
     float key[MAX_HEAD_SIZE] = {0};
     for (int g = 0; g < s->kv_heads; g++) {
         size_t at = (size_t)(row * s->kv_heads + g) * (size_t)s->head_size;

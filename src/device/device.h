@@ -21,8 +21,16 @@ enum { OVERREAD = 256 };
 /* The largest work that the engine will ask for. */
 typedef struct {
     int rows, window_rows, context;
-    int far_cells, cell_bytes; /* of one layer of one sequence: see kv_store */
+    size_t kv_bytes;            /* the most that size_kv is given */
+    int near_cells, cell_bytes; /* see kv_store */
+    int far_pages;
+    size_t page_bytes;
 } device_limits;
+
+/* A prompt batch, whose last row is the depth-th of its sequence. */
+typedef struct {
+    int rows, depth;
+} batch_size;
 
 /* The device's own working memory: for good, and on top of a loan for the largest batch. */
 typedef struct {
@@ -58,7 +66,8 @@ typedef struct {
     uint64_t experts_hit, experts_cpu, experts_copied; /* each counts once a layer and pass */
     uint64_t experts_swapped, experts_skipped;
     uint64_t bytes_hit, bytes_missed;
-    double miss_seconds; /* from plan to join, in the layers that had a miss */
+    uint64_t kv_pages_fetched; /* lines of KV_LINE cells that were chosen and that VRAM lacked */
+    double miss_seconds;       /* from plan to join, in the layers that had a miss */
     disk_counters disk;
     size_t vram_in_use; /* by all programs, as the driver counts it */
 } device_counters;
@@ -99,8 +108,17 @@ typedef struct {
                          progress_report *progress, error *err);
 
     /* Working memory for a prompt batch, which experts may have to leave. It holds anything, and
-     * is good until the next loan or the next run with a key. */
-    void *(*lend)(device *d, int rows, size_t bytes);
+     * is good until the next loan, size_kv or run with a key. */
+    void *(*lend)(device *d, batch_size size, size_t bytes);
+
+    /* The KV cache has the `bytes` before d->pool_end. What it gains holds zeros or old cells,
+     * since the draft layer reads even those that a reply without drafts has left unwritten. */
+    void (*size_kv)(device *d, size_t bytes);
+
+    /* One of limits.far_pages in shared memory, which takes RAM only between these two.
+     * Both are NULL on a device without VRAM. */
+    uint8_t *(*take_far_page)(device *d, int index, error *err);
+    void (*drop_far_page)(device *d, int index);
 
     /* Calls `work`, which issues operations. A key other than 0 promises that the same key always
      * issues the same operations with the same arguments, so a device may replay them instead. */
@@ -151,6 +169,7 @@ struct device {
     bool has_vram;      /* otherwise its memory is RAM, and it reads weights where they lie */
     size_t vram_budget; /* what it may hold, the driver's own share included */
     size_t vram_held;
+    uint8_t *pool_end; /* once loaded */
     int expert_slots;
     char notice[1024]; /* a line for each reason why it runs slower than it could */
     bool stuck;        /* a thread or a read has not come back, so nothing may be freed */

@@ -64,14 +64,6 @@ MATH_FN uint8_t *of_slot(per_slot all, int slot)
     return all.base + (size_t)slot * all.step;
 }
 
-MATH_FN uint8_t *kv_cell(const kv_store *kv, int slot, int position)
-{
-    return position < kv->near_cells
-               ? of_slot(kv->near, slot) + (size_t)position * (size_t)kv->cell_bytes
-               : of_slot(kv->far, slot) +
-                     (size_t)(position - kv->near_cells) * (size_t)kv->cell_bytes;
-}
-
 MATH_FN void deliver(const destination *out, int row, int width, int d, float y)
 {
     if (!out->streams)

@@ -141,12 +141,33 @@ typedef struct {
     float eps;
 } delta_op;
 
-/* A cell is one position of one layer: see kv_math.h. Positions from `near_cells` on lie in shared
- * memory. */
+/* An array that each slot has, in pages of 2^shift items. In each page it starts at `offset`. */
 typedef struct {
-    per_slot near, far;
-    int near_cells, cell_bytes;
+    uint8_t *const *pages; /* [slot][step] */
+    size_t offset;
+    int step, shift, item_bytes;
+} paged;
+
+enum { KV_LINE = 4, KV_WAYS = 8 };
+
+typedef struct __attribute__((aligned(16))) {
+    int32_t of_way[KV_WAYS]; /* the number of the line that it holds, less its own */
+} kv_tags;
+
+typedef struct {
+    kv_tags tags;
+    float heat[KV_WAYS];
+} kv_set;
+
+/* One layer's cells, of which each is one position: see kv_math.h and kv_lines.h. */
+typedef struct {
     kv_type type;
+    paged near;
+    bool streams; /* some sequence of the batch does; only then is the rest set */
+    paged far;    /* in shared memory; a sequence that does not stream has NULL pages */
+    int near_cells;
+    per_slot sets;   /* kv_set[near_cells / KV_LINE / KV_WAYS] */
+    per_slot wanted; /* a byte for each line, zero between operations */
 } kv_store;
 
 enum { INDEX_RING = MAX_INDEX_BLOCK + MAX_WINDOW };
@@ -161,8 +182,8 @@ typedef struct {
     const float *q_norm, *k_norm, *index_q_norm, *index_k_norm; /* the first two may be NULL */
     const float *turns; /* [row][its position, its block's first][cosines, sines][rope_span / 2] */
     kv_store kv;
-    per_slot block_keys; /* f16[block][index_size] */
-    per_slot open_keys;  /* float[INDEX_RING][index_size]: raw keys of the latest positions */
+    paged block_keys;   /* of f16[index_size]; a page has at least 8 */
+    per_slot open_keys; /* float[INDEX_RING][index_size]: raw keys of the latest positions */
     float eps;
 } attend_op;
 

@@ -339,16 +339,16 @@ bool store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
     const void *saved = c->parts[part].ram;
     if (!saved)
         saved = cache_file_map(s->files, &label, &file, &fault);
-    if (!saved) {
+    bool ok =
+        saved && (part != PART_CELLS || sequence_load_cells(into, c->from, c->to, saved, &fault));
+    if (!ok) {
         complain(s, &fault, "reading part of a prompt again");
         drop_dependants(s, c, part);
-    } else if (part == PART_CELLS) {
-        sequence_load_cells(into, c->from, c->to, saved);
-    } else {
+    } else if (part == PART_CARRIED) {
         sequence_restore(into, tokens, c->to, saved);
     }
     file_unmap(&file);
-    return saved;
+    return ok;
 }
 
 /* ---- Opening and closing */

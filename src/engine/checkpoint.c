@@ -1,7 +1,7 @@
 /* checkpoint.c - a sequence's state as plain bytes, and back. */
 #include <string.h>
 
-#include "device/op_math.h"
+#include "device/kv_lines.h"
 #include "engine/sequence_state.h"
 
 typedef enum { COUNT, SAVE, LOAD } direction;
@@ -23,23 +23,25 @@ static void move(transfer *t, uint8_t *on_device, size_t bytes)
     t->bytes += bytes;
 }
 
+static void move_items(transfer *t, paged array, int slot, int from, int to)
+{
+    for (int count; from < to; from += count) {
+        count = MIN(to, ((from >> array.shift) + 1) << array.shift) - from;
+        move(t, t->way == COUNT ? NULL : item_of(&array, slot, from),
+             (size_t)count * (size_t)array.item_bytes);
+    }
+}
+
 /* Layer after layer: the KV cells, then the keys of the blocks that end in the range. */
 static size_t move_cells(transfer t, int slot, int from, int to)
 {
     const attention_shape *a = &t.e->model->shape.attention;
-    for (int i = 0; i < model_blocks(t.e->model); i++) {
-        const layer_state *state = &t.e->state[i];
-        const kv_store *kv = &state->kv;
-        if (!kv->cell_bytes)
-            continue;
-        int split = MIN(MAX(kv->near_cells, from), to);
-        move(&t, kv_cell(kv, slot, from), (size_t)(split - from) * (size_t)kv->cell_bytes);
-        move(&t, kv_cell(kv, slot, split), (size_t)(to - split) * (size_t)kv->cell_bytes);
-        if (!a->index_heads)
-            continue;
-        size_t key = (size_t)a->index_size * sizeof(uint16_t);
-        size_t first = (size_t)(from / a->index_block), end = (size_t)(to / a->index_block);
-        move(&t, of_slot(state->block_keys, slot) + first * key, (end - first) * key);
+    page_kind cells = t.way != COUNT && kv_pages_stream(t.e, slot) ? PAGES_FAR : PAGES_NEAR;
+    for (int layer = 0; layer < t.e->pages.layers; layer++) {
+        move_items(&t, kv_pages_on_host(t.e, cells, layer), slot, from, to);
+        if (a->index_heads)
+            move_items(&t, kv_pages_on_host(t.e, PAGES_KEYS, layer), slot, from / a->index_block,
+                       to / a->index_block);
     }
     return t.bytes;
 }
@@ -54,9 +56,12 @@ void sequence_save_cells(const sequence *s, int from, int to, void *out)
     move_cells((transfer){s->engine, SAVE, out, 0}, s->slot, from, to);
 }
 
-void sequence_load_cells(sequence *s, int from, int to, const void *saved)
+bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err)
 {
+    if (!kv_pages_grow(s->engine, s->slot, to, err))
+        return false;
     move_cells((transfer){s->engine, LOAD, (uint8_t *)saved, 0}, s->slot, from, to);
+    return true;
 }
 
 /* The carried bytes are followed by `settled`. */
@@ -79,5 +84,6 @@ void sequence_restore(sequence *s, const int32_t *tokens, int position, const vo
     memcpy(&s->settled, t.host + t.bytes, sizeof s->settled);
     memmove(s->tokens, tokens, (size_t)position * sizeof *tokens);
     s->position = position;
+    kv_pages_reload(s->engine, s->slot);
     sequence_drop_pending(s);
 }

@@ -22,7 +22,7 @@ typedef struct {
     int slots;   /* sequences at once; at most MAX_STEP_ROWS */
     int chunk;   /* the most prompt tokens in a batch */
     kv_type kv;
-    int kv_resident; /* positions whose KV is in VRAM; the rest is in RAM */
+    int kv_resident; /* a longer sequence has its KV in RAM, and this many cells in VRAM */
 
     const char *draft_script; /* the draft layer guesses only its tokens; see text/scripts.h */
     bool hc_q8;               /* float hyper-connection matrices become Q8_0 */
@@ -34,13 +34,15 @@ typedef struct {
 
 /* Where the memory goes, in bytes. On the CPU all of it is RAM. */
 typedef struct {
-    int context, chunk, kv_resident;
-    size_t weights, state, kv, buffers; /* on the device for good */
-    size_t prompt_buffers;              /* borrowed from the experts while a prompt is read */
-    size_t experts;                     /* the room that is left for them */
+    int context, chunk;
+    int kv_page, kv_resident;       /* positions; the second is a multiple of the first */
+    size_t weights, state, buffers; /* on the device for good */
+    size_t kv;                      /* at most: taken page by page, from the experts */
+    size_t prompt_buffers;          /* borrowed from the experts while a prompt is read */
+    size_t experts, least_experts;  /* their room with no KV, and with all of it */
     size_t experts_in_ram, experts_on_disk;
     bool stored;           /* RAM holds some experts, rather than the whole file */
-    size_t far_kv, inputs; /* in RAM */
+    size_t far_kv, inputs; /* in RAM; the first at most */
     size_t hc_saved;       /* what hc_q8 takes off the weights that a token reads */
     int draft_tokens;      /* the rows of a narrowed draft head; else 0 */
 } memory_plan;

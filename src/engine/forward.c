@@ -18,6 +18,7 @@ typedef struct {
     const workspace *w;
     float *residual;
     batch rows;
+    bool streams;               /* see kv_store */
     int first_layer, end_layer; /* the stretch that is issued now */
 } forward;
 
@@ -177,8 +178,8 @@ static void attention(const forward *f, const attention_weights *a, const layer_
                        .index_q_norm = floats(a->index_q_norm),
                        .index_k_norm = floats(a->index_k_norm),
                        .turns = w->turns,
-                       .kv = state->kv,
-                       .block_keys = state->block_keys,
+                       .kv = kv_pages_store(f->e, state->kv_layer, f->streams),
+                       .block_keys = kv_pages_keys(f->e, state->kv_layer),
                        .open_keys = state->open_keys,
                        .eps = f->shape->eps});
     if (!reads)
@@ -317,6 +318,9 @@ static forward start(engine *e, const pass *p, int rows)
 {
     const workspace *w = p->prompt ? &e->prompt : &e->window;
     memcpy(e->io.picks, p->picks, sizeof p->picks);
+    bool streams = false;
+    for (int i = 0; i < p->n_spans; i++)
+        streams |= kv_pages_stream(e, p->spans[i].slot);
     return (forward){.e = e,
                      .d = e->device,
                      .shape = &e->model->shape,
@@ -324,14 +328,15 @@ static forward start(engine *e, const pass *p, int rows)
                      .w = w,
                      .residual = w->residual,
                      .rows = {w->places, rows, p->n_spans, p->prompt},
+                     .streams = streams,
                      .end_layer = e->model->shape.layers};
 }
 
 static bool run(forward f, device_work *work, error *err)
 {
     const pass *p = f.p;
-    uint32_t key =
-        (uint32_t)(f.rows.count | p->n_spans << 8 | p->n_picks << 16 | (int)p->kind << 24);
+    uint32_t key = (uint32_t)(f.rows.count | p->n_spans << 8 | p->n_picks << 16 |
+                              (int)p->kind << 24 | f.streams << 28);
     ISSUE(&f, run, p->prompt ? 0 : key, work, &f);
     return ISSUE(&f, finish, err);
 }
@@ -349,13 +354,28 @@ static bool run_in_stretches(forward f, error *err)
     return true;
 }
 
+/* What lies behind a prompt is left from another text. Behind a window there may be drafts' cells,
+ * whose page would be wanted again at once. */
+static bool take_pages(engine *e, const pass *p, error *err)
+{
+    for (const span *s = p->spans; s < p->spans + p->n_spans; s++) {
+        if (p->prompt)
+            kv_pages_trim(e, s->slot, s->position + s->count);
+        if (!kv_pages_grow(e, s->slot, s->position + s->count, err))
+            return false;
+    }
+    return true;
+}
+
 bool pass_run(engine *e, const pass *p, error *err)
 {
+    if (!take_pages(e, p, err))
+        return false;
     int rows = inputs_write(e, p);
     if (!p->prompt || p->kind != PASS_MODEL)
         return run(start(e, p, rows), issue_pass, err) &&
                routing_log_pass(e, p->kind == PASS_MODEL ? "window" : "draft", err);
-    memory_borrow_prompt(e, rows);
+    memory_borrow_prompt(e, (batch_size){rows, p->spans->position + rows});
     return run_in_stretches(start(e, p, rows), err) && routing_log_pass(e, "prompt", err);
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/carver.h"
 #include "engine/draft_economy.h"
-#include "engine/engine.h"
+#include "engine/kv_pages.h"
 
 /* The buffers of one batch. Each has a row for each of the batch's rows. */
 typedef struct {
@@ -30,8 +30,8 @@ typedef struct {
 
 /* What one layer keeps of every sequence. */
 typedef struct {
-    per_slot delta_heads, open_keys, block_keys;
-    kv_store kv;
+    per_slot delta_heads, open_keys;
+    int kv_layer; /* how many layers attend before this one */
 } layer_state;
 
 struct engine {
@@ -50,6 +50,7 @@ struct engine {
     per_slot carried; /* all of a sequence's state that does not grow with it */
     per_slot ngram_history;
     layer_state *state;
+    kv_pages pages;
     bool slot_taken[MAX_STEP_ROWS];
 
     workspace window, prompt;
@@ -79,4 +80,5 @@ void routing_log_close(engine *e);
 /* memory.c */
 bool memory_plan_make(engine *e, error *err);
 bool memory_load(engine *e, error *err);
-void memory_borrow_prompt(engine *e, int rows); /* sets e->prompt */
+void memory_borrow_prompt(engine *e, batch_size size); /* sets e->prompt */
+per_slot memory_carve_slots(const engine *e, carver *c, size_t bytes);

@@ -1,6 +1,5 @@
 /* memory.c - where everything lies: the plan, made before anything is taken, and the loading. */
 #include "base/system.h"
-#include "device/kv_types.h"
 #include "engine/internal.h"
 #include "experts/cache.h"
 
@@ -60,22 +59,23 @@ static size_t workspace_bytes(const engine *e, int rows)
     return c.used;
 }
 
-void memory_borrow_prompt(engine *e, int rows)
+void memory_borrow_prompt(engine *e, batch_size size)
 {
-    carver c = {.block = e->device->ops->lend(e->device, rows, workspace_bytes(e, rows))};
-    e->prompt = carve_workspace(e, &c, (size_t)rows);
-}
-
-static int cell_bytes(const engine *e)
-{
-    return kv_cell_bytes(e->config.kv, &e->model->shape.attention);
+    carver c = {.block = e->device->ops->lend(e->device, size, workspace_bytes(e, size.rows))};
+    e->prompt = carve_workspace(e, &c, (size_t)size.rows);
 }
 
 static device_limits limits_of(const engine *e)
 {
     const memory_plan *p = &e->plan;
-    return (device_limits){MAX(p->chunk, MAX_STEP_ROWS), e->logit_rows, p->context,
-                           p->context - p->kv_resident, cell_bytes(e)};
+    return (device_limits){.rows = MAX(p->chunk, MAX_STEP_ROWS),
+                           .window_rows = e->logit_rows,
+                           .context = p->context,
+                           .kv_bytes = p->kv,
+                           .near_cells = p->kv_resident,
+                           .cell_bytes = e->pages.arrays[PAGES_NEAR].item_bytes,
+                           .far_pages = e->config.slots * e->pages.most[PAGES_FAR],
+                           .page_bytes = e->pages.page_bytes};
 }
 
 /* ---- The regions. Each function cuts one. */
@@ -88,6 +88,7 @@ static void cut_buffers(engine *e, carver *c)
     e->window = carve_workspace(e, c, MAX_STEP_ROWS);
     e->picked = CARVE(c, float, MAX_STEP_ROWS * s->streams * s->hidden);
     e->logits = CARVE(c, float, e->logit_rows * s->vocabulary);
+    kv_pages_cut(e, c);
 }
 
 static void cut_exchange(engine *e, carver *c)
@@ -123,7 +124,7 @@ static void cut_carried_slot(engine *e, carver *c, size_t step)
     }
 }
 
-static per_slot carve_slots(const engine *e, carver *c, size_t bytes)
+per_slot memory_carve_slots(const engine *e, carver *c, size_t bytes)
 {
     size_t step = ROUND_UP(bytes, 256);
     return (per_slot){carve(c, step * (size_t)e->config.slots), step};
@@ -133,34 +134,9 @@ static void cut_carried(engine *e, carver *c)
 {
     carver slot = {0};
     cut_carried_slot(e, &slot, 0);
-    e->carried = carve_slots(e, c, slot.used);
+    e->carried = memory_carve_slots(e, c, slot.used);
     slot = (carver){.block = e->carried.base};
     cut_carried_slot(e, &slot, e->carried.step);
-}
-
-static void cut_near_kv(engine *e, carver *c)
-{
-    const attention_shape *a = &e->model->shape.attention;
-    size_t blocks = a->index_heads ? (size_t)(e->plan.context / a->index_block) : 0;
-    for (int i = 0; i < model_blocks(e->model); i++) {
-        if (!attends(e, i))
-            continue;
-        kv_store *kv = &e->state[i].kv;
-        kv->type = e->config.kv;
-        kv->cell_bytes = cell_bytes(e);
-        kv->near_cells = e->plan.kv_resident;
-        kv->near = carve_slots(e, c, (size_t)kv->near_cells * (size_t)kv->cell_bytes);
-        e->state[i].block_keys =
-            carve_slots(e, c, blocks * (size_t)a->index_size * sizeof(uint16_t));
-    }
-}
-
-static void cut_far_kv(engine *e, carver *c)
-{
-    size_t cells = (size_t)(e->plan.context - e->plan.kv_resident);
-    for (int i = 0; i < model_blocks(e->model); i++)
-        if (attends(e, i))
-            e->state[i].kv.far = carve_slots(e, c, cells * (size_t)cell_bytes(e));
 }
 
 static void place(engine *e, carver *c, matrix *w)
@@ -244,8 +220,10 @@ static bool fit_vram(engine *e, error *err)
                          p->weights / MIB, p->kv / MIB, d->vram_budget / MIB);
     const expert_policy *policy = &e->config.experts;
     room -= kept_bytes(p) + (policy->never_lent ? p->prompt_buffers : 0);
-    p->experts = MIN(MIN(room, cache_bytes_for(e->model, policy->slots)),
-                     model_count_bytes(e->model).experts);
+    size_t most =
+        MIN(cache_bytes_for(e->model, policy->slots), model_count_bytes(e->model).experts);
+    p->least_experts = MIN(room, most);
+    p->experts = MIN(room + p->kv, most);
     return true;
 }
 
@@ -255,7 +233,7 @@ static void place_other_experts(engine *e, size_t room)
 {
     memory_plan *p = &e->plan;
     expert_policy *policy = &e->config.experts;
-    size_t all = model_count_bytes(e->model).experts, others = all - p->experts;
+    size_t all = model_count_bytes(e->model).experts, others = all - p->least_experts;
     room -= MIN(room / 4, 3 * GIB);
     policy->ram_bytes = policy->stored ? MIN(policy->ram_bytes, room) : room;
     p->stored = policy->stored = policy->stored || all > room;
@@ -292,13 +270,11 @@ bool memory_plan_make(engine *e, error *err)
         return false;
 
     p->context = MIN(config->context ? config->context : DEFAULT_CONTEXT, e->model->shape.context);
-    p->kv_resident =
-        has_vram && config->kv_resident ? MIN(config->kv_resident, p->context) : p->context;
+    if (!kv_pages_plan(e, err))
+        return false;
     e->logit_rows = MIN(config->slots * MAX_WINDOW, MAX_STEP_ROWS);
     p->weights = measure(e, cut_weights);
     p->state = measure(e, cut_carried);
-    p->kv = measure(e, cut_near_kv);
-    p->far_kv = measure(e, cut_far_kv);
     int cpu_chunk = e->model->shape.experts_used ? CPU_CHUNK : CPU_DENSE_CHUNK;
     size_batches(e, config->chunk ? config->chunk : cpu_chunk);
     return (!has_vram || fit_vram(e, err)) && fit_ram(e, err);
@@ -313,8 +289,6 @@ bool memory_load(engine *e, error *err)
     return e->host_logits && e->candidates && d->ops->prepare(d, e->model, limits_of(e), err) &&
            take(e, cut_weights, MEMORY_DEVICE, "the dense weights", err) && derived_fill(e, err) &&
            take(e, cut_carried, MEMORY_DEVICE, "the recurrent state", err) &&
-           take(e, cut_near_kv, MEMORY_DEVICE, "the KV cache", err) &&
-           take(e, cut_far_kv, MEMORY_SHARED, "the KV cache", err) &&
            take(e, cut_buffers, MEMORY_DEVICE, "buffers", err) &&
            take(e, cut_exchange, MEMORY_SHARED, "inputs", err) &&
            d->ops->load_experts(d, e->config.experts, workspace_bytes(e, e->plan.chunk),

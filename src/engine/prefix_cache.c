@@ -122,7 +122,7 @@ static bool restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *
     cache_store *s = &c->store;
     sequence *into = c->sequences[slot];
     int missing = 0;
-    sequence_clear(into);
+    sequence_rewind(into);
     s->bases[slot] = common_ancestor(s->bases[slot], best);
     for (checkpoint *at = best; at != s->bases[slot]; at = at->parent)
         c->path[missing++] = at;

@@ -349,7 +349,7 @@ static void read_batch(scheduler *s, int i)
         s->slots[other].passed_over = other == i ? 0 : s->slots[other].passed_over + 1;
 
     if (s->gave_up) {
-        sequence_clear(q);
+        sequence_rewind(q);
         finish(s, i, reader->ticket->cancelled ? TICKET_CANCELLED : TICKET_STOPPED);
     } else if (!ok) {
         fail(s, i, &fault);

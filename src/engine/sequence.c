@@ -41,6 +41,7 @@ void sequence_free(sequence *s)
 {
     if (!s)
         return;
+    kv_pages_trim(s->engine, s->slot, 0);
     s->engine->slot_taken[s->slot] = false;
     arena memory = s->memory;
     arena_free(&memory);
@@ -54,10 +55,16 @@ void sequence_drop_pending(sequence *s)
     lookup_forget(&s->lookup);
 }
 
-void sequence_clear(sequence *s)
+void sequence_rewind(sequence *s)
 {
     s->position = s->settled = 0;
     sequence_drop_pending(s);
+}
+
+void sequence_clear(sequence *s)
+{
+    sequence_rewind(s);
+    kv_pages_trim(s->engine, s->slot, 0);
 }
 
 bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *err)

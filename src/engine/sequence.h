@@ -56,8 +56,8 @@ typedef struct {
 
 /* Takes one of the engine's slots. */
 sequence *sequence_new(engine *e, error *err);
-void sequence_free(sequence *s); /* accepts NULL */
-void sequence_clear(sequence *s);
+void sequence_free(sequence *s);  /* accepts NULL */
+void sequence_clear(sequence *s); /* also gives back the memory of its KV */
 
 /* Refuses ids outside the vocabulary and more tokens than the context holds; then nothing changes.
  */
@@ -97,7 +97,10 @@ size_t sequence_cell_bytes(const engine *e, int from, int to); /* ranges that me
 
 void sequence_save_carried(const sequence *s, void *out);
 void sequence_save_cells(const sequence *s, int from, int to, void *out); /* to <= position */
-void sequence_load_cells(sequence *s, int from, int to, const void *saved);
+bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err);
+
+/* Clears the sequence, but leaves its cells in place until it next reads a prompt. */
+void sequence_rewind(sequence *s);
 
 /* Puts the sequence where it was when `carried` was saved, with nothing pending. `tokens` are those
  * it had read, and may be its own. Their cells must be in place: still there, or loaded. */

@@ -3,7 +3,7 @@
 #include "device/ops.h"
 
 #define ATTEND_KERNELS(X) \
-    X(record) X(score) X(choose) X(attend) X(attend_tiled) X(combine) X(copy_far_kv)
+    X(record) X(score) X(choose) X(attend) X(attend_tiled) X(combine) X(fetch_kv) X(stage_kv)
 
 /* A window's row is split 65 ways: one tile each, when it sees 2,051 positions. */
 enum { ATTEND_TILE = 32, WINDOW_SPLITS = 65, SPLITS_EACH = 5, SCORE_BLOCKS = 64 };
@@ -12,10 +12,11 @@ enum { ATTEND_TILE = 32, WINDOW_SPLITS = 65, SPLITS_EACH = 5, SCORE_BLOCKS = 64 
 typedef struct {
     attend_op op;
     int first_row, count, splits, max_blocks;
-    float *scores;   /* [count][max_blocks] */
-    int32_t *chosen; /* [count][index_budget] */
-    float *partial;  /* [count][head][split][head_size]: sums of values, weighted by exp(s - top) */
-    float *softmax;  /* [count][head][split][top, sum] */
+    const uint8_t *staged; /* a copy of all the cells that the rows can see, or NULL */
+    float *scores;         /* [count][max_blocks] */
+    int32_t *chosen;       /* [count][index_budget] */
+    float *partial; /* [count][head][split][head_size]: sums of values, weighted by exp(s - top) */
+    float *softmax; /* [count][head][split][top, sum] */
 } attend_args;
 
 typedef struct {
@@ -35,8 +36,11 @@ typedef struct {
     float rescale[MAX_HEADS_PER_KV];
 } attend_halves;
 
+enum { FETCH_THREADS = 128 };
+
 typedef struct {
     kv_store kv;
-    const row_place *span;
-    uint8_t *to;
-} far_kv_args;
+    const row_place *places;
+    int64_t *fetched; /* for fetch_kv: a count of lines */
+    uint8_t *staged;  /* for stage_kv */
+} fetch_args;

@@ -1,5 +1,16 @@
-/* attention.c - the launches of attention: record, score, choose, attend, combine. */
+/* attention.c - the launches of attention: record, score, choose, fetch, attend, combine. */
+#include "device/kv_lines.h"
 #include "gpu/internal.h"
+
+static void choose_blocks(gpu_device *g, const attend_args *args)
+{
+    const attend_op *op = &args->op;
+    gpu_launch_kernel(g, KERNEL_choose, (grid){.x = args->count}, WIDE_THREADS, 0, args);
+    if (op->kv.streams && !args->staged)
+        gpu_launch_kernel(g, KERNEL_fetch_kv,
+                          (grid){.x = kv_set_count(&op->kv), .y = op->rows.spans}, FETCH_THREADS, 0,
+                          &(fetch_args){op->kv, op->rows.places, .fetched = g->kv_fetched});
+}
 
 static void attend_rows(gpu_device *g, const attend_args *args)
 {
@@ -14,7 +25,7 @@ static void attend_rows(gpu_device *g, const attend_args *args)
     if (!reads)
         return;
     if (args->max_blocks > s->index_budget)
-        gpu_launch_kernel(g, KERNEL_choose, (grid){.x = args->count}, WIDE_THREADS, 0, args);
+        choose_blocks(g, args);
     bool tiled = g->facts.matrix_tiles;
     gpu_launch_kernel(g, tiled ? KERNEL_attend_tiled : KERNEL_attend,
                       (grid){args->splits, s->kv_heads, args->count}, THREADS,
@@ -25,12 +36,12 @@ static void attend_rows(gpu_device *g, const attend_args *args)
 }
 
 /* Each cell in RAM then crosses the link once, and not once for each row that reads it. */
-static void bring_far_kv(gpu_device *g, attend_op *op, uint8_t *copy)
+static const uint8_t *stage_cells(gpu_device *g, const attend_op *op, uint8_t *copy)
 {
-    far_kv_args args = {op->kv, op->rows.places, copy};
-    gpu_launch_kernel(g, KERNEL_copy_far_kv, (grid){.x = 4 * g->facts.processors}, THREADS, 0,
+    fetch_args args = {op->kv, op->rows.places, .staged = copy};
+    gpu_launch_kernel(g, KERNEL_stage_kv, (grid){.x = 8 * g->facts.processors}, FETCH_THREADS, 0,
                       &args);
-    op->kv.far = (per_slot){copy, 0};
+    return copy;
 }
 
 void gpu_attend(device *d, const attend_op *op)
@@ -46,13 +57,13 @@ void gpu_attend(device *d, const attend_op *op)
     attend_args args = {
         .op = *op,
         .splits = op->rows.prompt ? 1 : MIN(WINDOW_SPLITS, DIV_UP(g->limits.context, ATTEND_TILE)),
-        .max_blocks = gpu_max_blocks(g),
+        .max_blocks = scratch->max_blocks,
         .scores = scratch->scores,
         .chosen = scratch->chosen,
         .partial = scratch->attend_partial,
         .softmax = scratch->attend_softmax};
-    if (scratch->far_kv && op->out.x && op->rows.spans == 1)
-        bring_far_kv(g, &args.op, scratch->far_kv);
+    if (op->kv.streams && scratch->staged_kv && op->out.x && op->rows.spans == 1)
+        args.staged = stage_cells(g, op, scratch->staged_kv);
     for (; args.first_row < op->rows.count; args.first_row += ATTEND_ROWS) {
         args.count = MIN(ATTEND_ROWS, op->rows.count - args.first_row);
         attend_rows(g, &args);

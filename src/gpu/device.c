@@ -36,6 +36,7 @@ static void gpu_free(device *d)
     miss_server_free(g->misses);
     gpu_runs_free(g);
     host_experts_release(g);
+    far_pages_free(g);
     while (g->n_held--)
         g->runtime->release(g->card, g->held[g->n_held].memory, g->held[g->n_held].shared);
     g->runtime->close(g->card);
@@ -53,7 +54,9 @@ static void gpu_copy(device *d, void *to, const void *from, size_t bytes)
 static void cut_kept(gpu_device *g, carver *c)
 {
     int experts = model_most_experts(g->model);
-    g->window = gpu_carve_scratch(g, c, g->limits.window_rows, false);
+    g->window =
+        gpu_carve_scratch(g, c, (batch_size){g->limits.window_rows, g->limits.context}, false);
+    g->kv_fetched = CARVE(c, int64_t, 1);
     g->routing = CARVE(c, routing_state, 1);
     g->experts.table = CARVE(c, const uint8_t *, experts *model_blocks(g->model));
     g->experts.demand = CARVE(c, uint32_t, experts * model_blocks(g->model));
@@ -67,7 +70,7 @@ static device_needs gpu_needs(device *d, const model *m, device_limits limits)
     g->limits = limits;
     g->experts.can_miss = m->shape.experts_used; /* until load_experts knows better */
     cut_kept(g, &kept);
-    gpu_carve_scratch(g, &lent, limits.rows, true);
+    gpu_carve_scratch(g, &lent, (batch_size){limits.rows, limits.context}, true);
     return (device_needs){kept.used, lent.used};
 }
 
@@ -78,7 +81,7 @@ static bool gpu_prepare(device *d, const model *m, device_limits limits, error *
     if (!c.block)
         return false;
     cut_kept(g, &c);
-    return gpu_load_codebooks(g, err) && gpu_runs_prepare(g, err);
+    return gpu_load_codebooks(g, err) && gpu_runs_prepare(g, err) && far_pages_prepare(g, err);
 }
 
 static device_counters gpu_counters(device *d)
@@ -89,6 +92,7 @@ static device_counters gpu_counters(device *d)
     gpu_copy(d, &routed, g->routing, sizeof routed);
     g->runtime->memory(g->card, &free_bytes, &total);
     device_counters c = g->counters;
+    gpu_copy(d, &c.kv_pages_fetched, g->kv_fetched, sizeof c.kv_pages_fetched);
     c.experts_hit = routed.hit;
     c.experts_copied = routed.copied;
     c.experts_cpu = routed.on_cpu;
@@ -110,6 +114,9 @@ static const device_ops ops = {
     .prepare = gpu_prepare,
     .load_experts = gpu_load_experts,
     .lend = gpu_lend,
+    .size_kv = gpu_size_kv,
+    .take_far_page = gpu_take_far_page,
+    .drop_far_page = gpu_drop_far_page,
     .run = gpu_run,
     .finish = gpu_finish,
     .stage = gpu_stage,

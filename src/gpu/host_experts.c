@@ -111,7 +111,7 @@ static void read_ranges(gpu_device *g, host_range *ranges, int count, progress_r
 
 static bool pin_range(gpu_device *g, host_range range)
 {
-    range.on_device = g->runtime->pin(g->card, range.pages, range.bytes);
+    range.on_device = g->runtime->pin(g->card, range.pages, range.bytes, false);
     if (range.on_device)
         g->host.ranges[g->host.n_ranges++] = range;
     return range.on_device;
@@ -179,7 +179,7 @@ static host_block take_block(void *context, size_t bytes, error *err)
     if (!pages)
         return (host_block){0};
     pool_run(g->workers, (int)DIV_UP(bytes, 32 * MIB), touch_piece, &range);
-    range.on_device = g->runtime->pin(g->card, pages, bytes);
+    range.on_device = g->runtime->pin(g->card, pages, bytes, false);
     if (!range.on_device && (drivers = g->runtime->alloc(g->card, bytes + DISK_PAGE, true))) {
         pages_free(pages, bytes);
         pages = drivers + -(uintptr_t)drivers % DISK_PAGE;

@@ -10,9 +10,10 @@
 typedef struct {
     float *mix_partial;
     float *scores, *attend_partial, *attend_softmax;
+    int max_blocks; /* in a row of scores */
     int32_t *chosen;
     float *peaks;
-    uint8_t *far_kv; /* for a copy of one layer's, or NULL */
+    uint8_t *staged_kv; /* for a copy of one layer's cells, or NULL */
     float *delta_qkv, *delta_rates;
 
     int32_t *picks;
@@ -64,8 +65,9 @@ typedef struct {
 typedef struct {
     expert_cache cache;
     expert_policy policy;
-    uint8_t *block; /* the slots, and behind them whatever a loan needs beyond that */
-    size_t block_bytes;
+    uint8_t *block; /* the slots lie from its start; the KV cache, and a loan before that, end it */
+    size_t block_bytes, kv_bytes;
+    size_t kept_loan; /* what stays free of experts between prompts */
     bool can_miss, share_is_measured;
     bool stages; /* long prompts copy their misses ahead, a layer at a time */
 
@@ -82,6 +84,11 @@ typedef struct {
 
     int staged_layer, staged_experts[MAX_EXPERTS]; /* the second is what the store was asked for */
 } residency;
+
+typedef struct {
+    uint8_t *on_device; /* NULL unless it is taken */
+    bool of_driver;
+} far_page;
 
 enum { MAX_GRAPHS = 48, MAX_TRACED = 1 << 14, MAX_BLOCKS_HELD = 32 };
 
@@ -107,6 +114,11 @@ typedef struct {
     miss_server *misses;
     residency experts;
     host_experts host;
+    struct {
+        uint8_t *range;
+        far_page *pages;
+    } far;
+    int64_t *kv_fetched;
     device_rates rates;
     device_counters counters;
 
@@ -145,8 +157,7 @@ enum {
     STAGED_ROWS = 2048, /* from here on, a prompt uses nearly every expert */
 };
 
-gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, int rows, bool prompt);
-int gpu_max_blocks(const gpu_device *g);
+gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, batch_size size, bool prompt);
 int gpu_h_step(const gpu_device *g);
 
 static inline const gpu_scratch *scratch_for(const gpu_device *g, bool prompt)
@@ -184,8 +195,9 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
 
 /* residency.c */
 void residency_fill(gpu_device *g, progress_report *progress); /* as the cache has dealt them */
-size_t gpu_loan_bytes(const gpu_device *g, int rows, size_t engine_bytes);
-void *gpu_lend(device *d, int rows, size_t bytes);
+size_t gpu_loan_bytes(const gpu_device *g, batch_size size, size_t engine_bytes);
+void *gpu_lend(device *d, batch_size size, size_t bytes);
+void gpu_size_kv(device *d, size_t bytes);
 void residency_before_window(gpu_device *g);
 void residency_during_window(gpu_device *g);
 void gpu_expert_map(device *d, uint8_t *places);
@@ -197,6 +209,12 @@ void host_experts_pin(gpu_device *g, progress_report *progress);
 bool host_experts_open_store(gpu_device *g, int unlent_slots, error *err);
 void host_experts_release(gpu_device *g);
 const uint8_t *host_experts_address(const gpu_device *g, const uint8_t *weights); /* or NULL */
+
+/* far_pages.c */
+bool far_pages_prepare(gpu_device *g, error *err);
+void far_pages_free(gpu_device *g);
+uint8_t *gpu_take_far_page(device *d, int index, error *err);
+void gpu_drop_far_page(device *d, int index);
 
 /* staging.c */
 size_t staging_bytes(const model *m);

@@ -9,22 +9,28 @@
 /* A prompt batch on a slow CPU and a cold disk needs seconds. */
 static const double DEFAULT_PATIENCE_SECONDS = 120;
 
-/* Returns, in `loan`, the bytes at the block's end that the largest prompt batch takes. */
-static bool take_block(gpu_device *g, size_t most_lent, size_t *loan, error *err)
+/* Returns, in `claimed`, the bytes at the block's end that the longest context and the largest
+ * prompt batch take. */
+static bool take_block(gpu_device *g, size_t most_lent, size_t *claimed, error *err)
 {
     enum { DRIVER_STEP = 2 << 20 };
     residency *r = &g->experts;
+    batch_size largest = {g->limits.rows, g->limits.context};
     size_t room = g->base.vram_budget - MIN(g->base.vram_held, g->base.vram_budget);
     size_t slots = cache_bytes_for(g->model, r->policy.slots);
     room = MAX(room / DRIVER_STEP * DRIVER_STEP, (size_t)OVERREAD) - OVERREAD;
     r->can_miss = false; /* first try without the staging that misses need */
     r->can_miss = g->model->shape.experts_used &&
                   (slots < cache_bytes_for(g->model, -1) ||
-                   slots + gpu_loan_bytes(g, g->limits.rows, most_lent) > room);
-    *loan = gpu_loan_bytes(g, g->limits.rows, most_lent);
-    r->block_bytes = MAX(MIN(slots + *loan, room), *loan);
+                   slots + gpu_loan_bytes(g, largest, most_lent) + g->limits.kv_bytes > room);
+    size_t loan = gpu_loan_bytes(g, largest, most_lent);
+    *claimed = loan + g->limits.kv_bytes;
+    r->kept_loan = r->policy.never_lent ? loan : 0;
+    r->block_bytes = MAX(MIN(slots + *claimed, room), *claimed);
     r->block = gpu_alloc(&g->base, MEMORY_DEVICE, r->block_bytes + OVERREAD,
-                         "experts and prompt buffers", err);
+                         "experts, the KV cache and prompt buffers", err);
+    if (r->block)
+        g->base.pool_end = r->block + r->block_bytes;
     return r->block;
 }
 
@@ -78,7 +84,7 @@ static bool open_mailbox(gpu_device *g, error *err)
     return g->misses;
 }
 
-static bool place_in_ram(gpu_device *g, size_t loan, progress_report *progress, error *err)
+static bool place_in_ram(gpu_device *g, size_t claimed, progress_report *progress, error *err)
 {
     const residency *r = &g->experts;
     if (!r->policy.stored)
@@ -92,7 +98,7 @@ static bool place_in_ram(gpu_device *g, size_t loan, progress_report *progress, 
                    "with --host-experts off the card must read every missed expert itself, but %s",
                    r->policy.stored ? "RAM is not to hold them all"
                                     : "the driver would not pin them");
-    int unlent = cache_slots_within(&r->cache, r->block_bytes - loan);
+    int unlent = cache_slots_within(&r->cache, r->block_bytes - claimed);
     return (!r->policy.stored || host_experts_open_store(g, unlent, err)) && open_mailbox(g, err);
 }
 
@@ -113,20 +119,20 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
 {
     gpu_device *g = (gpu_device *)d;
     residency *r = &g->experts;
-    size_t loan;
+    size_t claimed;
     r->policy = policy;
     r->policy.patience = policy.patience > 0 ? policy.patience : DEFAULT_PATIENCE_SECONDS;
     r->stages = policy.pcie_frac != 0 || !d->host_experts;
-    if (!take_block(g, most_lent, &loan, err))
+    if (!take_block(g, most_lent, &claimed, err))
         return false;
     if (!g->model->shape.experts_used)
         return true;
     memcpy(g->host.sets, g->model->experts, (size_t)model_blocks(g->model) * sizeof(expert_set));
-    if (!prepare_moves(g, r->block_bytes - (policy.never_lent ? loan : 0), err))
+    if (!prepare_moves(g, r->block_bytes - r->kept_loan, err))
         return false;
     if (policy.profile)
         deal_by_profile(g);
-    if (!place_in_ram(g, loan, progress, err))
+    if (!place_in_ram(g, claimed, progress, err))
         return false;
     split_misses(g);
     residency_fill(g, progress);

@@ -1,4 +1,5 @@
-/* residency.c - filling the slots, keeping the device's table of them true, and lending them out.
+/* residency.c - filling the slots, keeping the device's table of them true, and lending them to
+ * prompts and to the KV cache.
  *
  * The policy runs while the card works, and nothing waits for it. A swap takes three windows.
  * During the first it is chosen. Before the second the slot leaves the table, and during it the
@@ -129,9 +130,15 @@ bool gpu_save_profile(device *d, const char *path, error *err)
     return profile_save(cache, path, err);
 }
 
+static int unclaimed_slots(const residency *r)
+{
+    return cache_slots_within(&r->cache, r->block_bytes - r->kv_bytes - r->kept_loan);
+}
+
 static void choose_moves(gpu_device *g)
 {
     residency *r = &g->experts;
+    r->cache.usable = unclaimed_slots(r);
     float windows = cache_learn(&r->cache, gpu_demand(&g->base)) / MAX_WINDOW;
     float swaps = fminf((float)r->policy.swaps * fmaxf(windows, 1), (float)r->cache.n_slots);
     r->n_planned = cache_choose(&r->cache, (int)swaps, r->planned);
@@ -170,7 +177,6 @@ static void refill(gpu_device *g)
 {
     const float NARROW_LINK_SHARE = 0.25f;
     residency *r = &g->experts;
-    r->cache.usable = r->cache.n_slots;
     r->n_changes = 0;
     choose_moves(g);
     evict_for_plan(g, 0);
@@ -202,35 +208,54 @@ void residency_during_window(gpu_device *g)
         choose_moves(g);
 }
 
-size_t gpu_loan_bytes(const gpu_device *g, int rows, size_t engine_bytes)
+size_t gpu_loan_bytes(const gpu_device *g, batch_size size, size_t engine_bytes)
 {
     carver c = {0};
     carve(&c, engine_bytes);
-    gpu_carve_scratch(g, &c, rows, true);
+    gpu_carve_scratch(g, &c, size, true);
     return c.used;
 }
 
-void *gpu_lend(device *d, int rows, size_t bytes)
+/* Leaves experts only in the first `kept` slots. */
+static void vacate(gpu_device *g, int kept)
 {
-    gpu_device *g = (gpu_device *)d;
     residency *r = &g->experts;
-    size_t start = r->block_bytes - gpu_loan_bytes(g, rows, bytes);
-
     g->runtime->wait(g->card, QUEUE_SIDE);
     int sent = admit_arrivals(g);
-    for (int kept = cache_slots_within(&r->cache, start); r->cache.usable > kept;)
+    while (r->cache.usable > kept)
         evict(g, --r->cache.usable);
     send_changes(g, &sent);
     r->n_planned = 0;
+}
+
+/* What the KV cache gives back is filled like any free slot. */
+void gpu_size_kv(device *d, size_t bytes)
+{
+    gpu_device *g = (gpu_device *)d;
+    residency *r = &g->experts;
+    size_t before = r->kv_bytes;
+    r->kv_bytes = bytes;
+    vacate(g, unclaimed_slots(r));
+    if (bytes > before)
+        g->runtime->clear(g->card, d->pool_end - bytes, bytes - before);
+    g->runtime->wait(g->card, QUEUE_MAIN);
+}
+
+void *gpu_lend(device *d, batch_size size, size_t bytes)
+{
+    gpu_device *g = (gpu_device *)d;
+    residency *r = &g->experts;
+    size_t start = r->block_bytes - r->kv_bytes - gpu_loan_bytes(g, size, bytes);
+    vacate(g, cache_slots_within(&r->cache, start));
     r->lent = true;
 
     carver c = {.block = r->block + start};
     void *loan = carve(&c, bytes);
-    g->prompt = gpu_carve_scratch(g, &c, rows, true);
+    g->prompt = gpu_carve_scratch(g, &c, size, true);
     r->staged_layer = NOWHERE;
     if (g->prompt.sums)
         g->runtime->clear(g->card, g->prompt.sums,
-                          (size_t)rows * (size_t)g->model->shape.hidden * sizeof(int64_t));
+                          (size_t)size.rows * (size_t)g->model->shape.hidden * sizeof(int64_t));
     if (g->prompt.staging && r->stages)
         staging_start(g, 0);
     return loan;

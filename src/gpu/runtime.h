@@ -5,7 +5,7 @@
 #pragma once
 #include "gpu/kernel_args.h"
 
-enum { GPU_RUNTIME_VERSION = 2 };
+enum { GPU_RUNTIME_VERSION = 3 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;
@@ -47,8 +47,8 @@ typedef struct {
     void *(*alloc)(gpu *g, size_t bytes, bool shared);
     void (*release)(gpu *g, void *memory, bool shared);
 
-    /* Lets kernels read these whole pages in place. Returns their address for that, or NULL. */
-    const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes);
+    /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. */
+    const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes, bool writable);
     void (*unpin)(gpu *g, const uint8_t *pages);
 
     void (*copy)(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes);

@@ -1,30 +1,37 @@
 /* scratch.c - the kernels' working memory for a batch. */
 #include "gpu/internal.h"
 
-int gpu_max_blocks(const gpu_device *g)
-{
-    const attention_shape *a = &g->model->shape.attention;
-    return a->index_heads ? g->limits.context / a->index_block : 0;
-}
-
 int gpu_h_step(const gpu_device *g)
 {
     const model_shape *s = &g->model->shape;
     return s->experts_used ? MAX(s->expert_width, s->dense_width) : 0;
 }
 
-/* A prompt's row reads more cells than this, so a copy of as many for each row is the cheaper. */
-enum { CELLS_FOR_A_ROW = 512 };
+/* A prompt's row reads about this many cells, so a copy of fewer for each row is the cheaper. */
+enum { CELLS_FOR_A_ROW = 2048 };
 
-static void carve_attention(const gpu_device *g, carver *c, size_t rows, size_t splits,
+/* The room is taken even if it is too small, so that no batch needs more than the largest. */
+static void carve_staged_kv(const gpu_device *g, carver *c, batch_size size, gpu_scratch *s)
+{
+    size_t cells = ROUND_UP((size_t)size.depth, KV_LINE),
+           most = (size_t)size.rows * CELLS_FOR_A_ROW;
+    uint8_t *room = carve(c, MIN(cells, most) * (size_t)g->limits.cell_bytes);
+    s->staged_kv = cells <= most ? room : NULL;
+}
+
+static void carve_attention(const gpu_device *g, carver *c, batch_size size, bool prompt,
                             gpu_scratch *s)
 {
     const attention_shape *a = &g->model->shape.attention;
-    size_t parts = rows * (size_t)a->heads * splits;
-    s->scores = CARVE(c, float, rows *(size_t)gpu_max_blocks(g));
+    size_t rows = (size_t)MIN(size.rows, ATTEND_ROWS);
+    size_t parts = rows * (size_t)a->heads * (prompt ? 1 : WINDOW_SPLITS);
+    s->max_blocks = a->index_heads ? size.depth / a->index_block : 0;
+    s->scores = CARVE(c, float, rows *(size_t)s->max_blocks);
     s->chosen = CARVE(c, int32_t, rows * (size_t)a->index_budget);
     s->attend_partial = CARVE(c, float, parts *(size_t)a->head_size);
     s->attend_softmax = CARVE(c, float, parts * 2);
+    if (prompt && size.depth > g->limits.near_cells)
+        carve_staged_kv(g, c, size, s);
 }
 
 static void carve_delta(const gpu_device *g, carver *c, size_t rows, gpu_scratch *s)
@@ -56,16 +63,15 @@ static void carve_experts(const gpu_device *g, carver *c, size_t rows, bool tile
     s->h.scale = CARVE(c, float, values / GROUP);
 }
 
-gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, int rows, bool prompt)
+gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, batch_size size, bool prompt)
 {
     const model_shape *shape = &g->model->shape;
+    int rows = size.rows;
     gpu_scratch s = {0};
     if (shape->experts_used)
         s.sums = CARVE(c, int64_t, (size_t)rows * (size_t)shape->hidden);
     carver attention = *c, delta = *c; /* these and the experts take turns, and keep nothing */
-    carve_attention(g, &attention, (size_t)MIN(rows, ATTEND_ROWS), prompt ? 1 : WINDOW_SPLITS, &s);
-    if (prompt && g->limits.far_cells && rows >= g->limits.far_cells / CELLS_FOR_A_ROW)
-        s.far_kv = carve(&attention, (size_t)g->limits.far_cells * (size_t)g->limits.cell_bytes);
+    carve_attention(g, &attention, size, prompt, &s);
     if (prompt)
         carve_delta(g, &delta, (size_t)rows, &s);
     if (shape->experts_used)

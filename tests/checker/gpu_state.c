@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "device/kv_types.h"
+#include "device/kv_lines.h"
 #include "rig.h"
 
 enum { SLOTS = 4 };
@@ -248,24 +248,52 @@ static const float *make_index_keys(const player *p, const attention_shape *s, c
     return rig_upload(p->rig, keys, bytes);
 }
 
+/* Its pages lie in reverse order. The slot `absent` has none. */
+static paged make_paged(rig *r, memory_kind kind, int items, int item_bytes, int shift, int absent)
+{
+    paged array = {NULL, 256, DIV_UP(items, 1 << shift), shift, item_bytes};
+    size_t page_bytes = array.offset + ((size_t)item_bytes << shift), each = (size_t)array.step;
+    per_slot memory = make_state(r, kind, each * page_bytes);
+    uint8_t **pages = rig_host(r, SLOTS * each * sizeof *pages);
+    for (size_t i = 0; i < SLOTS * each; i++)
+        if ((int)(i / each) != absent)
+            pages[i] = memory.base + (SLOTS * each - 1 - i) * page_bytes;
+    array.pages = rig_upload(r, pages, SLOTS * each * sizeof *pages);
+    return array;
+}
+
+static per_slot make_zeros(rig *r, size_t bytes)
+{
+    return (per_slot){rig_alloc(r, MEMORY_DEVICE, SLOTS * bytes), bytes};
+}
+
+static kv_store make_cells(rig *r, const attend_case *c)
+{
+    int context = context_of(c->script), cell = kv_cell_bytes(c->kv, &c->shape);
+    int short_slot = c->script == short_script ? 0 : 2;
+    kv_store kv = {c->kv, .streams = c->far && r->device->has_vram};
+    kv.near_cells = kv.streams ? ROUND_UP(context / 3, KV_LINE * KV_WAYS) : context;
+    kv.near = make_paged(r, MEMORY_DEVICE, kv.near_cells, cell, 4, -1);
+    kv.far = make_paged(r, MEMORY_SHARED, context, cell, 4, short_slot);
+    kv.sets = make_zeros(r, (size_t)kv_set_count(&kv) * sizeof(kv_set));
+    kv.wanted = make_zeros(r, (size_t)context / KV_LINE);
+    return kv;
+}
+
 static attend_op make_attention(rig *r, const attend_case *c)
 {
     const attention_shape *s = &c->shape;
-    int context = context_of(c->script), cell = kv_cell_bytes(c->kv, s);
-    int near = c->far ? context / 5 : context;
-    attend_op op = {.shape = *s, .eps = 1e-6f};
-    op.kv = (kv_store){make_state(r, MEMORY_DEVICE, (size_t)near * (size_t)cell),
-                       make_state(r, MEMORY_SHARED, (size_t)(context - near) * (size_t)cell), near,
-                       cell, c->kv};
+    attend_op op = {.shape = *s, .kv = make_cells(r, c), .eps = 1e-6f};
     if (c->head_norms) {
         op.q_norm = norm_weights(r, s->head_size);
         op.k_norm = norm_weights(r, s->head_size);
     }
     if (s->index_heads) {
-        size_t size = (size_t)s->index_size, blocks = (size_t)(context / s->index_block);
+        size_t size = (size_t)s->index_size;
+        int blocks = context_of(c->script) / s->index_block;
         op.index_q_norm = norm_weights(r, s->index_size);
         op.index_k_norm = norm_weights(r, s->index_size);
-        op.block_keys = make_state(r, MEMORY_DEVICE, blocks * size * sizeof(uint16_t));
+        op.block_keys = make_paged(r, MEMORY_DEVICE, blocks, (int)(size * sizeof(uint16_t)), 3, -1);
         op.open_keys = make_state(r, MEMORY_DEVICE, INDEX_RING * size * sizeof(float));
     }
     return op;
@@ -283,6 +311,7 @@ static void play_attention(rig *r, const void *parameters)
     int queries = s->heads * s->head_size, keys = s->kv_heads * s->head_size;
     float palette[BLOCK_KINDS * MAX_INDEX_BLOCK * MAX_INDEX_SIZE];
     fill_input(INPUT_NORMAL, palette, COUNT_OF(palette));
+    r->staged_cell_bytes = c->far && c->kv <= KV_INT8 ? kv_cell_bytes(c->kv, s) : 0;
     rig_load(r, (model_shape){.context = context_of(c->script), .attention = *s},
              context_of(c->script));
     attend_op op = make_attention(r, c);

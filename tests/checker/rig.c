@@ -51,7 +51,9 @@ void rig_load(rig *r, model_shape shape, int most_rows)
     device *d = r->device = open_device(r->setup.device);
     device_limits limits = {.rows = MAX(most_rows, MAX_STEP_ROWS),
                             .window_rows = MAX_STEP_ROWS,
-                            .context = shape.context};
+                            .context = shape.context,
+                            .near_cells = r->staged_cell_bytes ? 0 : shape.context,
+                            .cell_bytes = r->staged_cell_bytes};
     insist(d->ops->prepare(d, &r->model, limits, &trouble) &&
            d->ops->load_experts(d, r->setup.experts, 0, NULL, &trouble) &&
            d->ops->finish(d, &trouble));
@@ -204,7 +206,7 @@ activation rig_input(rig *r, input_kind kind, int rows, int width)
 void rig_run(rig *r, bool prompt, int rows, rig_work *work, const void *op)
 {
     if (prompt)
-        r->device->ops->lend(r->device, rows, 0);
+        r->device->ops->lend(r->device, (batch_size){rows, r->model.shape.context}, 0);
     r->last_key++;
     run_again(r, prompt, work, op);
 }

@@ -20,6 +20,7 @@ typedef struct {
     model model;
     layer_weights layers[2];
     expert_set experts[2];
+    int staged_cell_bytes; /* if set before rig_load, a prompt that streams copies its cells */
 
     struct {
         uint8_t *next;

@@ -102,7 +102,7 @@ FN void attend_split(kv_type type, const attend_args *a, int row, row_place plac
         int i = first + thread_id() / SHARERS;
         int position =
             position_seen(s, offered, a->chosen + group_z() * s->index_budget, MIN(i, seen - 1));
-        const uint8_t *cell = kv_cell(&op->kv, place.slot, position);
+        const uint8_t *cell = cell_to_read(a, place.slot, position);
         score_tile(type, op, cell, i < seen, m);
         weigh_tile(m, thread_id() / TEAM < heads, &top, &sum);
         add_tile(m, heads, sums);

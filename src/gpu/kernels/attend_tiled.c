@@ -118,10 +118,10 @@ FN void add_values(const attend_halves *m, float sums[4][4])
     }
 }
 
-FN const uint8_t *cell_of(const query *q, int first)
+FN const uint8_t *cell_of(const attend_args *a, const query *q, int first)
 {
     int i = MIN(first + thread_id() / SHARERS, q->seen - 1);
-    return kv_cell(&q->op->kv, q->slot, position_seen(&q->op->shape, q->offered, q->chosen, i));
+    return cell_to_read(a, q->slot, position_seen(&q->op->shape, q->offered, q->chosen, i));
 }
 
 FN void attend(kv_type type, const attend_args *a, const query *q)
@@ -129,7 +129,7 @@ FN void attend(kv_type type, const attend_args *a, const query *q)
     attend_halves *m = (attend_halves *)local_memory();
     int first = group_x() * ATTEND_TILE, stride = a->splits * ATTEND_TILE,
         size = a->op.shape.head_size;
-    const uint8_t *cell = cell_of(q, first);
+    const uint8_t *cell = cell_of(a, q, first);
 
     word_quad keys[PIECES], values[PIECES];
     float sums[4][4] = {{0}}, top = -INFINITY, sum = 0;
@@ -139,7 +139,7 @@ FN void attend(kv_type type, const attend_args *a, const query *q)
     ROLLED
     for (; first < q->seen; first += stride) {
         bool more = first + stride < q->seen;
-        cell = more ? cell_of(q, first + stride) : cell;
+        cell = more ? cell_of(a, q, first + stride) : cell;
         barrier();
         UNROLL
         for (int p = 0; p < PIECES; p++) {

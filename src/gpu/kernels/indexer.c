@@ -14,7 +14,6 @@ KERNEL(score, attend_args, THREADS, 3)
     int row = a->first_row + group_y(), col = thread_id() % TEAM * STRIP, size = s->index_size;
     row_place place = op->rows.places[row];
     int offered = op->out.x ? blocks_on_offer(s, place.position) : 0;
-    const uint16_t *keys = (const uint16_t *)of_slot(op->block_keys, place.slot);
     AWAIT_INPUTS();
     if (!group_x() && thread_id() < size && place.after < INDEX_RING)
         ((float *)of_slot(op->open_keys,
@@ -24,11 +23,12 @@ KERNEL(score, attend_args, THREADS, 3)
     for (int base = group_x() * SCORE_BLOCKS; base < offered; base += groups_x() * SCORE_BLOCKS) {
         int first = base + thread_id() / TEAM * BLOCKS_EACH;
         float key[BLOCKS_EACH][STRIP], score = 0;
+        int start = MIN(first, offered - 1);
+        const uint16_t *keys = (const uint16_t *)item_of(&op->block_keys, place.slot, start);
         UNROLL
         for (int b = 0; b < BLOCKS_EACH; b++)
             strip_of_halves(
-                key[b], keys + (size_t)MIN(first + b, offered - 1) * size + MIN(col, size - STRIP),
-                false);
+                key[b], keys + MIN(b, offered - 1 - start) * size + MIN(col, size - STRIP), false);
         for (int from = 0; from < s->index_heads; from += HEADS_AT_ONCE) {
             float dots[TEAM];
             UNROLL
@@ -48,13 +48,25 @@ KERNEL(score, attend_args, THREADS, 3)
     }
 }
 
+/* Tells fetch_kv what the row is about to read. */
+FN void mark_lines(const attend_op *op, row_place place, int offered, const int32_t *chosen)
+{
+    uint8_t *wanted = of_slot(op->kv.wanted, place.slot);
+    for (int i = thread_id(); i < positions_seen(&op->shape, place.position); i += WIDE_THREADS)
+        wanted[position_seen(&op->shape, offered, chosen, i) / KV_LINE] = 1;
+}
+
 KERNEL(choose, attend_args, WIDE_THREADS, 2)
 {
     LOCAL(select_memory, memory);
     const attention_shape *s = &a->op.shape;
-    int offered = blocks_on_offer(s, a->op.rows.places[a->first_row + group_x()].position);
+    row_place place = a->op.rows.places[a->first_row + group_x()];
+    int offered = blocks_on_offer(s, place.position);
+    int32_t *chosen = a->chosen + group_x() * s->index_budget;
     AWAIT_INPUTS();
     if (offered)
-        select_best(a->scores + (size_t)group_x() * a->max_blocks, offered, s->index_budget,
-                    a->chosen + group_x() * s->index_budget, memory);
+        select_best(a->scores + (size_t)group_x() * a->max_blocks, offered, s->index_budget, chosen,
+                    memory);
+    if (a->op.kv.streams && !a->staged)
+        mark_lines(&a->op, place, offered, chosen);
 }

@@ -82,6 +82,12 @@ FN void kv_decode(float out[STRIP], int bits, word_quad raw)
 
 enum { SHARERS = THREADS / ATTEND_TILE, PIECES = MAX_HEAD_SIZE / (SHARERS * STRIP) };
 
+FN const uint8_t *cell_to_read(const attend_args *a, int slot, int position)
+{
+    return a->staged ? a->staged + (size_t)position * a->op.kv.near.item_bytes
+                     : kv_cell(&a->op.kv, slot, position);
+}
+
 /* SHARERS threads fetch the K and V of the work-group's KV head. Pieces past its end repeat the
  * last. */
 FN void kv_fetch_cell(const attend_op *op, kv_type type, const uint8_t *cell,

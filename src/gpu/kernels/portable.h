@@ -49,7 +49,7 @@
 #endif
 
 #define MATH_FN FN
-#include "device/op_math.h"
+#include "device/kv_lines.h"
 #include "gpu/kernel_args.h"
 
 /* A bound for kernels of WIDE_THREADS that gives them more than half of the registers, but leaves

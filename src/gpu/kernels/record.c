@@ -68,22 +68,36 @@ FN void mean_of_block(float out[STRIP], const attend_op *op, int row, row_place 
         out[i] = quick_divide(out[i], (float)op->shape.index_block);
 }
 
+/* A cell is kept in VRAM, in RAM or in both. */
+typedef struct {
+    uint8_t *near, *far;
+} cell_copies;
+
+#define KEEP(cell, type, at, value)               \
+    do {                                          \
+        type kept = value;                        \
+        if ((cell).near)                          \
+            *(type *)((cell).near + (at)) = kept; \
+        if ((cell).far)                           \
+            *(type *)((cell).far + (at)) = kept;  \
+    } while (0)
+
 /* Rotates the strip if its role needs that, and stores a key or a value. Every thread must call it,
  * since neighbours share a scale. */
-FN void keep_strip(kv_type type, const attend_op *op, uint8_t *cell, const head_work *w, int col,
+FN void keep_strip(kv_type type, const attend_op *op, cell_copies cell, const head_work *w, int col,
                    float v[STRIP])
 {
     kv_part part = w->role == VALUE ? KV_VALUES : KV_KEYS;
     kv_place place = kv_locate(type, &op->shape, part, w->index * w->size + col);
     bool stores = w->role <= VALUE && col < w->size;
     if (stores && place.bits == 16)
-        *(word_quad *)(cell + place.at) = strip_to_halves(v);
+        KEEP(cell, word_quad, place.at, strip_to_halves(v));
     if (kv_bits(type, KV_KEYS) == 8) {
         uint32_t peak = team_max_bits(strip_peak(v), KV_GROUP / STRIP);
         if (stores && place.bits == 8) {
-            *(word_pair *)(cell + place.at) = strip_to_int8(v, peak);
+            KEEP(cell, word_pair, place.at, strip_to_int8(v, peak));
             if (col % KV_GROUP == 0)
-                *(uint16_t *)(cell + place.scale_at) = float_to_half(group_scale(peak));
+                KEEP(cell, uint16_t, place.scale_at, float_to_half(group_scale(peak)));
         }
     }
     if (kv_bits(type, KV_VALUES) == 4) {
@@ -94,9 +108,9 @@ FN void keep_strip(kv_type type, const attend_op *op, uint8_t *cell, const head_
             extreme = MAX(extreme, extremity(v[i]));
         extreme = team_max_bits(extreme, NIBBLE_GROUP / STRIP);
         if (stores && place.bits == 4) {
-            *(uint32_t *)(cell + place.at) = to_nibbles(v, extreme);
+            KEEP(cell, uint32_t, place.at, to_nibbles(v, extreme));
             if (col % NIBBLE_GROUP == 0)
-                *(uint16_t *)(cell + place.scale_at) = float_to_half(nibble_scale(extreme));
+                KEEP(cell, uint16_t, place.scale_at, float_to_half(nibble_scale(extreme)));
         }
     }
 }
@@ -118,6 +132,11 @@ KERNEL(record, attend_op, THREADS, 2)
         if (w.norm && col < w.size)
             strip_load(norm[s], w.norm + col);
     }
+    cell_copies cell = {kv_near_cell(&a->kv, place.slot, place.position),
+                        kv_far_cell(&a->kv, place.slot, place.position)};
+    uint8_t *block_key = w.role == BLOCK_KEY ? item_of(&a->block_keys, place.slot,
+                                                       place.position / a->shape.index_block)
+                                             : NULL;
     AWAIT_INPUTS();
 
     UNROLL
@@ -144,7 +163,6 @@ KERNEL(record, attend_op, THREADS, 2)
     barrier();
 
     const float *turn = a->turns + (2 * row + (w.role == BLOCK_KEY)) * a->shape.rope_span;
-    uint8_t *cell = kv_cell(&a->kv, place.slot, place.position);
     UNROLL
     for (int s = 0; s < STRIPS; s++) {
         int col = (s * TEAM + thread_id() % TEAM) * STRIP;
@@ -156,23 +174,8 @@ KERNEL(record, attend_op, THREADS, 2)
         }
         WITH_KV_TYPE(a->kv.type, keep_strip, a, cell, &w, col, v[s]);
         if (active && w.role == BLOCK_KEY)
-            ((word_quad *)of_slot(
-                a->block_keys,
-                place.slot))[((size_t)(place.position / a->shape.index_block) * w.size + col) /
-                             STRIP] = strip_to_halves(v[s]);
+            ((word_quad *)block_key)[col / STRIP] = strip_to_halves(v[s]);
         if (active && w.role >= QUERY)
             strip_store((float *)w.from + col, v[s]);
     }
-}
-
-/* The span's cells in RAM, up to its end. */
-KERNEL(copy_far_kv, far_kv_args, THREADS, 4)
-{
-    AWAIT_INPUTS();
-    int cells = MAX(a->span->position + a->span->after + 1 - a->kv.near_cells, 0);
-    const word_quad *from = (const word_quad *)of_slot(a->kv.far, a->span->slot);
-    size_t quads = DIV_UP((size_t)cells * (size_t)a->kv.cell_bytes, sizeof *from);
-    for (size_t i = (size_t)group_x() * THREADS + thread_id(); i < quads;
-         i += (size_t)groups_x() * THREADS)
-        ((word_quad *)a->to)[i] = from[i];
 }

@@ -59,9 +59,10 @@ static cudaError_t free_shared(void *memory)
     return cudaFreeHost(memory);
 }
 
-static cudaError_t register_pages(void *pages, size_t bytes)
+static cudaError_t register_pages(void *pages, size_t bytes, bool writable)
 {
-    return cudaHostRegister(pages, bytes, cudaHostRegisterMapped | cudaHostRegisterReadOnly);
+    return cudaHostRegister(pages, bytes,
+                            cudaHostRegisterMapped | (writable ? 0 : cudaHostRegisterReadOnly));
 }
 
 static void streams_launch(gpu *g, const gpu_launch *l)

@@ -84,9 +84,9 @@ static void emu_release(gpu *g, void *memory, bool shared)
     free(((void **)memory)[-1]);
 }
 
-static const uint8_t *emu_pin(gpu *g, const uint8_t *pages, size_t bytes)
+static const uint8_t *emu_pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
 {
-    (void)g, (void)bytes;
+    (void)g, (void)bytes, (void)writable;
     return pages;
 }
 

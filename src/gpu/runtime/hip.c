@@ -57,9 +57,10 @@ static hipError_t free_shared(void *memory)
     return hipHostFree(memory);
 }
 
-static hipError_t register_pages(void *pages, size_t bytes)
+static hipError_t register_pages(void *pages, size_t bytes, bool writable)
 {
-    return hipHostRegister(pages, bytes, hipHostRegisterMapped | hipHostRegisterReadOnly);
+    return hipHostRegister(pages, bytes,
+                           hipHostRegisterMapped | (writable ? 0 : hipHostRegisterReadOnly));
 }
 
 static void streams_launch(gpu *g, const gpu_launch *l)

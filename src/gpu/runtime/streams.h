@@ -24,7 +24,7 @@ struct gpu {
 static bool set_up(gpu *g, gpu_facts *facts); /* or leaves a fault */
 static API(Error_t) alloc_shared(void **memory, size_t bytes);
 static API(Error_t) free_shared(void *memory);
-static API(Error_t) register_pages(void *pages, size_t bytes);
+static API(Error_t) register_pages(void *pages, size_t bytes, bool writable);
 static void streams_launch(gpu *g, const gpu_launch *l);
 
 static bool check(gpu *g, API(Error_t) status, const char *call)
@@ -111,10 +111,10 @@ static void streams_release(gpu *g, void *memory, bool shared)
     attempt(shared ? free_shared(memory) : API(Free)(memory));
 }
 
-static const uint8_t *streams_pin(gpu *g, const uint8_t *pages, size_t bytes)
+static const uint8_t *streams_pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
 {
     void *address = NULL;
-    if (attempt(register_pages((void *)pages, bytes)))
+    if (attempt(register_pages((void *)pages, bytes, writable)))
         CHECK(API(HostGetDevicePointer)(&address, (void *)pages, 0));
     return address;
 }

@@ -313,7 +313,7 @@ static void sycl_release(gpu *g, void *memory, bool)
 }
 
 /* SYCL cannot pin pages that it did not allocate. The caller then copies them to shared memory. */
-static const uint8_t *sycl_pin(gpu *, const uint8_t *, size_t)
+static const uint8_t *sycl_pin(gpu *, const uint8_t *, size_t, bool)
 {
     return NULL;
 }

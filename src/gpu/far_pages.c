@@ -1,0 +1,66 @@
+/* far_pages.c - the KV cache's pages in RAM. Each has its addresses from the start, and is pinned
+ * only while a sequence holds it. A driver that will not pin it gives memory of its own instead. */
+#include "base/system.h"
+#include "gpu/internal.h"
+
+static const size_t PIECE = 2 * MIB; /* a huge page */
+
+static size_t page_step(const gpu_device *g)
+{
+    return ROUND_UP(g->limits.page_bytes, LARGEST_PAGE);
+}
+
+bool far_pages_prepare(gpu_device *g, error *err)
+{
+    size_t count = (size_t)g->limits.far_pages;
+    g->far.range = pages_alloc(count * page_step(g), "the KV cache", err);
+    g->far.pages = ARENA_NEW(&g->memory, far_page, count, err);
+    return g->far.range && g->far.pages;
+}
+
+void far_pages_free(gpu_device *g)
+{
+    for (int i = 0; g->far.pages && i < g->limits.far_pages; i++)
+        if (g->far.pages[i].on_device)
+            gpu_drop_far_page(&g->base, i);
+    pages_free(g->far.range, (size_t)g->limits.far_pages * page_step(g));
+}
+
+static void touch_piece(void *context, int index, int worker)
+{
+    (void)worker;
+    const host_range *range = context;
+    size_t at = (size_t)index * PIECE;
+    mapping_hint(range->pages + at, MIN(range->bytes - at, PIECE), ACCESS_WRITE);
+}
+
+uint8_t *gpu_take_far_page(device *d, int index, error *err)
+{
+    gpu_device *g = (gpu_device *)d;
+    far_page *page = &g->far.pages[index];
+    host_range range = {g->far.range + (size_t)index * page_step(g), .bytes = page_step(g)};
+    pool_run(g->workers, (int)DIV_UP(range.bytes, PIECE), touch_piece, &range);
+    page->on_device = (uint8_t *)g->runtime->pin(g->card, range.pages, range.bytes, true);
+    page->of_driver = !page->on_device;
+    if (page->of_driver) {
+        mapping_hint(range.pages, range.bytes, ACCESS_DONE);
+        page->on_device = g->runtime->alloc(g->card, range.bytes, true);
+    }
+    if (!page->on_device)
+        error_write(err, "cannot have %zu MiB more of pinned RAM for the KV cache",
+                    DIV_UP(range.bytes, MIB));
+    return page->on_device;
+}
+
+void gpu_drop_far_page(device *d, int index)
+{
+    gpu_device *g = (gpu_device *)d;
+    far_page *page = &g->far.pages[index];
+    uint8_t *ours = g->far.range + (size_t)index * page_step(g);
+    if (page->of_driver)
+        g->runtime->release(g->card, page->on_device, true);
+    else
+        g->runtime->unpin(g->card, ours);
+    mapping_hint(ours, page_step(g), ACCESS_DONE);
+    page->on_device = NULL;
+}
