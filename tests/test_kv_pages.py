@@ -41,14 +41,14 @@ def plan(model, *options):
 
 
 def test_the_plan_leaves_unused_context_to_the_experts(crowded):
-    options = ("--device", "emu", "--prefill", 64, "--max-context", 2048)
+    options = ("--device", "emu", "--prefill", 64, "--max-context", 2048, "--kv", "fp16")
     options += least_budget(crowded, *options)
     whole, streamed = plan(crowded, *options), plan(crowded, *options, "--kv-resident", 100)
-    assert whole["kv"] >= 2048 * 3 * 2048 and whole["kv_in_ram"] == 0
+    assert whole["kv"] >= 2048 * 2 * 2048 and whole["kv_in_ram"] == 0
     assert whole["experts"] == whole["experts_at_full_context"] + whole["kv"]
-    assert streamed["kv"] < whole["kv"] / 8 and streamed["kv_in_ram"] == 2048 * 3 * 2048
+    assert streamed["kv"] < whole["kv"] / 8 and streamed["kv_in_ram"] == 2048 * 2 * 2048
     text = hearth("info", crowded, *options, "--kv-resident", 100).stdout.decode()
-    assert re.search(r"grows by 32 tokens .* leaving experts \d+; past 128 tokens, also to 12", text)
+    assert re.search(r"grows by 32 tokens .* leaving experts \d+; past 128 tokens, also to 8 ", text)
 
 
 @on_a_card
@@ -68,19 +68,14 @@ def test_a_conversation_borrows_slots_and_returns_them(tmp_path, device, crowded
         wanted = [ask(server, short), ask(server, long)]
     budget = least_budget(crowded, *options)
     with Server(crowded, tmp_path, *options, *kept, *budget, program="hearth") as server:
-        empty = settled(lambda: in_vram(server))
+        wait_for(lambda: "the expert cache is full" in server.log())
+        empty = in_vram(server)
         assert ask(server, short) == wanted[0]
         one_page = in_vram(server)
         assert ask(server, long) == wanted[1]
         assert in_vram(server) < one_page < empty
         assert ask(server, short) == wanted[0]
         assert in_vram(server) == one_page
-
-
-def settled(figure):
-    """Its value once it is above zero and has stopped changing."""
-    seen = [-1] * 10
-    return wait_for(lambda: seen.append(figure()) or (len(set(seen[-10:])) == 1 and seen[-1]))
 
 
 @pytest.mark.parametrize("device", [CARD], indirect=True)

@@ -40,7 +40,7 @@ ON_A_GPU = [
 # The emulator is slow, so it takes many at once.
 TOGETHER = [
     (
-        "--expert-cache 20 --pcie-frac 0.5 --kv-resident 5 --prefill 7 --spec 2 --profile",
+        "--expert-cache 20 --pcie-frac 0.5 --prefill 7 --spec 2 --profile",
         "experts_hit experts_cpu experts_copied drafted",
         "",
     ),

@@ -43,6 +43,7 @@ expert_policy expert_policy_of(loaded *l, const options *o)
                                        : SIZE_MAX,
         .no_read_ahead = !strcmp(o->io_prefetch, "off"),
         .pack = o->pack,
+        .fills_later = o->command & CMD_SERVE,
         .never_lent = o->no_prefill_borrow,
         .tail_skip = o->route_tail_skip,
         .profile = o->expert_profile                        ? unless_none(o->expert_profile)

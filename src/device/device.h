@@ -48,8 +48,9 @@ typedef struct {
     bool no_read_ahead;
     const char *pack; /* its path, or "none"; by default beside the model */
 
-    bool never_lent; /* prompts have buffers of their own */
-    int tail_skip;   /* a window drops a miss that no row ranks among this many; changes answers */
+    bool fills_later; /* if experts can miss, loading leaves the cache empty: see `fill` */
+    bool never_lent;  /* prompts have buffers of their own */
+    int tail_skip;    /* a window drops a miss that no row ranks among this many; changes answers */
     const char *profile; /* the path of the scores to start from */
     double patience;     /* seconds for which the card waits for the CPU, and that for the disk */
 } expert_policy;
@@ -150,7 +151,9 @@ typedef struct {
     /* Each expert's uses ever, at layer * model_most_experts + expert. Good until the next run. */
     const uint32_t *(*demand)(device *d);
 
-    /* NULL on a device that has no cache of experts. */
+    /* These two are NULL on a device that has no cache of experts. A cache that loading has left
+     * empty fills as windows run, or a little with each call of `fill`: false once it is full. */
+    bool (*fill)(device *d);
     bool (*save_profile)(device *d, const char *path, error *err);
 } device_ops;
 

@@ -48,6 +48,8 @@ struct scheduler {
     scheduler_figures figures;
     int reader;   /* the slot whose batch is under way */
     bool gave_up; /* that batch */
+    bool filling; /* the cache of experts */
+    void (*log)(const char *line);
     bool lost;
     error loss;
 
@@ -71,6 +73,7 @@ scheduler *scheduler_new(engine *e, int slots, const cache_config *cache, error 
     s->engine = e;
     s->n_experts = n_experts;
     memset(s->expert_map, EXPERT_MAPPED, n_experts);
+    s->log = cache->log;
     s->reuses = cache->checkpoints;
     while (s->n_slots < slots && (s->sequences[s->n_slots] = sequence_new(e, err)))
         s->n_slots++;
@@ -408,15 +411,27 @@ static void work(scheduler *s)
     }
 }
 
+/* A step towards a full cache of experts, if it is not full yet. */
+static bool fill_experts(scheduler *s)
+{
+    device *d = s->engine->device;
+    bool filled = d->ops->fill && d->ops->fill(d);
+    s->lost |= filled && !d->ops->finish(d, &s->loss);
+    if (s->filling && !filled)
+        s->log("the expert cache is full");
+    return s->filling = filled;
+}
+
 /* Sleeps while there is nothing to do. False once it is time to stop. */
 static bool await_work(scheduler *s)
 {
     double deadline = prefix_cache_tend(s->cache, free_slots(s));
     if (!s->figures.running)
         publish(s);
+    bool filling = !s->figures.running && !s->lost && fill_experts(s);
     monitor_enter(&s->lock);
     s->stopping |= s->lost;
-    if (!s->stopping && !s->queue && !s->figures.running)
+    if (!s->stopping && !s->queue && !s->figures.running && !filling)
         monitor_wait(&s->lock, deadline);
     bool goes_on = !s->stopping;
     monitor_leave(&s->lock);

@@ -67,7 +67,7 @@ void store_left_vram(expert_store *s, int expert)
     monitor_leave(&s->lock);
 }
 
-/* With RAM to spare, an expert in a slot that prompts borrow keeps its copy. */
+/* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
 static bool covers(const expert_store *s, int vram_slot)
 {
     return !s->holds_rest || vram_slot < s->config.unlent_slots;
@@ -163,14 +163,12 @@ static int size_classes(expert_store *s)
         c->slot_bytes = MAX(c->slot_bytes, store_slot_bytes(&s->model->experts[layer]));
         transit->slot_bytes = MAX(transit->slot_bytes, c->slot_bytes);
     }
-    s->holds_rest = count_outsiders(s, s->config.unlent_slots) <= s->config.ram_bytes;
-    double share = s->holds_rest ? 1
-                                 : (double)s->config.ram_bytes /
-                                       (double)MAX(count_outsiders(s, cache->n_slots), 1);
+    size_t needed = count_outsiders(s, s->config.unlent_slots);
+    s->holds_rest = needed <= s->config.ram_bytes;
+    double share = s->holds_rest ? 1 : (double)s->config.ram_bytes / (double)needed;
     int slots = 0;
     for (slot_class *c = s->classes; c <= transit; c++) {
-        c->n_free =
-            c == transit ? MIN(MAX(s->stride / 4, 2), MOST_TRANSIT) : (int)(c->end * MIN(share, 1));
+        c->n_free = c == transit ? MIN(MAX(s->stride / 4, 2), MOST_TRANSIT) : (int)(c->end * share);
         c->first = slots;
         c->end = slots += c->n_free;
     }

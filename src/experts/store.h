@@ -21,7 +21,7 @@ typedef struct {
 /* All of it is borrowed, the blocks too. */
 typedef struct {
     const expert_cache *cache;
-    int unlent_slots; /* of the cache: those that no prompt borrows */
+    int unlent_slots; /* of the cache: those that neither prompts nor KV borrow */
     size_t ram_bytes; /* the most for slots */
     const expert_pack *pack;
     stored_expert *table;

@@ -136,6 +136,7 @@ static const device_ops ops = {
     .measure = gpu_measure,
     .expert_map = gpu_expert_map,
     .demand = gpu_demand,
+    .fill = gpu_fill,
     .save_profile = gpu_save_profile,
 };
 

@@ -68,6 +68,7 @@ typedef struct {
     uint8_t *block; /* the slots lie from its start; the KV cache, and a loan before that, end it */
     size_t block_bytes, kv_bytes;
     size_t kept_loan; /* what stays free of experts between prompts */
+    int opened;       /* the slots from here on have yet to be filled for the first time */
     bool can_miss, share_is_measured;
     bool stages; /* long prompts copy their misses ahead, a layer at a time */
 
@@ -197,6 +198,7 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
 void residency_fill(gpu_device *g, progress_report *progress); /* as the cache has dealt them */
 size_t gpu_loan_bytes(const gpu_device *g, batch_size size, size_t engine_bytes);
 void *gpu_lend(device *d, batch_size size, size_t bytes);
+bool gpu_fill(device *d);
 void gpu_size_kv(device *d, size_t bytes);
 void residency_before_window(gpu_device *g);
 void residency_during_window(gpu_device *g);

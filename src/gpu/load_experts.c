@@ -41,7 +41,7 @@ static bool prepare_moves(gpu_device *g, size_t bytes, error *err)
         return false;
     size_t slots = (size_t)r->cache.n_slots,
            experts = (size_t)model_blocks(g->model) * r->cache.stride;
-    g->base.expert_slots = r->cache.n_slots;
+    g->base.expert_slots = r->opened = r->cache.n_slots;
     r->planned = ARENA_NEW(&g->memory, cache_move, slots, err);
     r->arriving = ARENA_NEW(&g->memory, cache_move, slots, err);
     r->sources = ARENA_NEW(&g->memory, expert_weights, slots, err);
@@ -61,6 +61,13 @@ static void deal_by_profile(gpu_device *g)
         device_notice(&g->base, "%s; it is not used", why.text);
     else if (r->can_miss)
         cache_deal_hottest(&r->cache, r->planned);
+}
+
+static void leave_empty(residency *r)
+{
+    while (r->opened)
+        cache_assign(&r->cache, (cache_move){--r->opened, NOWHERE});
+    r->cache.usable = 0;
 }
 
 static bool open_mailbox(gpu_device *g, error *err)
@@ -132,6 +139,8 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
         return false;
     if (policy.profile)
         deal_by_profile(g);
+    if (policy.fills_later && r->can_miss)
+        leave_empty(r);
     if (!place_in_ram(g, claimed, progress, err))
         return false;
     split_misses(g);

@@ -9,6 +9,9 @@
 #include "experts/profile.h"
 #include "gpu/internal.h"
 
+/* An empty cache is filled in this many steps, so that none holds up a request for long. */
+enum { FILL_STEPS = 64 };
+
 static void note_change(gpu_device *g, int expert, int slot)
 {
     residency *r = &g->experts;
@@ -138,7 +141,8 @@ static int unclaimed_slots(const residency *r)
 static void choose_moves(gpu_device *g)
 {
     residency *r = &g->experts;
-    r->cache.usable = unclaimed_slots(r);
+    r->opened = MIN(r->opened + DIV_UP(r->cache.n_slots, FILL_STEPS), r->cache.n_slots);
+    r->cache.usable = MIN(r->opened, unclaimed_slots(r));
     float windows = cache_learn(&r->cache, gpu_demand(&g->base)) / MAX_WINDOW;
     float swaps = fminf((float)r->policy.swaps * fmaxf(windows, 1), (float)r->cache.n_slots);
     r->n_planned = cache_choose(&r->cache, (int)swaps, r->planned);
@@ -161,7 +165,7 @@ static void evict_for_plan(gpu_device *g, int sent)
 void residency_fill(gpu_device *g, progress_report *progress)
 {
     residency *r = &g->experts;
-    for (int slot = 0; slot < r->cache.n_slots; slot++)
+    for (int slot = 0; slot < r->opened; slot++)
         r->planned[r->n_planned++] = (cache_move){slot, r->cache.slots[slot].expert};
     find_sources(g, progress);
     copy_plan(g, progress);
@@ -226,6 +230,24 @@ static void vacate(gpu_device *g, int kept)
         evict(g, --r->cache.usable);
     send_changes(g, &sent);
     r->n_planned = 0;
+}
+
+/* Returns with no copy and no change of the table under way. */
+static void settle(gpu_device *g)
+{
+    vacate(g, g->experts.cache.n_slots);
+    g->runtime->wait(g->card, QUEUE_MAIN);
+}
+
+bool gpu_fill(device *d)
+{
+    gpu_device *g = (gpu_device *)d;
+    if (g->experts.opened == g->experts.cache.n_slots)
+        return false;
+    settle(g);
+    refill(g);
+    settle(g);
+    return true;
 }
 
 /* What the KV cache gives back is filled like any free slot. */
