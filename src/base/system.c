@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "base/disk.h"
 
 double clock_seconds(void)
@@ -62,14 +63,15 @@ void pages_free(void *pages, size_t bytes)
         munmap(pages, MAX(bytes, 1));
 }
 
-/* The number after `label` in one of the kernel's small text files, or SIZE_MAX. */
-static size_t kernel_number(const char *path, const char *label)
+size_t kernel_number(const char *folder, const char *name, const char *label)
 {
+    char path[PATH_BYTES];
     buffer text = {0};
     error unused;
     size_t number = SIZE_MAX;
     const char *at = NULL;
-    if (file_read_text(path, MIB, &text, &unused))
+    if (path_format(path, &unused, "%s/%s", folder, name) &&
+        file_read_text(path, MIB, &text, &unused))
         at = strstr(buffer_slice(&text).data, label);
     if (at) {
         char *end;
@@ -82,11 +84,7 @@ static size_t kernel_number(const char *path, const char *label)
 
 size_t ram_available(void)
 {
-    size_t kib = kernel_number("/proc/meminfo", "MemAvailable:");
-    size_t limit = kernel_number("/sys/fs/cgroup/memory.max", "");
-    size_t held = kernel_number("/sys/fs/cgroup/memory.stat", "anon ");
-    if (limit != SIZE_MAX && held != SIZE_MAX)
-        limit -= MIN(held, limit);
+    size_t kib = kernel_number("/proc", "meminfo", "MemAvailable:"), limit = cgroup_ram_left();
     return kib == SIZE_MAX ? limit : MIN(kib << 10, limit);
 }
 

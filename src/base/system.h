@@ -16,6 +16,9 @@ enum { LARGEST_PAGE = 64 << 10 }; /* a multiple of every system's page size */
 void *pages_alloc(size_t bytes, const char *what, error *err);
 void pages_free(void *pages, size_t bytes); /* accepts NULL */
 
+/* The number after `label` in one of the kernel's small text files, or SIZE_MAX. */
+size_t kernel_number(const char *folder, const char *name, const char *label);
+
 size_t ram_available(void);  /* free or reclaimable, within this process's cgroup limit */
 size_t ram_lock_limit(void); /* SIZE_MAX if there is none */
 size_t ram_peak(void);       /* the most that this process has held */

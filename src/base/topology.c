@@ -5,24 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-
-/* How many processors' worth of time the cgroup grants. Its file says "max" if there is no limit.
- */
-static int quota(void)
-{
-    buffer text = {0};
-    error unused;
-    long processors = POOL_MAX_WORKERS;
-    if (file_read_text("/sys/fs/cgroup/cpu.max", MIB, &text, &unused)) {
-        char *rest;
-        long granted = strtol(buffer_slice(&text).data, &rest, 10), period = strtol(rest, NULL, 10);
-        if (granted > 0 && period > 0)
-            processors = MIN(granted / period, processors);
-    }
-    buffer_free(&text);
-    return (int)processors;
-}
+#include "base/cgroup.h"
+#include "base/common.h"
 
 static bool is_efficiency_kind(hwloc_topology_t machine, int kind)
 {
@@ -74,8 +58,8 @@ cpu_places topology_places(pool_affinity affinity)
         hwloc_topology_destroy(machine);
     }
     hwloc_bitmap_free(allowed);
-    int granted = quota();
-    places.offered = MAX(MIN(places.offered, granted), 1);
+    size_t granted = cgroup_processors();
+    places.offered = (int)MAX(MIN((size_t)places.offered, granted), 1);
     return places;
 }
 
