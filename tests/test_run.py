@@ -140,6 +140,13 @@ def test_a_folder_means_the_one_model_in_it(tmp_path):
     assert as_json("info", tmp_path, *ON_CPU)["draft_layer"]
 
 
+def test_the_draft_layer_is_found_in_a_copy_of_its_repository(tmp_path):
+    for folder, name in [("Q8_0", "model.gguf"), ("MTP", "mtp-model.gguf")]:
+        (tmp_path / folder).mkdir()
+        shutil.copy(QWEN4EXP / name, tmp_path / folder)
+    assert as_json("info", tmp_path / "Q8_0", *ON_CPU)["draft_layer"]
+
+
 def test_files_that_cannot_be_opened(tmp_path):
     missing = tmp_path / "no folder" / "file"
     assert str(missing) in refusal("run", QWEN35MOE, "--tokens", missing, *ON_CPU)

@@ -17,8 +17,7 @@ enum { TOKEN_NORMAL = 1, TOKEN_CONTROL = 3, TOKEN_USER_DEFINED = 4, TOKEN_UNUSED
     "Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" word "+|" number "| ?[^\\s" other \
     "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+ Isolated;ByteLevel;"
 
-/* A GGUF names its pre-tokenizer; tokenizer.json describes it. See describe_steps for the form.
- * The name "refact" stands for the same steps as "smollm". */
+/* A GGUF names its pre-tokenizer; tokenizer.json describes it. See describe_steps for the form. */
 static const struct {
     const char *name, *steps;
 } pre_tokenizers[] = {

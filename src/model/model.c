@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/disk.h"
 #include "format/gguf_name.h"
 #include "model/binder.h"
 
@@ -271,10 +272,14 @@ static bool find_draft(model *m, const char **draft, error *err)
                (*draft || error_set(err, "%s holds no mtp-*.gguf", given));
     if (given || m->has_draft || !(m->family->parts & PART_MIXERS))
         return true;
-    char folder[PATH_BYTES];
-    int length = (int)(path_name(path) - path);
-    snprintf(folder, sizeof folder, "%.*s", length ? length : 1, length ? path : ".");
-    return draft_in_folder(m, folder, draft, err);
+    static const char *const places[] = {".", "../MTP"}; /* the second as in Unsloth's repository */
+    for (size_t i = 0; i < COUNT_OF(places) && !*draft; i++) {
+        char folder[PATH_BYTES];
+        if (!path_format(folder, err, "%.*s%s", (int)(path_name(path) - path), path, places[i]) ||
+            (file_is_folder(folder) && !draft_in_folder(m, folder, draft, err)))
+            return false;
+    }
+    return true;
 }
 
 static bool load(model *m, const char *path, const char *draft, error *err)
