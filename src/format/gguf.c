@@ -79,6 +79,19 @@ static bool take_value(header *h, gguf_value *v)
     return true;
 }
 
+static bool refuse_type(const gguf_tensor *t, uint64_t id, error *err)
+{
+    static const char *const others[] = {
+        [3] = "Q4_1", [10] = "Q2_K", [19] = "IQ1_S", [39] = "MXFP4", [40] = "NVFP4", [41] = "Q1_0"};
+    if (id < COUNT_OF(others) && others[id])
+        return error_set(err,
+                         "tensor %s has type %" PRIu64 " (%s), which hearth lacks; "
+                         "take another quantisation of the model",
+                         t->name, id, others[id]);
+    return error_set(err, "tensor %s has type %" PRIu64 ", which hearth does not know", t->name,
+                     id);
+}
+
 static bool take_tensor(header *h, gguf_tensor *t, uint64_t *offset)
 {
     uint64_t dims, id, count = 1;
@@ -96,8 +109,7 @@ static bool take_tensor(header *h, gguf_tensor *t, uint64_t *offset)
     if (!take(h, 4, &id) || !take(h, 8, offset))
         return false;
     if (!type_from_gguf((uint32_t)id, &t->type))
-        return error_set(h->err, "tensor %s has type %" PRIu64 ", which hearth does not know",
-                         t->name, id);
+        return refuse_type(t, id, h->err);
     if (t->shape[0] % (uint64_t)type_table[t->type].block_weights)
         return error_set(h->err, "tensor %s has rows of %" PRIu64 " weights, not whole %s blocks",
                          t->name, t->shape[0], type_table[t->type].name);
