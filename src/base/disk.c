@@ -75,8 +75,8 @@ bool staged_commit(staged_file *f, const char *path, error *err)
 {
     if (fsync(f->descriptor))
         return failed(err, "write", f->path);
-    if (!file_rename(f->path, path, err))
-        return false;
+    if (rename(f->path, path))
+        return failed(err, "write", path);
     release(f);
     return true;
 }
@@ -119,11 +119,6 @@ bool folder_create(const char *path, error *err)
             return failed(err, "create", parent);
     }
     return true;
-}
-
-bool file_rename(const char *from, const char *to, error *err)
-{
-    return !rename(from, to) || failed(err, "write", to);
 }
 
 void file_remove(const char *path)

@@ -31,8 +31,7 @@ void staged_discard(staged_file *f);
 bool disk_has_room(const char *path, uint64_t bytes, error *err);
 
 bool folder_create(const char *path, error *err); /* and its parents; it may exist */
-bool file_rename(const char *from, const char *to, error *err);
-void file_remove(const char *path); /* a file or an empty folder, if possible */
+void file_remove(const char *path);               /* a file or an empty folder, if possible */
 
 /* Each replaces `name` with another name of the file `target`, and is false if it cannot. The
  * first makes a hard link where it can; the second always makes a symbolic one. */

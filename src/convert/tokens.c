@@ -5,13 +5,9 @@
 #include <string.h>
 
 #include "base/disk.h"
+#include "text/chat.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-enum { TEMPLATE_LIMIT = 1 << 20 };
-
-/* The values of token_type. */
-enum { TOKEN_NORMAL = 1, TOKEN_CONTROL = 3, TOKEN_USER_DEFINED = 4, TOKEN_UNUSED = 5 };
 
 #define GPT4_SPLIT(word, number, other)                                                           \
     "Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" word "+|" number "| ?[^\\s" other \
@@ -70,10 +66,10 @@ static void describe_steps(const json_object *pre_tokenizer, buffer *out)
     }
 }
 
-static bool put_pre_tokenizer(const json_object *tokenizer, gguf_writer *w, error *err)
+static bool put_pre_tokenizer(const json_object *file, gguf_writer *w, error *err)
 {
-    const json_object *model = member_of(tokenizer, "model");
-    const json_object *normalizer = member_of(tokenizer, "normalizer");
+    const json_object *model = member_of(file, "model");
+    const json_object *normalizer = member_of(file, "normalizer");
     if (!member_of(model, "merges") || member_is_true(model, "byte_fallback"))
         return error_set(err, "not a byte-level BPE tokenizer, the only kind that hearth reads");
     if (normalizer && strcmp(member_text(normalizer, "type"), "NFC") != 0)
@@ -81,7 +77,7 @@ static bool put_pre_tokenizer(const json_object *tokenizer, gguf_writer *w, erro
                          member_text(normalizer, "type"));
     buffer steps = {0};
     const char *name = NULL;
-    describe_steps(member_of(tokenizer, "pre_tokenizer"), &steps);
+    describe_steps(member_of(file, "pre_tokenizer"), &steps);
     for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
         if (slice_is(buffer_slice(&steps), pre_tokenizers[i].steps))
             name = pre_tokenizers[i].name;
@@ -103,7 +99,7 @@ static token added_token(const json_object *entry)
     size_t length = strlen(text);
     bool is_marker = length > 4 && !strncmp(text, "<|", 2) && !strcmp(text + length - 2, "|>");
     bool is_control = is_marker || member_is_true(entry, "special");
-    return (token){text, is_control ? TOKEN_CONTROL : TOKEN_USER_DEFINED};
+    return (token){text, is_control ? GGUF_CONTROL : GGUF_USER_DEFINED};
 }
 
 static bool set_token(vocabulary *v, const json_object *id, token t, error *err)
@@ -125,7 +121,7 @@ static bool read_tokens(vocabulary *v, error *err)
     if (!m)
         return error_set(err, "the vocabulary is empty");
     for (; m; m = m->next)
-        if (!set_token(v, member_value(m), (token){member_key(m), TOKEN_NORMAL}, err))
+        if (!set_token(v, member_value(m), (token){member_key(m), GGUF_NORMAL}, err))
             return false;
     for (size_t i = 0; i < items_in(added); i++)
         if (!set_token(v, member_of(item_of(added, i), "id"), added_token(item_of(added, i)), err))
@@ -150,7 +146,7 @@ static void put_tokens(const vocabulary *v, gguf_writer *w)
     }
     gguf_put_array(w, KEY("token_type"), GGUF_I32, v->n_tokens);
     for (size_t i = 0; i < v->n_tokens; i++)
-        gguf_item_integer(w, GGUF_I32, v->tokens[i].text ? v->tokens[i].type : TOKEN_UNUSED);
+        gguf_item_integer(w, GGUF_I32, v->tokens[i].text ? v->tokens[i].type : GGUF_UNUSED);
 }
 
 /* A merge is "left right", or ["left", "right"] in newer files. */
@@ -281,7 +277,7 @@ static bool put_chat_template(const vocabulary *v, const char *folder, gguf_writ
     json_object *separate = NULL;
     bool ok = path_format(path, err, "%s/chat_template.jinja", folder);
     if (ok && file_exists(path)) {
-        ok = file_read_text(path, TEMPLATE_LIMIT, &text, err);
+        ok = file_read_text(path, CHAT_TEMPLATE_LIMIT, &text, err);
         drop_carriage_returns(&text);
     } else if (ok) {
         ok = read_optional(folder, "chat_template.json", &separate, err);

@@ -22,6 +22,9 @@ typedef enum {
     GGUF_F64,
 } gguf_kind;
 
+/* The items of tokenizer.ggml.token_type. */
+enum { GGUF_NORMAL = 1, GGUF_UNKNOWN, GGUF_CONTROL, GGUF_USER_DEFINED, GGUF_UNUSED };
+
 /* A metadata value. A scalar reads as an array of one. */
 typedef struct {
     const char *key;

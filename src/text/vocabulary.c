@@ -9,9 +9,6 @@
 
 enum { MAX_TOKENS = 1 << 22, MAX_MARKERS = 1 << 14 };
 
-/* The values of tokenizer.ggml.token_type. */
-enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED };
-
 /* The patterns are those of the models' tokenizer.json files, with Unicode's white space spelled
  * out, since PCRE2's \s also takes U+180E. */
 #define SPACE "\\t-\\r\\x{85}\\p{Z}"
@@ -151,10 +148,10 @@ static bool read_pre_tokenizer(tokenizer *t, const gguf *g, error *err)
 static uint8_t flags_of_type(int64_t type)
 {
     static const uint8_t flags[] = {
-        [TYPE_UNKNOWN] = TOKEN_MARKER | TOKEN_CONTROL,
-        [TYPE_CONTROL] = TOKEN_MARKER | TOKEN_CONTROL,
-        [TYPE_USER_DEFINED] = TOKEN_MARKER,
-        [TYPE_UNUSED] = TOKEN_UNUSED,
+        [GGUF_UNKNOWN] = TOKEN_MARKER | TOKEN_CONTROL,
+        [GGUF_CONTROL] = TOKEN_MARKER | TOKEN_CONTROL,
+        [GGUF_USER_DEFINED] = TOKEN_MARKER,
+        [GGUF_UNUSED] = TOKEN_UNUSED,
     };
     return (uint64_t)type < COUNT_OF(flags) ? flags[type] : 0;
 }
@@ -200,7 +197,7 @@ static bool read_tokens(tokenizer *t, const gguf *g, error *err)
         return false;
     const uint8_t *cursor = tokens->items;
     for (int32_t id = 0; id < t->count; id++) {
-        int64_t type = TYPE_NORMAL;
+        int64_t type = GGUF_NORMAL;
         if (types && !gguf_integer(types, (size_t)id, &type))
             return error_set(err, KEY("token_type") " has no type for token %d", id);
         if (!add_token(t, id, gguf_next_text(&cursor), type, err))
