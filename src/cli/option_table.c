@@ -118,7 +118,7 @@ const option option_table[] = {
     {"--pool-workers", "N|auto", PLANS, INTEGER, AT(workers), "auto", 1, 256, "CPU threads"},
     {"--pool-affinity", "auto|all|p-cores", PLANS, CHOICE, AT(affinity), "auto", 0, 0,
      "their cores: one each, every hardware thread, or performance cores"},
-    {"--cpu-kernels", "auto|avx512|avx2|c", PLANS, CHOICE, AT(cpu_kernels), "auto", 0, 0,
+    {"--cpu-kernels", "auto|avx512|avx-vnni|avx2|c", PLANS, CHOICE, AT(cpu_kernels), "auto", 0, 0,
      "the instruction set that they use; every one gives the same bits"},
     {"--max-context", "N|auto", PLANS | CMD_CONNECT, INTEGER, AT(max_context), "auto", 2, INT_MAX,
      "tokens of prompt and reply together; auto is up to 32768"},

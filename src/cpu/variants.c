@@ -1,15 +1,17 @@
 #include "cpu/variants.h"
 
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 /* Best first. */
 static const cpu_kernels *const variants[] = {
 #ifdef __x86_64__
-    &cpu_kernels_avx512,
+    &cpu_kernels_avx512, &cpu_kernels_avx_vnni,
     &cpu_kernels_avx2,
 #endif
-    &cpu_kernels_c,
-    NULL,
+    &cpu_kernels_c,      NULL,
 };
 
 static unsigned features(void)
@@ -19,7 +21,9 @@ static unsigned features(void)
     bool avx2 = HAS("avx2") && HAS("fma");
     bool avx512 = HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") && HAS("avx512vnni") &&
                   HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("gfni");
-    return (avx2 ? CPU_AVX2 : 0) | (avx512 ? CPU_AVX512 : 0);
+    unsigned a, b, c, d; /* older compilers have no name for this one */
+    bool avx_vnni = __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
+    return (avx2 ? CPU_AVX2 : 0) | (avx512 ? CPU_AVX512 : 0) | (avx_vnni ? CPU_AVX_VNNI : 0);
 #else
     return 0;
 #endif

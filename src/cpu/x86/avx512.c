@@ -1,7 +1,7 @@
-/* avx512.c - the variant for AVX-512 with VNNI, VBMI and GFNI. avx2.c defines the same operations,
- * and says what each one does. */
+/* avx512.c - the variant for AVX-512 with VNNI, VBMI and GFNI. ymm.h and avx2.c define the
+ * same operations, and say what each one does. */
 #define LANES 16
-#include "cpu/x86/look_up.h"
+#include "cpu/x86/fetch_codes.h"
 
 enum {
     WIDE_BIAS = 128,
@@ -121,21 +121,12 @@ INLINE void transpose_32(words *b, const uint8_t *from, size_t stride)
     transpose_fours(b + 4, second);
 }
 
-INLINE void dot_quads(layout form, ints dots[][2], const tile_group *w, int tiles,
-                      const input_group *const *x, int g, int n, int h)
+INLINE ints add_dots(ints sums, words unsigned_bytes, words signed_bytes)
 {
-    const int count = form.halves ? QUADS / 2 : QUADS;
-    EACH(t, n)
-        EACH(i, tiles)
-            dots[t][i] = (ints){0} + (form.bias ? x[t][g].start[h] : 0);
-    EACH(j, count)
-        EACH(t, n) {
-            __m512i q = _mm512_set1_epi32(x[t][g].quads[h * count + j]);
-            EACH(i, tiles)
-                dots[t][i] = (ints)_mm512_dpbusd_epi32((__m512i)dots[t][i],
-                                                       (__m512i)w[i].quads[h * count + j], q);
-        }
+    return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
+
+#include "cpu/x86/vnni.h"
 
 /* ---- Fields */
 

@@ -1,7 +1,7 @@
 /* vectors.h - what the x86 variants have in common.
  *
- * avx2.c and avx512.c each set LANES, include this file, define the few operations that differ,
- * and then include the kernels, which are written once over these types. */
+ * A variant's file sets LANES, includes this one, defines the few operations that differ,
+ * and then includes the kernels, which are written once over these types. */
 #pragma once
 #include <immintrin.h>
 
