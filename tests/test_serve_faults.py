@@ -215,6 +215,8 @@ def test_depth_at_the_limit(server):
 
 def test_wrong_path_and_method(server):
     assert server.ask("/v1/nothing", status=404)["error"]["type"] == "not_found_error"
+    for path in ["/messages", "/v1/v1/messages"]:
+        assert "but at /v1/messages;" in server.ask(path, {}, status=404)["error"]["message"]
     assert "takes POST" in server.ask(CHAT, status=405)["error"]["message"]
 
 

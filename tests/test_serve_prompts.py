@@ -138,6 +138,13 @@ def test_a_deferred_tool_is_shown_where_it_is_named(server):
     assert json.loads(shown.split("</tool_response>")[0]) == {"type": "function", "function": TOOL}
 
 
+def test_a_template_without_calls_is_noted(server, tmp_path):
+    template = tmp_path / "plain.jinja"
+    template.write_text("{{ messages[-1].content }}")
+    with Server(quick_model(tmp_path / "m.gguf", template), tmp_path) as plain:
+        assert "no <tool_call>" in plain.log() and "no <tool_call>" not in server.log()
+
+
 def test_markers_in_content_stay_text(server):
     def markers(text):
         messages = [{"role": role, "content": text} for role in ("system", "user", "tool")]

@@ -52,10 +52,20 @@ static const route *find_route(const char *path)
     return NULL;
 }
 
+/* Some clients add /v1 to their base URL, and others expect it there. */
+static refusal not_found(const char *path)
+{
+    for (const route *r = routes; r < routes + COUNT_OF(routes); r++)
+        if (!strncmp(r->path, "/v1/", 4) && text_ends_with(path, r->path + 3))
+            return refusal_of(404, "there is nothing at %.100s, but at %s; check the base URL",
+                              path, r->path);
+    return refusal_of(404, "there is nothing at %.100s", path);
+}
+
 static refusal check_route(const server *s, http_request *q, const route *r)
 {
     if (!r)
-        return refusal_of(404, "there is nothing at %.100s", http_path(q));
+        return not_found(http_path(q));
     if (!(evhttp_request_get_command(q) &
           (r->post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
         http_add_header(q, "Allow", r->post ? "POST" : "GET, HEAD");
@@ -182,6 +192,9 @@ server *server_new(const server_config *config, const model *m, const tokenizer 
     }
     if (!s->served.template)
         config->log(s->served.no_template.text);
+    else if (!chat_template_has_calls(s->served.template))
+        config->log(
+            "note     this model cannot drive a coding agent: its template has no <tool_call>");
     crew_add(s->looper, &s->loop);
     return s;
 }

@@ -19,6 +19,7 @@ struct chat_template {
     const node *statements;
     text bos, eos;
     call_form form;
+    bool has_calls;
 };
 
 typedef struct {
@@ -44,6 +45,7 @@ static void parse(job *j, void *context)
     text source = {p->source.data, p->source.length, NULL};
     c->form =
         text_find(j, source, text_literal("<parameter="), 0) == NOT_FOUND ? CALLS_JSON : CALLS_XML;
+    c->has_calls = text_find(j, source, text_literal("<tool_call>"), 0) != NOT_FOUND;
 }
 
 static chat_template *template_new(slice source, slice bos, slice eos, error *err)
@@ -95,6 +97,11 @@ void chat_template_free(chat_template *c)
 call_form chat_template_call_form(const chat_template *c)
 {
     return c->form;
+}
+
+bool chat_template_has_calls(const chat_template *c)
+{
+    return c->has_calls;
 }
 
 static void set_member(job *j, dict *d, const char *name, value v)

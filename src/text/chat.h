@@ -22,6 +22,7 @@ typedef enum {
 } call_form;
 
 call_form chat_template_call_form(const chat_template *c);
+bool chat_template_has_calls(const chat_template *c); /* whether it teaches the model either form */
 
 /* All borrowed and left unchanged. */
 typedef struct {
