@@ -83,6 +83,7 @@ def test_a_model_is_fetched_once(hub):
     assert path.read_bytes() == MODEL
     hub.requests.clear()
     assert pull("acme/m") == pull("acme/m:Q8_0") == path
+    assert pull("https://huggingface.co/acme/m") == pull("hf.co/acme/m:Q8_0") == path
     assert hub.requests == []
 
 

@@ -45,8 +45,19 @@ static bool set_quant(model_name *name, const char *quant, error *err)
     return true;
 }
 
+/* People paste the address of the repository's page. */
+static const char *past_address(const char *text)
+{
+    static const char *const starts[] = {"https://huggingface.co/", "hf.co/"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (slice_starts_with(slice_of(text), starts[i]))
+            return text + strlen(starts[i]);
+    return text;
+}
+
 bool model_name_parse(model_name *name, const char *text, const char *type, error *err)
 {
+    text = past_address(text);
     const char *colon = strchr(text, ':');
     *name = (model_name){0};
     int length =
