@@ -99,7 +99,7 @@ MATH_FN float turned(const float *head, int i, const attention_shape *shape, con
     if (i >= shape->rope_span)
         return head[i];
     bool second = shape->rope_paired ? i % 2 : i >= half;
-    int j = shape->rope_paired ? i / 2 : i % half, apart = shape->rope_paired ? 1 : half;
+    int j = shape->rope_paired ? i / 2 : i - second * half, apart = shape->rope_paired ? 1 : half;
     return head[i] * turn[j] + (second ? head[i - apart] : -head[i + apart]) * turn[half + j];
 }
 

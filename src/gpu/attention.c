@@ -2,6 +2,30 @@
 #include "device/kv_lines.h"
 #include "gpu/internal.h"
 
+static int tile_positions(const gpu_device *g)
+{
+    return g->facts.matrix_tiles ? HALVES_TILE : ATTEND_TILE;
+}
+
+int gpu_attend_splits(const gpu_device *g, bool prompt)
+{
+    return prompt ? 1 : DIV_UP(MIN(g->limits.context, SPLIT_POSITIONS), tile_positions(g));
+}
+
+static void score_blocks(gpu_device *g, const attend_args *args)
+{
+    const attend_op *op = &args->op;
+    bool tiled = g->facts.matrix_tiles;
+    int parts = !tiled            ? args->count
+                : op->rows.prompt ? DIV_UP(args->count, SCORE_ROWS)
+                                  : op->rows.spans;
+    int steps = op->out.x ? DIV_UP(args->max_blocks + 1, tiled ? SCORE_TILE : SCORE_BLOCKS) : 1;
+    grid groups = {.x = MIN(steps, MAX(4 * g->facts.processors / MAX(parts, 2), 1)), .y = parts};
+    int queries = ROUND_UP(op->shape.index_heads, SCORE_HEADS) * (int)sizeof(index_queries);
+    gpu_launch_kernel(g, tiled ? KERNEL_score_tiled : KERNEL_score, groups, THREADS,
+                      tiled ? queries : 0, args);
+}
+
 static void choose_blocks(gpu_device *g, const attend_args *args)
 {
     const attend_op *op = &args->op;
@@ -12,27 +36,34 @@ static void choose_blocks(gpu_device *g, const attend_args *args)
                           &(fetch_args){op->kv, op->rows.places, .fetched = g->kv_fetched});
 }
 
+static void attend_chosen(gpu_device *g, const attend_args *args)
+{
+    const attention_shape *s = &args->op.shape;
+    kv_type type = args->op.kv.type;
+    int stored = STORED_PITCH(kv_bits(type, KV_KEYS)) + STORED_PITCH(kv_bits(type, KV_VALUES));
+    if (g->facts.matrix_tiles)
+        gpu_launch_kernel(g, KERNEL_attend_tiled, (grid){args->count, args->splits, s->kv_heads},
+                          HALVES_THREADS, (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
+    else
+        gpu_launch_kernel(g, KERNEL_attend, (grid){args->splits, s->kv_heads, args->count}, THREADS,
+                          sizeof(attend_tiles), args);
+    if (g->facts.matrix_tiles && args->op.rows.prompt)
+        return;
+    int threads =
+        whole_sub_groups(g, s->head_size / STRIP * (args->op.rows.prompt ? 1 : TEAM), WIDE_THREADS);
+    gpu_launch_kernel(g, KERNEL_combine, (grid){.x = s->heads, .y = args->count}, threads, 0, args);
+}
+
 static void attend_rows(gpu_device *g, const attend_args *args)
 {
     const attention_shape *s = &args->op.shape;
-    bool reads = args->op.out.x;
-    if (s->index_heads) {
-        int wanted = DIV_UP(4 * g->facts.processors, MAX(args->count, 2));
-        int scorers = reads ? MIN(DIV_UP(args->max_blocks + 1, SCORE_BLOCKS), wanted) : 1;
-        gpu_launch_kernel(g, KERNEL_score, (grid){.x = scorers, .y = args->count}, THREADS, 0,
-                          args);
-    }
-    if (!reads)
+    if (s->index_heads)
+        score_blocks(g, args);
+    if (!args->op.out.x)
         return;
     if (args->max_blocks > s->index_budget)
         choose_blocks(g, args);
-    bool tiled = g->facts.matrix_tiles;
-    gpu_launch_kernel(g, tiled ? KERNEL_attend_tiled : KERNEL_attend,
-                      (grid){args->splits, s->kv_heads, args->count}, THREADS,
-                      tiled ? sizeof(attend_halves) : sizeof(attend_tiles), args);
-    int threads =
-        whole_sub_groups(g, s->head_size / STRIP * (args->splits > 1 ? TEAM : 1), WIDE_THREADS);
-    gpu_launch_kernel(g, KERNEL_combine, (grid){.x = s->heads, .y = args->count}, threads, 0, args);
+    attend_chosen(g, args);
 }
 
 /* Each cell in RAM then crosses the link once, and not once for each row that reads it. */
@@ -54,14 +85,14 @@ void gpu_attend(device *d, const attend_op *op)
     gpu_launch_kernel(g, KERNEL_record,
                       (grid){.x = op->rows.count, .y = DIV_UP(heads, THREADS / TEAM)}, THREADS, 0,
                       op);
-    attend_args args = {
-        .op = *op,
-        .splits = op->rows.prompt ? 1 : MIN(WINDOW_SPLITS, DIV_UP(g->limits.context, ATTEND_TILE)),
-        .max_blocks = scratch->max_blocks,
-        .scores = scratch->scores,
-        .chosen = scratch->chosen,
-        .partial = scratch->attend_partial,
-        .softmax = scratch->attend_softmax};
+    attend_args args = {.op = *op,
+                        .splits = gpu_attend_splits(g, op->rows.prompt),
+                        .tile = tile_positions(g),
+                        .max_blocks = scratch->max_blocks,
+                        .scores = scratch->scores,
+                        .chosen = scratch->chosen,
+                        .partial = scratch->attend_partial,
+                        .softmax = scratch->attend_softmax};
     if (op->kv.streams && scratch->staged_kv && op->out.x && op->rows.spans == 1)
         args.staged = stage_cells(g, op, scratch->staged_kv);
     for (; args.first_row < op->rows.count; args.first_row += ATTEND_ROWS) {

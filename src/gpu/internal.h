@@ -185,6 +185,7 @@ void gpu_delta(device *d, const delta_op *op);
 void gpu_shortlist(device *d, const shortlist_op *op);
 
 /* attention.c */
+int gpu_attend_splits(const gpu_device *g, bool prompt);
 void gpu_attend(device *d, const attend_op *op);
 
 /* routing.c */

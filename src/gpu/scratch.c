@@ -24,7 +24,7 @@ static void carve_attention(const gpu_device *g, carver *c, batch_size size, boo
 {
     const attention_shape *a = &g->model->shape.attention;
     size_t rows = (size_t)MIN(size.rows, ATTEND_ROWS);
-    size_t parts = rows * (size_t)a->heads * (prompt ? 1 : WINDOW_SPLITS);
+    size_t parts = rows * (size_t)a->heads * (size_t)gpu_attend_splits(g, prompt);
     s->max_blocks = a->index_heads ? size.depth / a->index_block : 0;
     s->scores = CARVE(c, float, rows *(size_t)s->max_blocks);
     s->chosen = CARVE(c, int32_t, rows * (size_t)a->index_budget);

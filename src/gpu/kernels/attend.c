@@ -4,6 +4,72 @@
  * with a running softmax. Which tiles a split gets depends on the row alone, so its bits do too. */
 #include "gpu/kernels/kv.h"
 
+enum { SHARERS = THREADS / ATTEND_TILE, PIECES = MAX_HEAD_SIZE / (SHARERS * STRIP) };
+
+/* A strip as it is stored. Fetching is apart from decoding, so that many can be under way. */
+FN word_quad kv_fetch(const uint8_t *cell, kv_place place)
+{
+    if (place.bits == 16)
+        return *(const word_quad *)(cell + place.at);
+    word_pair bytes = {{0, 0}};
+    if (place.bits == 8)
+        bytes = *(const word_pair *)(cell + place.at);
+    else
+        bytes.v[0] = *(const uint32_t *)(cell + place.at);
+    word_quad raw = {{bytes.v[0], bytes.v[1], *(const uint16_t *)(cell + place.scale_at), 0}};
+    return raw;
+}
+
+/* The first or second four values of a fetched strip that has a scale, as int8. */
+FN uint32_t kv_bytes(int bits, word_quad raw, int half)
+{
+    return bits == 8 ? raw.v[half] : nibbles_as_bytes(raw.v[0], half);
+}
+
+FN void kv_decode(float out[STRIP], int bits, word_quad raw)
+{
+    if (bits == 16) {
+        strip_of_halves(out, &raw, false);
+        return;
+    }
+    /* With its sign flipped, a byte is the low bits of the float 2^23 + 128 + q. */
+    float scale = half_to_float((uint16_t)raw.v[2]), offset = -8388736.0f;
+    UNROLL
+    for (int i = 0; i < STRIP; i++)
+        out[i] = scale * (float_of(pick_bytes(kv_bytes(bits, raw, i / 4) ^ 0x80808080, 0x4b000000,
+                                              0x7440 + i % 4)) +
+                          offset);
+}
+
+/* SHARERS threads fetch the K and V of the work-group's KV head. Pieces past its end repeat the
+ * last. */
+FN void kv_fetch_cell(const attend_op *op, kv_type type, const uint8_t *cell,
+                      word_quad keys[PIECES], word_quad values[PIECES])
+{
+    int size = op->shape.head_size;
+    UNROLL
+    for (int p = 0; p < PIECES; p++) {
+        int at =
+            group_y() * size + MIN(p * KV_GROUP, size - KV_GROUP) + thread_id() % SHARERS * STRIP;
+        keys[p] = kv_fetch(cell, kv_locate(type, &op->shape, KV_KEYS, at));
+        values[p] = kv_fetch(cell, kv_locate(type, &op->shape, KV_VALUES, at));
+    }
+}
+
+/* A team turns a tile of one head's scores into weights against the running top. Returns the factor
+ * for what has been summed so far. */
+FN float weigh_pair(float_pair *scores, float *top, float *sum)
+{
+    float new_top = fmaxf(*top, team_max(fmaxf(scores->v[0], scores->v[1]), TEAM));
+    float rescale = quick_exp(*top - new_top);
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        scores->v[i] = quick_exp(scores->v[i] - new_top);
+    *sum = fmaf(*sum, rescale, team_sum(scores->v[0] + scores->v[1], TEAM));
+    *top = new_top;
+    return rescale;
+}
+
 /* Queries lie so that the sharers of a position read consecutive quads. */
 FN int query_place(int d)
 {
@@ -126,70 +192,4 @@ KERNEL(attend, attend_args, THREADS, 2)
     AWAIT_INPUTS();
     if (group_x() * ATTEND_TILE < seen)
         WITH_KV_TYPE(a->op.kv.type, attend_split, a, row, place);
-}
-
-/* Joins the splits of one head of one row. A team takes a strip, and each of its threads every
- * TEAM-th split. */
-FN void join_splits(const attend_args *a, size_t first_part, int splits, float *joined)
-{
-    int size = a->op.shape.head_size, col = thread_id() / TEAM * STRIP, sharer = thread_id() % TEAM;
-    float parts[SPLITS_EACH][STRIP], v[STRIP] = {0}, top = -INFINITY, sum = 0;
-    float_pair softmax[SPLITS_EACH];
-    UNROLL
-    for (int k = 0; k < SPLITS_EACH; k++) {
-        int part = MIN(sharer + k * TEAM, splits - 1);
-        softmax[k] = ((const float_pair *)a->softmax + first_part)[part];
-        strip_load(parts[k], a->partial + first_part * size + (part * size + col));
-        top = fmaxf(top, softmax[k].v[0]);
-    }
-    top = team_max(top, TEAM);
-    UNROLL
-    for (int k = 0; k < SPLITS_EACH; k++) {
-        float weight = sharer + k * TEAM < splits ? quick_exp(softmax[k].v[0] - top) : 0;
-        sum = fmaf(weight, softmax[k].v[1], sum);
-        UNROLL
-        for (int i = 0; i < STRIP; i++)
-            v[i] = fmaf(weight, parts[k][i], v[i]);
-    }
-    joined[col + sharer * STRIP / TEAM] = quick_divide(team_sums(v, STRIP), team_sum(sum, TEAM));
-    barrier();
-}
-
-/* One head of one row, from its splits to the gated output. */
-KERNEL(combine, attend_args, ROOMY_THREADS, 1)
-{
-    typedef struct {
-        float v[MAX_HEAD_SIZE];
-    } head_memory;
-    LOCAL(head_memory, joined);
-    const attend_op *op = &a->op;
-    const attention_shape *s = &op->shape;
-    int row = a->first_row + group_y(), size = s->head_size,
-        col = MIN(thread_id() * STRIP, size - STRIP);
-    int splits =
-        MIN(a->splits, DIV_UP(positions_seen(s, op->rows.places[row].position), ATTEND_TILE));
-    size_t first_part = (size_t)(group_y() * s->heads + group_x()) * a->splits,
-           head = (size_t)row * s->heads + group_x();
-    float v[STRIP], gate[STRIP], sum = 1;
-    strip_load(gate, op->q + (head << s->gated) * size + s->gated * size + col);
-    UNROLL
-    for (int i = 0; i < STRIP; i++)
-        gate[i] = s->gated ? sigmoid(gate[i]) : 1;
-    AWAIT_ALONE();
-    if (a->splits > 1) {
-        join_splits(a, first_part, splits, joined->v);
-        strip_load(v, joined->v + col);
-    } else {
-        strip_load(v, a->partial + first_part * size + col);
-        sum = a->softmax[2 * first_part + 1];
-    }
-    start_next_kernel();
-    if (thread_id() >= whole_sub_groups(size / STRIP))
-        return;
-    if (kv_is_rotated(op->kv.type, KV_VALUES))
-        kv_rotate(v, true);
-    UNROLL
-    for (int i = 0; i < STRIP; i++)
-        v[i] = quick_divide(v[i], sum) * gate[i];
-    strip_publish(op->out, head * size + col, v, thread_id() * STRIP < size);
 }

@@ -1,12 +1,22 @@
 /* indexer.c - which blocks each row attends to. The grids suit the longest context, since a graph
  * cannot change them, and work-groups stride over what there is. */
+#include "gpu/kernels/kv.h"
 #include "gpu/kernels/select.h"
-#include "gpu/kernels/strips.h"
 
 enum { BLOCKS_EACH = SCORE_BLOCKS / (THREADS / TEAM), HEADS_AT_ONCE = TEAM / BLOCKS_EACH };
 
-/* A team scores BLOCKS_EACH blocks, a strip to each thread. The kernel also keeps the row's raw
- * key, which the kernel before could not while others read the ring. */
+/* The kernel before could not do this, while others read the ring. */
+FN void keep_raw_key(const attend_op *op, int row, row_place place, int col)
+{
+    int size = op->shape.index_size;
+    float *ring = (float *)of_slot(op->open_keys, place.slot), key[STRIP];
+    if (group_x() || col >= size || place.after >= INDEX_RING)
+        return;
+    strip_load(key, op->index_k + (size_t)row * size + col);
+    strip_store(ring + place.position % INDEX_RING * size + col, key);
+}
+
+/* A team scores BLOCKS_EACH blocks, a strip to each thread. */
 KERNEL(score, attend_args, THREADS, 3)
 {
     const attend_op *op = &a->op;
@@ -15,11 +25,7 @@ KERNEL(score, attend_args, THREADS, 3)
     row_place place = op->rows.places[row];
     int offered = op->out.x ? blocks_on_offer(s, place.position) : 0;
     AWAIT_INPUTS();
-    if (!group_x() && thread_id() < size && place.after < INDEX_RING)
-        ((float *)of_slot(op->open_keys,
-                          place.slot))[place.position % INDEX_RING * size + thread_id()] =
-            op->index_k[(size_t)row * size + thread_id()];
-
+    keep_raw_key(op, row, place, thread_id() * STRIP);
     for (int base = group_x() * SCORE_BLOCKS; base < offered; base += groups_x() * SCORE_BLOCKS) {
         int first = base + thread_id() / TEAM * BLOCKS_EACH;
         float key[BLOCKS_EACH][STRIP], score = 0;
@@ -46,6 +52,119 @@ KERNEL(score, attend_args, THREADS, 3)
         if (block < offered && thread_id() % HEADS_AT_ONCE == 0)
             a->scores[(size_t)group_y() * a->max_blocks + block] = score;
     }
+}
+
+#if MATRIX_TILES
+enum { KEY_QUADS = MAX_INDEX_SIZE / STRIP / 4 };
+
+/* A team takes a row of every other head. Heads and rows that do not exist are zero. */
+FN void split_queries(const attend_op *op, int first_row, int rows, index_queries *heads)
+{
+    const attention_shape *s = &op->shape;
+    int row = thread_id() / TEAM % SCORE_ROWS, col = thread_id() % TEAM * STRIP;
+    for (int first = 0; first < s->index_heads; first += SCORE_HEADS) {
+        int head = first + thread_id() / TEAM / SCORE_ROWS;
+        float v[SCORE_HEADS / 2][STRIP] = {{0}};
+        UNROLL
+        for (int h = 0; h < SCORE_HEADS; h += 2)
+            if (head + h < s->index_heads && row < rows && col < s->index_size)
+                strip_load(v[h / 2],
+                           op->index_q + col +
+                               ((first_row + row) * s->index_heads + head + h) * s->index_size);
+        UNROLL
+        for (int h = 0; h < SCORE_HEADS; h += 2) {
+            word_quad high = strip_to_halves(v[h / 2]);
+            float rest[STRIP];
+            strip_of_halves(rest, &high, false);
+            UNROLL
+            for (int i = 0; i < STRIP; i++)
+                rest[i] = v[h / 2][i] - rest[i];
+            *(word_quad *)(heads[head + h].parts[0][row] + col) = high;
+            *(word_quad *)(heads[head + h].parts[1][row] + col) = strip_to_halves(rest);
+        }
+    }
+}
+
+/* Four lanes share two blocks. Past the last block or column, they repeat it. */
+FN void load_keys(const attend_op *op, int slot, int block, int offered,
+                  word_quad keys[2][KEY_QUADS])
+{
+    UNROLL
+    for (int b = 0; b < 2; b++) {
+        const word_quad *key =
+            (const word_quad *)item_of(&op->block_keys, slot, MIN(block + 8 * b, offered - 1));
+        UNROLL
+        for (int j = 0; j < KEY_QUADS; j++)
+            keys[b][j] = key[MIN(4 * j + thread_id() % 4, op->shape.index_size / STRIP - 1)];
+    }
+}
+
+FN void score_heads(word_quad keys[2][KEY_QUADS], const index_queries *heads, float scores[4])
+{
+    float dots[SCORE_HEADS][4] = {{0}};
+    UNROLL
+    for (int step = 0; step < 2 * KEY_QUADS; step++) {
+        int j = step / 2, col = (4 * j + thread_id() % 4) * STRIP;
+        UNROLL
+        for (int h = 0; h < SCORE_HEADS; h++) {
+            word_quad q =
+                *(const word_quad *)(heads[h].parts[step % 2][thread_id() % LANES / 4] + col);
+            UNROLL
+            for (int i = 0; i < 4; i += 2) {
+                uint32_t tile[4] = {keys[0][j].v[i], keys[1][j].v[i], keys[0][j].v[i + 1],
+                                    keys[1][j].v[i + 1]};
+                tile_float(TYPE_F16, dots[h], tile, q.v[i], q.v[i + 1]);
+            }
+        }
+    }
+    UNROLL
+    for (int i = 0; i < 4 * SCORE_HEADS; i++)
+        scores[i % 4] += fmaxf(dots[i / 4][i % 4], 0);
+}
+#endif
+
+/* The same on tile instructions. A work-group takes a window's span or SCORE_ROWS of a prompt,
+ * which so share their keys, and a sub-group takes 16 blocks. */
+KERNEL(score_tiled, attend_args, THREADS, 3)
+{
+#if MATRIX_TILES
+    const attend_op *op = &a->op;
+    const row_place *places = op->rows.places;
+    index_queries *heads = (index_queries *)local_memory();
+    int first =
+        op->rows.prompt ? a->first_row + group_y() * SCORE_ROWS : places[group_y()].span_start;
+    int rows = MIN(places[first].after + 1, SCORE_ROWS), own = MIN(thread_id() / TEAM, rows - 1);
+    row_place place = places[first + own];
+    int offered = op->out.x ? blocks_on_offer(&op->shape, place.position - own + rows - 1) : 0;
+    int base = group_x() * SCORE_TILE, block = thread_id() / LANES * 16 + thread_id() % LANES / 4;
+    word_quad keys[2][KEY_QUADS];
+    if (group_x() && base >= offered)
+        return;
+    AWAIT_INPUTS();
+    if (offered) {
+        load_keys(op, place.slot, base + block, offered, keys);
+        split_queries(op, first, rows, heads);
+    }
+    barrier();
+    ROLLED
+    while (base < offered) {
+        float scores[4] = {0};
+        ROLLED
+        for (int h = 0; h < op->shape.index_heads; h += SCORE_HEADS)
+            score_heads(keys, heads + h, scores);
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            int row = thread_id() % 4 * 2 + i % 2, at = base + block + i / 2 * 8;
+            if (row < rows && at < offered)
+                a->scores[(size_t)(first - a->first_row + row) * a->max_blocks + at] = scores[i];
+        }
+        base += groups_x() * SCORE_TILE;
+        if (base < offered)
+            load_keys(op, place.slot, base + block, offered, keys);
+    }
+    if (own == thread_id() / TEAM)
+        keep_raw_key(op, first + own, place, thread_id() % TEAM * STRIP);
+#endif
 }
 
 /* Tells fetch_kv what the row is about to read. */

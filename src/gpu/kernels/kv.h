@@ -38,41 +38,6 @@ FN void kv_rotate(float v[STRIP], bool wanted)
     }
 }
 
-/* A strip as it is stored. Fetching is apart from decoding, so that many can be under way. */
-FN word_quad kv_fetch(const uint8_t *cell, kv_place place)
-{
-    if (place.bits == 16)
-        return *(const word_quad *)(cell + place.at);
-    word_pair bytes = {{0, 0}};
-    if (place.bits == 8)
-        bytes = *(const word_pair *)(cell + place.at);
-    else
-        bytes.v[0] = *(const uint32_t *)(cell + place.at);
-    word_quad raw = {{bytes.v[0], bytes.v[1], *(const uint16_t *)(cell + place.scale_at), 0}};
-    return raw;
-}
-
-/* The first or second four values of a fetched strip that has a scale, as int8. */
-FN uint32_t kv_bytes(int bits, word_quad raw, int half)
-{
-    return bits == 8 ? raw.v[half] : nibbles_as_bytes(raw.v[0], half);
-}
-
-FN void kv_decode(float out[STRIP], int bits, word_quad raw)
-{
-    if (bits == 16) {
-        strip_of_halves(out, &raw, false);
-        return;
-    }
-    /* With its sign flipped, a byte is the low bits of the float 2^23 + 128 + q. */
-    float scale = half_to_float((uint16_t)raw.v[2]), offset = -8388736.0f;
-    UNROLL
-    for (int i = 0; i < STRIP; i++)
-        out[i] = scale * (float_of(pick_bytes(kv_bytes(bits, raw, i / 4) ^ 0x80808080, 0x4b000000,
-                                              0x7440 + i % 4)) +
-                          offset);
-}
-
 /* Calls `function` with the type as a constant, so that each type gets code of its own. */
 #define WITH_KV_TYPE(type, function, ...)                 \
     ((type) == KV_FP16   ? function(KV_FP16, __VA_ARGS__) \
@@ -80,39 +45,30 @@ FN void kv_decode(float out[STRIP], int bits, word_quad raw)
      : (type) == KV_K8V4 ? function(KV_K8V4, __VA_ARGS__) \
                          : function(KV_Q4_0, __VA_ARGS__))
 
-enum { SHARERS = THREADS / ATTEND_TILE, PIECES = MAX_HEAD_SIZE / (SHARERS * STRIP) };
-
 FN const uint8_t *cell_to_read(const attend_args *a, int slot, int position)
 {
     return a->staged ? a->staged + (size_t)position * a->op.kv.near.item_bytes
                      : kv_cell(&a->op.kv, slot, position);
 }
 
-/* SHARERS threads fetch the K and V of the work-group's KV head. Pieces past its end repeat the
- * last. */
-FN void kv_fetch_cell(const attend_op *op, kv_type type, const uint8_t *cell,
-                      word_quad keys[PIECES], word_quad values[PIECES])
+/* `head` counts through all rows. */
+FN void load_gate(float gate[STRIP], const attend_op *op, size_t head, int col)
 {
-    int size = op->shape.head_size;
+    const attention_shape *s = &op->shape;
+    strip_load(gate, op->q + ((head << s->gated) + s->gated) * s->head_size + col);
     UNROLL
-    for (int p = 0; p < PIECES; p++) {
-        int at =
-            group_y() * size + MIN(p * KV_GROUP, size - KV_GROUP) + thread_id() % SHARERS * STRIP;
-        keys[p] = kv_fetch(cell, kv_locate(type, &op->shape, KV_KEYS, at));
-        values[p] = kv_fetch(cell, kv_locate(type, &op->shape, KV_VALUES, at));
-    }
+    for (int i = 0; i < STRIP; i++)
+        gate[i] = s->gated ? sigmoid(gate[i]) : 1;
 }
 
-/* A team turns a tile of one head's scores into weights against the running top. Returns the factor
- * for what has been summed so far. */
-FN float weigh_pair(float_pair *scores, float *top, float *sum)
+/* From a strip of weighted values to the output. A whole sub-group must call it. */
+FN void publish_head(const attend_op *op, size_t head, int col, float v[STRIP], float sum,
+                     const float gate[STRIP], bool active)
 {
-    float new_top = fmaxf(*top, team_max(fmaxf(scores->v[0], scores->v[1]), TEAM));
-    float rescale = quick_exp(*top - new_top);
+    if (kv_is_rotated(op->kv.type, KV_VALUES))
+        kv_rotate(v, true);
     UNROLL
-    for (int i = 0; i < 2; i++)
-        scores->v[i] = quick_exp(scores->v[i] - new_top);
-    *sum = fmaf(*sum, rescale, team_sum(scores->v[0] + scores->v[1], TEAM));
-    *top = new_top;
-    return rescale;
+    for (int i = 0; i < STRIP; i++)
+        v[i] = quick_divide(v[i], sum) * gate[i];
+    strip_publish(op->out, head * op->shape.head_size + col, v, active);
 }

@@ -20,7 +20,7 @@
  *   tile_int8, tile_int8_half, tile_float
  *                out[i] is row l / 4 + 8 (i / 2), column 2 (l % 4) + i % 2
  *   tile_load_turned    the same loads, with each 8 x 8 block of 16-bit values transposed
- *   pack_halves, scale_bytes    two floats, or two of four int8 times an f16, as 16-bit floats
+ *   pack_halves, scale_bytes    two floats, or two of four int8 times two f16, as 16-bit floats
  * With SQUARE_TILES instead, square_int8(sums, row, tokens, pitch) multiplies 16 rows by 16 tokens
  * of 16 bytes each, in local memory. Of 32 threads, l and l + 16 give the same row; to its sums[i],
  * thread l adds that row times token 8 (l / 16) + i.

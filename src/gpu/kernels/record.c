@@ -49,19 +49,22 @@ FN head_work find_work(const attend_op *op, int row, row_place place, int item)
 
 FN void mean_of_block(float out[STRIP], const attend_op *op, int row, row_place place, int col)
 {
+    enum { AT_ONCE = 4 };
     const float *ring = (const float *)of_slot(op->open_keys, place.slot);
     int size = op->shape.index_size;
-    UNROLL
-    for (int back = MAX_INDEX_BLOCK - 1; back >= 0; back--) {
-        float key[STRIP];
-        if (back >= op->shape.index_block)
-            continue;
-        strip_load(key, col + (back <= place.before
-                                   ? op->index_k + (size_t)(row - back) * size
-                                   : ring + (place.position - back) % INDEX_RING * size));
+    ROLLED
+    for (int oldest = op->shape.index_block - 1; oldest >= 0; oldest -= AT_ONCE) {
+        float keys[AT_ONCE][STRIP];
         UNROLL
-        for (int i = 0; i < STRIP; i++)
-            out[i] += key[i];
+        for (int k = 0; k < AT_ONCE; k++) {
+            int back = MAX(oldest - k, 0);
+            strip_load(keys[k], col + (back <= place.before
+                                           ? op->index_k + (size_t)(row - back) * size
+                                           : ring + (place.position - back) % INDEX_RING * size));
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE * STRIP; i++)
+            out[i % STRIP] += i / STRIP <= oldest ? keys[i / STRIP][i % STRIP] : 0;
     }
     UNROLL
     for (int i = 0; i < STRIP; i++)
@@ -116,10 +119,10 @@ FN void keep_strip(kv_type type, const attend_op *op, cell_copies cell, const he
 }
 
 typedef struct {
-    float heads[THREADS / TEAM][MAX_HEAD_SIZE];
+    float heads[THREADS / TEAM][MAX_HEAD_SIZE], turns[2 * MAX_HEAD_SIZE];
 } record_memory;
 
-KERNEL(record, attend_op, THREADS, 2)
+KERNEL(record, attend_op, THREADS, 3)
 {
     LOCAL(record_memory, memory);
     int row = group_x(), team = thread_id() / TEAM;
@@ -137,16 +140,18 @@ KERNEL(record, attend_op, THREADS, 2)
     uint8_t *block_key = w.role == BLOCK_KEY ? item_of(&a->block_keys, place.slot,
                                                        place.position / a->shape.index_block)
                                              : NULL;
+    for (int i = thread_id(); i < 2 * a->shape.rope_span; i += THREADS)
+        memory->turns[i] = a->turns[2 * row * a->shape.rope_span + i];
     AWAIT_INPUTS();
 
     UNROLL
     for (int s = 0; s < STRIPS; s++) {
         int col = (s * TEAM + thread_id() % TEAM) * STRIP;
-        if (col < w.size && w.role == BLOCK_KEY)
-            mean_of_block(v[s], a, row, place, col);
-        else if (col < w.size)
+        if (col < w.size && w.role != BLOCK_KEY)
             strip_load(v[s], w.from + col);
     }
+    if (thread_id() % TEAM * STRIP < w.size && w.role == BLOCK_KEY)
+        mean_of_block(v[0], a, row, place, thread_id() % TEAM * STRIP);
     UNROLL
     for (int s = 0; s < STRIPS; s++)
         squares = strip_dot(v[s], v[s], squares);
@@ -162,7 +167,7 @@ KERNEL(record, attend_op, THREADS, 2)
     }
     barrier();
 
-    const float *turn = a->turns + (2 * row + (w.role == BLOCK_KEY)) * a->shape.rope_span;
+    const float *turn = memory->turns + (w.role == BLOCK_KEY) * a->shape.rope_span;
     UNROLL
     for (int s = 0; s < STRIPS; s++) {
         int col = (s * TEAM + thread_id() % TEAM) * STRIP;

@@ -218,12 +218,12 @@ FN uint32_t pack_halves(float low, float high, bool bfloat)
 }
 
 /* With its sign flipped, a byte is the low bits of the f16 1024 + 128 + q. */
-FN uint32_t scale_bytes(uint32_t bytes, int pair, uint32_t scale)
+FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
 {
-    uint32_t halves = pick_bytes(bytes ^ 0x80808080, 0x64, pair ? 0x4342 : 0x4140);
+    uint32_t halves = pick_bytes(bytes ^ 0x80808080, 0x64, 0x4040 | high << 8 | low);
     asm("sub.f16x2 %0, %0, %1; mul.f16x2 %0, %0, %2;"
         : "+r"(halves)
-        : "r"(0x64806480), "r"(scale * 0x10001));
+        : "r"(0x64806480), "r"(scales));
     return halves;
 }
 

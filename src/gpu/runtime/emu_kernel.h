@@ -174,9 +174,8 @@ FN uint32_t pack_halves(float low, float high, bool bfloat)
     return narrow(low, bfloat) | narrow(high, bfloat) << 16;
 }
 
-FN uint32_t scale_bytes(uint32_t bytes, int pair, uint32_t scale)
+FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
 {
-    float by = f16_to_float((uint16_t)scale);
-    return pack_halves(by * (float)(int8_t)(bytes >> 16 * pair),
-                       by * (float)(int8_t)(bytes >> (16 * pair + 8)), false);
+    return pack_halves(f16_to_float((uint16_t)scales) * (float)(int8_t)(bytes >> 8 * low),
+                       f16_to_float(scales >> 16) * (float)(int8_t)(bytes >> 8 * high), false);
 }
