@@ -11,7 +11,7 @@
 #include "device/ops.h"
 #include "experts/cache.h"
 
-enum { SWAPS = 16, MOST_USES = 1 << 26 };
+enum { MOST_USES = 1 << 26 };
 
 typedef struct {
     int expert, count;
@@ -185,7 +185,8 @@ static long replay_hearth(trace *t, error *err)
             copying = true;
         } else if (first->in_window || prompt) {
             float windows = cache_learn(&c, demand) / MAX_WINDOW;
-            n_moves = cache_choose(&c, (int)MIN(SWAPS * MAX(windows, 1), (float)t->slots), moves);
+            n_moves =
+                cache_choose(&c, (int)MIN(DEFAULT_SWAPS * MAX(windows, 1), (float)t->slots), moves);
             copying = false;
         }
         while (prompt && n_moves)

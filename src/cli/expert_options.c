@@ -5,8 +5,7 @@
 
 #include "base/user_folder.h"
 #include "cli/loaded.h"
-
-enum { DEFAULT_SWAPS = 16 };
+#include "experts/cache.h"
 
 /* Measurements neither use nor disturb what real work has taught. */
 static bool keeps_profile(const options *o)

@@ -7,7 +7,7 @@ static const float HALF_LIFE_TOKENS = 400;
 /* A swap costs as much as a miss and scores are noisy, so a newcomer must be clearly better. */
 static float worth_replacing(float score)
 {
-    return 1.25f * score + 2;
+    return 1.25f * score + 1.5f;
 }
 
 void cache_slot_layout(const expert_set *set, size_t offsets[4])
@@ -105,6 +105,24 @@ void cache_assign(expert_cache *c, cache_move move)
         c->slot_of[move.expert] = move.slot;
 }
 
+/* The scores foretell what share of the uses will be hits. Far fewer mean that the topic has
+ * changed. Returns by how much they fall short, from 0 to 1, beyond what chance would explain. */
+static float surprise(const expert_cache *c, const uint32_t *demand)
+{
+    const double BY_CHANCE = 0.15;
+    double scores = 0, held = 0, uses = 0, hits = 0;
+    for (int i = 0; i < model_blocks(c->model) * c->stride; i++) {
+        scores += c->scores[i];
+        uses += demand[i] - c->counted[i];
+    }
+    for (const cache_slot *slot = c->slots; slot < c->slots + c->n_slots; slot++)
+        if (slot->expert != NOWHERE) {
+            held += c->scores[slot->expert];
+            hits += demand[slot->expert] - c->counted[slot->expert];
+        }
+    return uses * held > 0 ? (float)fmax(1 - BY_CHANCE - hits * scores / (uses * held), 0) : 0;
+}
+
 float cache_learn(expert_cache *c, const uint32_t *demand)
 {
     uint32_t first_layer_uses = 0;
@@ -114,6 +132,7 @@ float cache_learn(expert_cache *c, const uint32_t *demand)
     float fade = exp2f(-tokens / HALF_LIFE_TOKENS);
     /* A long prompt counts as much as the same tokens would have, had they faded one by one. */
     float weight = tokens < 1 ? 1 : (1 - fade) * HALF_LIFE_TOKENS / (tokens * (float)M_LN2);
+    fade *= exp2f(-tokens * surprise(c, demand));
     for (int i = 0; i < model_blocks(c->model) * c->stride; i++) {
         float score = c->scores[i] * fade + weight * (float)(demand[i] - c->counted[i]);
         c->scores[i] = score > 1e-6f ? score : 0; /* subnormals are slow */

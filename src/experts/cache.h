@@ -1,12 +1,13 @@
 /* cache.h - which routed experts deserve the slots in VRAM. It only decides; it moves no bytes.
  *
  * Experts differ in size from layer to layer, so slots come in size classes, spread evenly over one
- * block of memory. Within a class all layers compete on one score: uses, fading with age. An expert
- * is named by its index, layer * cache->stride + expert. */
+ * block of memory. Within a class all layers compete on one score: uses, fading with age, and fast
+ * once they stop foretelling hits. An expert is named by its index, layer * cache->stride + expert.
+ */
 #pragma once
 #include "model/model.h"
 
-enum { NOWHERE = -1 };
+enum { NOWHERE = -1, DEFAULT_SWAPS = 128 };
 
 typedef struct {
     size_t offset;

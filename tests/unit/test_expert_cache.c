@@ -149,7 +149,7 @@ static void swaps_are_limited_and_the_hottest_go_first(void **state)
         assert_true(holds(layer, 9) && !holds(layer, 10));
 }
 
-static void old_favourites_fade(void **state)
+static void a_new_topic_soon_replaces_old_favourites(void **state)
 {
     (void)state;
     start(SIZE_MAX, LAYERS);
@@ -160,7 +160,21 @@ static void old_favourites_fade(void **state)
         use(5, 1);
         rebalance(LAYERS);
     }
-    assert_in_range(tokens, 100, 1000);
+    assert_in_range(tokens, 3, 20); /* not at the first stray use */
+}
+
+static void scores_that_foretell_the_hits_fade_slowly(void **state)
+{
+    (void)state;
+    start(SIZE_MAX, LAYERS);
+    use(0, 60000), use(9, 40000);
+    rebalance(LAYERS);
+    float before = cache.scores[9];
+    for (int round = 0; round < 40; round++) {
+        use(0, 6), use(5, 4);
+        assert_int_equal(rebalance(LAYERS), 0);
+    }
+    assert_float_equal(cache.scores[9], before / 2, before / 100);
 }
 
 static void counters_may_wrap(void **state)
@@ -194,7 +208,8 @@ int main(void)
         cmocka_unit_test(layers_of_one_size_share_their_slots),
         cmocka_unit_test(even_demand_moves_nothing),
         cmocka_unit_test(swaps_are_limited_and_the_hottest_go_first),
-        cmocka_unit_test(old_favourites_fade),
+        cmocka_unit_test(a_new_topic_soon_replaces_old_favourites),
+        cmocka_unit_test(scores_that_foretell_the_hits_fade_slowly),
         cmocka_unit_test(counters_may_wrap),
         cmocka_unit_test(lent_slots_stay_empty_and_are_refilled_at_once),
     };
