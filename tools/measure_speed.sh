@@ -1,12 +1,16 @@
 #!/usr/bin/env bash
 # tools/measure_speed.sh MODEL [SCENARIO...] - the figures of docs/performance.md.
-# The scenario ssd must be named, and wants MODEL on a disk. HEARTH names another program than build/hearth.
+# MODEL is the iq3_xxs twin, in RAM. HEARTH names another program than build/hearth.
+#
+# These scenarios must be named. Each makes a twin of its own and removes it, in RAM_FOLDER
+# (/dev/shm; up to 70 GB) or DISK_FOLDER (/var/tmp; up to 66 GB), with tools/make_twin.py:
+#   ssd table ud-iq4_xs skew-0.6 q2_0
 set -euo pipefail
 
-model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
+given=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
 (($#)) || set -- resident card24 card12 resident-32k card12-32k card12-512 card12-avx2 \
-    card12-checked card12-128k card12-256k profile
+    resident-experts card12-checked card12-128k card12-256k profile
 
 small_card=(--pool-workers 6 --kv-resident 32768 --vram-budget-mib)
 
@@ -14,7 +18,30 @@ bench() {
     "${HEARTH:-build/hearth}" bench "$model" --max-context 262144 --kv int8 "$@"
 }
 
+in_ram=${RAM_FOLDER:-/dev/shm}/hearth-twin-$$ on_disk=${DISK_FOLDER:-/var/tmp}/hearth-twin-$$
+trap 'rm -rf "$in_ram" "$on_disk"' EXIT
+
+# PRESET FOLDER [OPTION...]; it becomes the model.
+use_twin() {
+    "${PYTHON:-python3}" "$(dirname "$0")/make_twin.py" --ngram-rows 2000000 --fill-ngram "$@" >&2
+    model=$2
+}
+
+drop_from_page_cache() {
+    for file in "$on_disk"/*; do
+        sync "$file"
+        dd if="$file" iflag=nocache count=0 status=none
+    done
+}
+
+move_table_to_disk() {
+    mkdir "$on_disk"
+    mv "$in_ram"/*-00002-of-00002.gguf "$on_disk"
+    ln -s "$(realpath "$on_disk"/*)" "$in_ram"
+}
+
 for scenario; do
+    model=$given
     echo "== $scenario"
     case $scenario in
     resident) bench ;;
@@ -24,14 +51,41 @@ for scenario; do
     card12-32k) bench "${small_card[@]}" 12288 --depth 32768 --windows 4 ;;
     card12-512) bench "${small_card[@]}" 12288 --depth 512 --windows 1 --steps 4 ;;
     card12-avx2) bench "${small_card[@]}" 12288 --windows 1,4 --cpu-kernels avx2 ;;
+    card12-avx-vnni) bench "${small_card[@]}" 12288 --windows 1,4 --cpu-kernels avx-vnni ;;
     card12-checked) bench "${small_card[@]}" 12288 --windows 1,4 --checked-handshake on ;;
     card12-128k) bench "${small_card[@]}" 12288 --depth 131072 --windows 4 --steps 32 ;;
     card12-256k) bench "${small_card[@]}" 12288 --depth 2600,26000,262000 --windows 4 --steps 8 ;;
-    ssd) bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 16 ;;
+    resident-experts) bench "${small_card[@]}" 12288 --windows 1,4 --resident-experts ;;
+    skew-0.6)
+        use_twin iq3_xxs "$in_ram" --skew 0.6
+        bench "${small_card[@]}" 12288 --windows 1,4
+        ;;
+    q2_0)
+        use_twin q2_0 "$in_ram"
+        bench "${small_card[@]}" 12288 --windows 1,4
+        bench
+        ;;
+    ssd)
+        use_twin iq3_xxs "$on_disk"
+        drop_from_page_cache
+        bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 16
+        ;;
+    table)
+        use_twin iq3_xxs "$in_ram" --ngram-rows 200000000
+        move_table_to_disk
+        drop_from_page_cache
+        bench "${small_card[@]}" 12288 --windows 1,4
+        ;;
+    ud-iq4_xs) # its peak must stay within 32 GiB of RAM
+        use_twin ud-iq4_xs "$on_disk" --no-mtp
+        drop_from_page_cache
+        bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 25
+        ;;
     profile) bench --depth 8192 --windows 1,4 --profile ;;
     *)
         echo "no scenario is named $scenario" >&2
         exit 2
         ;;
     esac
+    rm -rf "$in_ram" "$on_disk"
 done
