@@ -254,7 +254,7 @@ void check_gpu_rows(const check_options *options)
         {"shortlist",
          list_best,
          1,
-         {{8, 5}, {8, 64}, {8, 65}, {8, 1001}, {8, 20011}, {32, 248320}}},
+         {{8, 5}, {8, 64}, {8, 65}, {8, 1001}, {8, 20011}, {32, 248320}, {4, 1100003}}},
     };
     for (size_t i = 0; i < COUNT_OF(operations); i++)
         for (const int(*shape)[2] = operations[i].shapes; **shape; shape++)

@@ -122,7 +122,7 @@ FN void score_keys(stored keys, int size, uint32_t queries[STEPS][4], float scor
         tile_load_two(raw, keys.rows + first * keys.pitch + step / pairs * 32, keys.pitch);
         UNROLL
         for (int n = 0; n < 2; n++) {
-            uint32_t halves[8];
+            uint32_t halves[8] = {0};
             UNROLL
             for (int i = 0; i < 2 * pairs; i++) {
                 uint32_t scale = scale_of(keys, first + n * 8 + lane_row(),
