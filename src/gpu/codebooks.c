@@ -5,26 +5,15 @@
 
 #include "gpu/internal.h"
 
-enum { ALL_WORDS = 3 * SIGN_WORDS + 256 + 512 + 1024 + 2048 + 256 + 512 };
-
-static uint32_t *write_signs(uint32_t *out, bool implied_eighth)
-{
-    for (uint32_t stored = 0; stored < SIGN_WORDS; stored++, out++) {
-        uint32_t signs = implied_eighth
-                             ? (stored & 127) | (uint32_t)__builtin_parity(stored & 127) << 7
-                             : stored;
-        for (int i = 0; i < 8; i++)
-            *out |= (signs >> i & 1) << (4 * i + 2);
-    }
-    return out;
-}
+enum { ALL_WORDS = 256 + 512 + 1024 + 2048 + 256 + 512 };
 
 /* The entries hold three values, of which `middle` is one. */
 static uint32_t *write_ranks(uint32_t *out, const int8_t (*entries)[8], int count, int middle)
 {
     for (int e = 0; e < count; e++, out++)
         for (int i = 0; i < 8; i++)
-            *out |= (uint32_t)((entries[e][i] >= middle) + (entries[e][i] > middle)) << 4 * i;
+            *out |= (uint32_t)((entries[e][i] >= middle) + (entries[e][i] > middle))
+                    << (i % 4 * 8 + i / 4 * 4);
     return out;
 }
 
@@ -39,12 +28,11 @@ static uint32_t *write_book(uint32_t *out, weight_type type)
     case TYPE_IQ1_M:
         return write_ranks(out, codebook_iq1, COUNT_OF(codebook_iq1), 0);
     case TYPE_IQ2_XXS:
-        return write_ranks(write_signs(out, true), codebook_iq2_xxs, COUNT_OF(codebook_iq2_xxs),
-                           25);
+        return write_ranks(out, codebook_iq2_xxs, COUNT_OF(codebook_iq2_xxs), 25);
     case TYPE_IQ2_XS:
-        return write_ranks(write_signs(out, true), codebook_iq2_xs, COUNT_OF(codebook_iq2_xs), 25);
+        return write_ranks(out, codebook_iq2_xs, COUNT_OF(codebook_iq2_xs), 25);
     case TYPE_IQ2_S:
-        return write_ranks(write_signs(out, false), codebook_iq2_s, COUNT_OF(codebook_iq2_s), 25);
+        return write_ranks(out, codebook_iq2_s, COUNT_OF(codebook_iq2_s), 25);
     case TYPE_IQ3_XXS:
         return write_bytes(out, codebook_iq3_xxs, COUNT_OF(codebook_iq3_xxs));
     case TYPE_IQ3_S:

@@ -13,7 +13,8 @@
     X(delta_prepare) X(delta_recur) X(delta_finish) X(remember) X(delta)                         \
     ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
     X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
-    X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)
+    X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)       \
+    X(mix_up_tiled)
 /* clang-format on */
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
@@ -24,10 +25,8 @@ enum { STRIP = 8, TEAM = 16 }; /* see kernels/strips.h and teams.h */
 
 /* ---- Codebooks: one array of words, with a part for each type that needs one.
  *
- * An IQ1 or IQ2 entry is eight nibbles, each the rank of a magnitude; an IQ2 part starts with
- * SIGN_WORDS words that spread eight signs over bit 2 of each nibble. An IQ3 entry is four bytes.
- */
-enum { SIGN_WORDS = 256 };
+ * An IQ1 or IQ2 entry is eight nibbles, each the rank of a magnitude: those of weights 0, 4, 1, 5
+ * and so on. An IQ3 entry is four bytes. */
 
 typedef struct {
     const uint32_t *words;
@@ -36,16 +35,17 @@ typedef struct {
 
 /* ---- Products with few rows of activations */
 
-/* A work-group copies `tile_rows` rows to local memory. `span` threads take the groups of a row,
- * and there are `lanes` such sets of threads. */
+/* A work-group's rows pass through two buffers in local memory, `tile_rows` at a time. `span`
+ * threads take the groups of a row, and there are `lanes` such sets of threads. */
 typedef struct {
     matrix weights;
-    codebook book;
-    int tile_rows, staged_bytes; /* the codebook's and the rows' */
-    int groups, term_pitch, span, lanes;
-    int per_span;                /* 2^16 / span, rounded up */
-    int slab_groups, slab_bytes; /* for the tiled product: what one copy brings of a row */
-} tiled_matrix;
+    codebook book; /* empty, if it is that of the matrix before */
+    int book_at, rows_at, buffer_bytes;
+    int tile_rows, groups, term_pitch, span, lanes;
+    int per_span; /* 2^20 / span, rounded up */
+} streamed_matrix;
+
+enum { STREAM_THREADS = 384 };
 
 /* Copies take whole lines, which cross PCIe best. The first line of local memory counts them. */
 enum { LINE = 128, STAGE_START = LINE };
@@ -59,16 +59,16 @@ enum { LINE = 128, STAGE_START = LINE };
 enum { FLOAT_TILE_ROWS = 4 };
 
 typedef struct {
-    tiled_matrix m;
+    streamed_matrix m;
     const float *bias;
     destination out;
-    int first_group;
-} tiled_product;
+    int first_group, n_groups;
+} dense_product;
 
 typedef struct {
     activation in;
-    int rows, count;
-    tiled_product parts[MAX_PRODUCTS];
+    int rows, count, terms_at;
+    dense_product parts[MAX_PRODUCTS];
 } project_args;
 
 /* ---- Experts */
@@ -79,10 +79,10 @@ typedef struct {
 } routed_row;
 
 /* The routed rows first_use ... first_use + n_uses - 1 go through one expert. Job 0 is the shared
- * expert's. An empty job has no uses. */
+ * expert's. Work-groups go to jobs in proportion to their work; that of job 0 lies below zero. */
 typedef struct {
     const uint8_t *weights[EXPERT_PARTS];
-    int32_t first_use, n_uses;
+    int32_t first_use, n_uses, work_from, work_to;
 } gpu_job;
 
 /* TILE_TOKENS of a job's uses, for the tiled product. */
@@ -128,7 +128,7 @@ typedef struct {
 typedef struct {
     uint32_t asked;  /* the latest question's number */
     int32_t waiting; /* whether this layer asked one */
-    int32_t n_pieces, overdue, posted;
+    int32_t n_jobs, work, n_pieces, overdue, posted;
     uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
     uint64_t missed_at, miss_ns;      /* the clock at this layer's plan, if it has a miss; else 0 */
     float leans[MAX_LAYERS], *racing; /* see kernels/balance.h */
@@ -158,8 +158,9 @@ typedef struct {
     const float *logits, *shared_logit, *x;
     int32_t *picks; /* [row][used], as is the next */
     float *routes;
-    int layer, rows, hidden, experts, used, max_jobs;
-    bool picked; /* a kernel before has picked */
+    int layer, rows, hidden, experts, used;
+    int uses_at_once; /* of the kernels that follow */
+    bool picked;      /* a kernel before has picked */
     bool has_shared;
     const uint8_t *shared[EXPERT_PARTS];
 
@@ -181,14 +182,17 @@ typedef struct {
     mailbox mail; /* its x is NULL if another kernel sends that */
 } route_args;
 
-enum {
-    PICK_ROWS = 4
-}; /* that are routed at once; local memory holds a key for each of their experts */
+/* So many rows are routed at once. Local memory holds PICK_PITCH words for each. */
+enum { PICK_ROWS = 8 };
+#define PICK_PITCH(experts) ((experts) + (experts) / TEAM)
 
 typedef struct {
     const gpu_job *jobs;
     const routed_row *uses;
-    tiled_matrix parts[2][EXPERT_PARTS]; /* [0] is the shared expert's, [1] the routed ones' */
+    const routing_state *state;
+    streamed_matrix parts[2][2]; /* gate and up, or down: the shared expert's, then the others' */
+    int max_jobs, terms_at, inputs_at;
+    int rows, shared_groups; /* so many work-groups begin with the shared expert's gate and up */
     activation in;
     float *h; /* [use][h_step] */
     int h_step;
@@ -237,6 +241,12 @@ enum { TURNED_PITCH = TILE_ROWS / 2 + 4 };
 
 #define SLAB_PITCH(slab_bytes) ((DIV_UP((slab_bytes) + 18, 16) | 1) * 16)
 
+typedef struct {
+    matrix weights;
+    codebook book;
+    int groups, slab_groups, slab_bytes; /* a slab is what one copy brings of a row */
+} tiled_matrix;
+
 /* One dense matrix; or, if `jobs` is set, one part of every job's expert. */
 typedef struct {
     tiled_matrix m[2]; /* for a dense matrix only [0]; for jobs as in experts_args */
@@ -258,12 +268,16 @@ enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
 
 /* ---- The fused read of a window */
 
-enum { MIX_ROWS = 10, MIX_EXTRA = 8 };
+enum { MIX_ROWS = 10, MIX_EXTRA = 8, MIX_TOKENS = 4 };
+
+/* Half a line more than whole lines, so that two neighbours use different banks. */
+#define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)
+#define HALVES_PITCH(count) HALF_LINE_PITCH(2 * (count))
 
 typedef struct {
     mix_op op;
     float *partial; /* [row][stream][rank + MIX_EXTRA]: down, MAX_STREAMS of inject, and 1 / rms */
-    bool staged;    /* a work-group's rows of `up` fit in local memory */
+    int rows_at, tile_step; /* in local memory, for `up`; the second is 0 if that does not fit */
 } mix_args;
 
 /* ---- The rest */

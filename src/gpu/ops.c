@@ -49,19 +49,23 @@ bool gpu_mix(device *d, const mix_op *op)
     if (!reads_as_strips(op->down) || !reads_as_strips(op->inject) || !reads_as_strips(op->up) ||
         op->hidden > WIDE_THREADS * STRIP)
         return false;
-    int tokens = op->rows == 1 ? 1 : 4,
-        own = STAGE_START + tokens * (op->up.cols + GROUP) * (int)sizeof(float);
-    int staged = own + op->streams * STAGED_BYTES(GROUP * op->up.row_bytes);
-    mix_args args = {*op, g->window.mix_partial,
-                     staged <= g->facts.local_bytes && op->hidden * op->up.row_bytes % LINE == 0};
+    int own =
+        STAGE_START + MIX_TOKENS * (GROUP * (int)sizeof(float) + 2 * HALVES_PITCH(op->up.cols));
+    int step = HALF_LINE_PITCH(STAGED_BYTES(GROUP * op->up.row_bytes));
+    if (own + op->streams * step > g->facts.local_bytes || op->hidden * op->up.row_bytes % LINE)
+        step = 0;
+    mix_args args = {*op, g->window.mix_partial, own, step};
     grid tiles = {.x = DIV_UP(op->down.rows, MIX_ROWS) + (op->inject.rows > 0), .y = op->streams};
+    int threads = whole_sub_groups(g, op->hidden / STRIP, WIDE_THREADS);
     g->stage_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    gpu_launch_kernel(g, KERNEL_mix_down, tiles,
-                      whole_sub_groups(g, op->hidden / STRIP, WIDE_THREADS), 0, &args);
+    gpu_launch_kernel(g, KERNEL_mix_down, tiles, threads,
+                      (MIN(op->rows, MIX_TOKENS) - 1) * threads * (int)sizeof(float[STRIP]), &args);
+
+    bool tiled = g->facts.matrix_tiles && step && op->up.type == TYPE_BF16;
+    kernel_id plain = op->rows == 1 ? KERNEL_mix_up1 : KERNEL_mix_up4;
     g->stage_bytes = matrix_bytes(op->up);
-    gpu_launch_kernel(g, tokens == 1 ? KERNEL_mix_up1 : KERNEL_mix_up4,
-                      (grid){.x = op->hidden / GROUP}, WIDE_THREADS, args.staged ? staged : own,
-                      &args);
+    gpu_launch_kernel(g, tiled ? KERNEL_mix_up_tiled : plain, (grid){.x = op->hidden / GROUP},
+                      tiled ? THREADS : WIDE_THREADS, own + op->streams * step, &args);
     return true;
 }
 

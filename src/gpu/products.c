@@ -1,59 +1,87 @@
 /* products.c - how a product is cut into work-groups, and the launch of dense ones. */
 #include "gpu/products.h"
 
-enum { USUAL_TILE = 24 << 10, LARGEST_TILE = 36 << 10, MOST_TERM_BYTES = 24 << 10 };
+enum { LEAST_BUDGET = 32 << 10 };
+enum { FLOAT_ROW_COST = 4 }; /* in rows of a block type */
 
-/* The count of threads from 128 up that leaves fewest idle when each keeps one group of a row. */
-int gpu_threads_for(const gpu_device *g, int cols)
+/* For each kind, with one token and with more. */
+static const struct {
+    int groups_each, walkers, folders, tile_kib;
+} styles[][2] = {
+    [STREAM_DENSE] = {{2, 320, 32, 32}, {2, 320, 32, 32}},
+    [STREAM_GATE_UP] = {{2, 320, 32, 16}, {2, 320, 32, 24}},
+    [STREAM_DOWN] = {{2, 320, 32, 24}, {2, 320, 32, 24}},
+};
+
+stream_launch gpu_stream_launch(const gpu_device *g, stream_kind kind, int cols, int tokens)
 {
-    int groups = cols / GROUP, best = THREADS;
-    double best_use = 0;
-    for (int threads = 128; threads <= THREADS; threads += g->facts.lanes) {
-        int busy = groups > threads ? groups : threads / groups * groups;
-        int places = ROUND_UP(groups, threads);
-        double use = (double)busy / places;
-        if (use > best_use) {
-            best = threads;
-            best_use = use;
-        }
-    }
-    return best;
+    int groups = cols / GROUP, style = tokens > 1, each = styles[kind][style].groups_each;
+    int most = styles[kind][style].walkers;
+    int walkers = groups > most ? DIV_UP(groups, DIV_UP(groups, most)) : most / groups * groups;
+    return (stream_launch){.tokens = tokens,
+                           .threads =
+                               ROUND_UP(walkers + styles[kind][style].folders, g->facts.lanes),
+                           .walkers = walkers,
+                           .groups = each * g->facts.processors,
+                           .budget = MAX(g->facts.local_bytes / each - 1024, LEAST_BUDGET),
+                           .tile_bytes = styles[kind][style].tile_kib << 10,
+                           .terms_at = STAGE_START};
 }
 
-tiled_matrix gpu_tile(const gpu_device *g, matrix w, int rows, int threads)
+static int book_bytes(codebook book)
+{
+    return book.count * (int)sizeof(uint32_t);
+}
+
+/* The most rows of a tile that fit, in whole rounds of the walkers if possible. */
+static int tile_rows(const gpu_device *g, const stream_launch *l, const matrix *w, int count,
+                     int other_bytes)
+{
+    int slot = TERM_PITCH(w->cols) * (int)sizeof(float), row = 0;
+    int room = l->budget - STAGE_START - 2 * l->tokens * slot - other_bytes;
+    for (int i = 0; i < count; i++) {
+        room -= book_bytes(g->books[w[i].type]) + 2 * STAGED_BYTES(LINE);
+        row += TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes;
+    }
+    int lanes = MAX(l->walkers / (w->cols / GROUP), 1);
+    int fit = MAX(room / (2 * (row + count * l->tokens * slot)), 1);
+    int rows = MIN(fit, MAX(l->tile_bytes / MAX(row, 1), lanes));
+    return rows < lanes ? rows : rows / lanes * lanes;
+}
+
+/* Lays out one or two matrices of one shape in local memory. */
+void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
+                int count, int other_bytes)
+{
+    int rows = tile_rows(g, l, w, count, other_bytes), at = STAGE_START;
+    int groups = w->cols / GROUP, span = MIN(groups, l->walkers), pitch = TERM_PITCH(w->cols);
+    for (int i = 0; i < count; i++) {
+        bool same_book = i && w[i].type == w->type;
+        codebook book = same_book ? (codebook){0} : g->books[w[i].type];
+        out[i] = (streamed_matrix){
+            .weights = w[i],
+            .book = book,
+            .book_at = same_book ? out->book_at : at,
+            .rows_at = at + book_bytes(book),
+            .buffer_bytes = TYPE_IS_FLOAT(w[i].type) ? 0 : STAGED_BYTES(rows * w[i].row_bytes),
+            .tile_rows = rows,
+            .groups = groups,
+            .term_pitch = pitch,
+            .span = span,
+            .lanes = l->walkers / span,
+            .per_span = DIV_UP(1 << 20, span)};
+        at = out[i].rows_at + 2 * out[i].buffer_bytes;
+    }
+    l->terms_at = MAX(l->terms_at, at);
+    l->term_bytes =
+        MAX(l->term_bytes, 2 * l->tokens * (rows * count + 1) * pitch * (int)sizeof(float));
+}
+
+tiled_matrix gpu_tile(const gpu_device *g, matrix w)
 {
     int slab = MAX(type_table[w.type].block_weights, TILE_GROUPS * GROUP);
-    int groups = w.cols / GROUP, span = MIN(groups, threads);
-    codebook book = g->books[w.type];
-    int staged = book.count * (int)sizeof(uint32_t) + STAGED_BYTES(rows * w.row_bytes);
-    return (tiled_matrix){.weights = w,
-                          .book = book,
-                          .tile_rows = rows,
-                          .staged_bytes = TYPE_IS_FLOAT(w.type) ? 0 : staged,
-                          .groups = groups,
-                          .term_pitch = TERM_PITCH(w.cols),
-                          .span = span,
-                          .lanes = threads / span,
-                          .per_span = DIV_UP(1 << 16, span),
-                          .slab_groups = slab / GROUP,
-                          .slab_bytes = (int)type_bytes(w.type, (size_t)slab)};
-}
-
-int gpu_term_bytes(int tokens, int rows, int cols)
-{
-    return tokens * (rows + 1) * TERM_PITCH(cols) * (int)sizeof(float);
-}
-
-/* The most rows of each of `count` matrices that fit in local memory with their terms. */
-int gpu_most_rows(const gpu_device *g, const matrix *w, int count, int tokens, int other_bytes)
-{
-    int terms = gpu_term_bytes(tokens, 0, w->cols), each = 0;
-    int room = g->facts.local_bytes - STAGE_START - terms - other_bytes;
-    for (int i = 0; i < count; i++) {
-        room -= g->books[w[i].type].count * (int)sizeof(uint32_t) + STAGED_BYTES(LINE);
-        each += terms + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
-    }
-    return MAX(room / each, 1);
+    return (tiled_matrix){w, g->books[w.type], w.cols / GROUP, slab / GROUP,
+                          (int)type_bytes(w.type, (size_t)slab)};
 }
 
 bool gpu_has_tiles(const gpu_device *g)
@@ -78,40 +106,37 @@ void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_a
                       THREADS, local_bytes, args);
 }
 
-/* A matrix that can be on chip all at once is spread so that it is. A larger one goes in tiles of
- * which several fit on a processor. */
-static int dense_tile_rows(const gpu_device *g, matrix w, int threads, int tokens, size_t all_bytes)
+static int64_t cost_of(matrix w)
 {
-    size_t spread = all_bytes / (size_t)((tokens == 1 ? 4 : 3) * g->facts.processors);
-    int bytes = spread <= LARGEST_TILE ? (int)spread : USUAL_TILE;
-    if (TYPE_IS_FLOAT(w.type))
-        return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
-    int lanes = MAX(threads / (w.cols / GROUP), 1);
-    int rows = MIN(bytes / w.row_bytes, MOST_TERM_BYTES / gpu_term_bytes(tokens, 0, w.cols));
-    return MIN(MAX(rows / lanes, 1) * lanes, gpu_most_rows(g, &w, 1, tokens, 0));
+    return (int64_t)w.rows * (TYPE_IS_FLOAT(w.type) ? FLOAT_ROW_COST : 1);
 }
 
 static void project_few(gpu_device *g, const project_op *op)
 {
-    int tokens = op->rows == 1 ? 1 : 4, threads = gpu_threads_for(g, op->products->weights.cols);
-    int groups = 0, local = (int)sizeof(float[THREADS]);
+    int tokens = op->rows == 1 ? 1 : 4, groups = 0;
+    stream_launch l = gpu_stream_launch(g, STREAM_DENSE, op->products->weights.cols, tokens);
     project_args args = {.in = op->in, .rows = op->rows, .count = op->count};
-    size_t bytes = 0;
+    int64_t cost = 0;
     for (int i = 0; i < op->count; i++)
-        bytes += matrix_bytes(op->products[i].weights);
+        cost += cost_of(op->products[i].weights);
     for (int i = 0; i < op->count; i++) {
         const product *p = &op->products[i];
-        tiled_matrix m = gpu_tile(g, p->weights,
-                                  dense_tile_rows(g, p->weights, threads, tokens, bytes), threads);
-        args.parts[i] = (tiled_product){m, p->bias, p->out, groups};
-        groups += DIV_UP(p->weights.rows, m.tile_rows);
-        if (!TYPE_IS_FLOAT(p->weights.type))
-            local = MAX(local, STAGE_START + m.staged_bytes +
-                                   gpu_term_bytes(tokens, m.tile_rows, p->weights.cols));
+        dense_product *part = &args.parts[i];
+        bool floats = TYPE_IS_FLOAT(p->weights.type);
+        *part = (dense_product){{.weights = p->weights}, p->bias, p->out, groups, 0};
+        if (!floats)
+            gpu_stream(g, &l, &part->m, &p->weights, 1, 0);
+        int fair = (int)DIV_UP((l.groups - groups) * cost_of(p->weights), cost);
+        part->n_groups =
+            MIN(MAX(fair, 1), DIV_UP(p->weights.rows, floats ? FLOAT_TILE_ROWS : part->m.lanes));
+        groups += part->n_groups;
+        cost -= cost_of(p->weights);
+        g->stage_bytes += matrix_bytes(p->weights);
     }
-    g->stage_bytes = bytes;
+    args.terms_at = l.terms_at;
     gpu_launch_kernel(g, tokens == 1 ? KERNEL_project1 : KERNEL_project4, (grid){.x = groups},
-                      threads, local, &args);
+                      l.threads, MAX(l.terms_at + l.term_bytes, (int)sizeof(float[STREAM_THREADS])),
+                      &args);
 }
 
 /* A block type gives the same bits either way, so it may go by the count of rows; a float type may
@@ -131,12 +156,13 @@ void gpu_project(device *d, const project_op *op)
     int token_tiles = DIV_UP(op->rows, TILE_TOKENS), float_tiles = 0, float_local = 0;
     rest.count = 0;
     for (const product *p = op->products; p < op->products + op->count; p++) {
-        tiled_matrix m = gpu_tile(g, p->weights, TILE_ROWS, THREADS);
+        tiled_matrix m = gpu_tile(g, p->weights);
         int tiles = DIV_UP(p->weights.rows, TILE_ROWS);
         if (!suits_tiles(g, op, &m)) {
             rest.products[rest.count++] = *p;
         } else if (TYPE_IS_FLOAT(p->weights.type)) { /* often small, so they share a launch */
-            floats.parts[floats.count++] = (tiled_product){m, p->bias, p->out, float_tiles};
+            floats.parts[floats.count++] =
+                (dense_product){{.weights = p->weights}, p->bias, p->out, float_tiles, tiles};
             float_tiles += tiles;
             float_local = MAX(float_local, gpu_tiled_bytes(g, &m));
         } else {

@@ -2,9 +2,20 @@
 #pragma once
 #include "gpu/internal.h"
 
-int gpu_threads_for(const gpu_device *g, int cols);
-tiled_matrix gpu_tile(const gpu_device *g, matrix w, int rows, int threads);
-int gpu_term_bytes(int tokens, int rows, int cols);
-int gpu_most_rows(const gpu_device *g, const matrix *w, int count, int tokens, int other_bytes);
+/* A launch of a product with few rows of activations: see kernels/terms.h. Its work-groups all fit
+ * on the card at once and have equal shares, so they begin once and end together. */
+typedef struct {
+    int tokens, threads, walkers, groups;
+    int budget, tile_bytes;
+    int terms_at, term_bytes; /* these grow with each gpu_stream */
+} stream_launch;
+
+typedef enum { STREAM_DENSE, STREAM_GATE_UP, STREAM_DOWN } stream_kind;
+
+stream_launch gpu_stream_launch(const gpu_device *g, stream_kind kind, int cols, int tokens);
+void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
+                int count, int other_bytes);
+
+tiled_matrix gpu_tile(const gpu_device *g, matrix w);
 int gpu_tiled_bytes(const gpu_device *g, const tiled_matrix *m);
 void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_args *args);

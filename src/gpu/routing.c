@@ -6,13 +6,6 @@
 #include "experts/split.h"
 #include "gpu/products.h"
 
-enum {
-    UP_TILE_BYTES = 28 << 10,
-    UP_TILE_ROWS = 10,
-    DOWN_TILE_BYTES = 24 << 10,
-    DOWN_TILE_ROWS = 64
-};
-
 typedef struct {
     gpu_device *g;
     const experts_op *op;
@@ -22,6 +15,12 @@ typedef struct {
     bool staged, tiled;
     bool may_ask, checked; /* the CPU, and how */
 } expert_layer;
+
+/* Most experts of a window have one use, and room for more would cost registers. */
+static int uses_at_once(const expert_layer *l)
+{
+    return l->op->rows == 1 ? 1 : l->op->rows <= MAX_WINDOW ? 2 : 4;
+}
 
 static void describe_misses(const expert_layer *l, route_args *a)
 {
@@ -83,7 +82,7 @@ static void plan(const expert_layer *l)
                     .hidden = hidden,
                     .experts = set->count,
                     .used = g->model->shape.experts_used,
-                    .max_jobs = l->max_jobs,
+                    .uses_at_once = uses_at_once(l),
                     .picked = op->rows > MAX_STEP_ROWS,
                     .has_shared = op->gate.data,
                     .shared = {op->gate.data, op->up.data, op->down.data},
@@ -97,7 +96,7 @@ static void plan(const expert_layer *l)
                     .state = g->routing,
                     .mail = l->checked ? s->draft : g->mail};
     describe_misses(l, &a);
-    int local = PICK_ROWS * a.experts * (int)sizeof(uint64_t);
+    int local = MIN(op->rows, PICK_ROWS) * PICK_PITCH(a.experts) * (int)sizeof(uint32_t);
     if (a.picked && l->may_ask && !l->checked)
         gpu_gather(&g->base, &(gather_op){g->mail.x, op->in.x, NULL, op->rows, hidden, hidden, 1});
     if (a.picked) {
@@ -110,62 +109,49 @@ static void plan(const expert_layer *l)
         post_question(l);
 }
 
-/* As many rows as fit, in whole rounds of the work-group. */
-static int tile_rows(int bytes, int row_bytes, int cols, int threads, int most)
+/* Enough work-groups for the job with the least work to get one. */
+static grid stream_groups(const expert_layer *l, const stream_launch *launch)
 {
-    int lanes = MAX(threads / (cols / GROUP), 1);
-    return MAX(MIN(bytes / row_bytes, most) / lanes, 1) * lanes;
+    int uses = l->op->rows * (l->g->model->shape.experts_used + 1);
+    return (grid){.x = MAX(launch->groups, uses + uses / 16 + 1)};
 }
 
-static void stream_experts(const expert_layer *l)
+static void stream_part(const expert_layer *l, int part)
 {
+    static const kernel_id kernels[2][3] = {{KERNEL_gate_up1, KERNEL_gate_up2, KERNEL_gate_up4},
+                                            {KERNEL_down1, KERNEL_down2, KERNEL_down4}};
     gpu_device *g = l->g;
     const gpu_scratch *s = l->scratch;
-    static const kernel_id gate_up[] = {KERNEL_gate_up1, KERNEL_gate_up2, KERNEL_gate_up4};
-    static const kernel_id down[] = {KERNEL_down1, KERNEL_down2, KERNEL_down4};
-    /* Most experts of a window have one use, and room for more would cost work-groups. */
-    int tokens = l->op->rows == 1            ? 1
-                 : l->op->rows <= MAX_WINDOW ? 2
-                                             : 4,
-        hidden = g->model->shape.hidden;
-    int up_threads = gpu_threads_for(g, hidden),
-        down_threads = gpu_threads_for(g, g->model->shape.expert_width);
-    int up_tiles = 0, down_tiles = 0, up_local = 0, down_local = 0;
+    bool down = part == DOWN, has_shared = l->op->gate.data;
+    int cols = l->parts[1][part].cols, tokens = uses_at_once(l);
+    int widest = MAX(cols, has_shared ? l->parts[0][part].cols : 0);
+    int inputs = down ? tokens * (widest + widest / GROUP * (int)sizeof(float)) : 0;
+    stream_launch launch = gpu_stream_launch(g, down ? STREAM_DOWN : STREAM_GATE_UP, cols, tokens);
     experts_args a = {.jobs = s->jobs,
                       .uses = s->uses,
+                      .state = g->routing,
+                      .max_jobs = l->max_jobs,
+                      .rows = l->op->rows,
                       .in = l->op->in,
                       .h = s->h.x,
                       .h_step = gpu_h_step(g),
                       .sums = s->sums};
-    for (int kind = !l->op->gate.data; kind < 2; kind++) {
-        const matrix *w = l->parts[kind];
-        tiled_matrix *m = a.parts[kind];
-        int width = w[GATE].rows;
-        int rows = tile_rows(UP_TILE_BYTES, w[GATE].row_bytes + w[UP].row_bytes, hidden, up_threads,
-                             UP_TILE_ROWS);
-        rows = MIN(rows, gpu_most_rows(g, &w[GATE], 2, tokens, 0));
-        m[GATE] = gpu_tile(g, w[GATE], rows, up_threads);
-        m[UP] = gpu_tile(g, w[UP], rows, up_threads);
-        if (w[GATE].type == w[UP].type) {
-            m[UP].staged_bytes -= m[UP].book.count * (int)sizeof(uint32_t);
-            m[UP].book.count = 0;
-        }
-        int inputs = tokens * (width + width / GROUP * (int)sizeof(float));
-        int down_rows =
-            tile_rows(DOWN_TILE_BYTES, w[DOWN].row_bytes, width, down_threads, DOWN_TILE_ROWS);
-        down_rows = MIN(down_rows, gpu_most_rows(g, &w[DOWN], 1, tokens, inputs));
-        m[DOWN] = gpu_tile(g, w[DOWN], down_rows, down_threads);
-        up_tiles = MAX(up_tiles, DIV_UP(width, rows));
-        down_tiles = MAX(down_tiles, DIV_UP(hidden, m[DOWN].tile_rows));
-        up_local = MAX(up_local, m[GATE].staged_bytes + m[UP].staged_bytes +
-                                     gpu_term_bytes(tokens, 2 * rows, hidden));
-        down_local = MAX(down_local,
-                         m[DOWN].staged_bytes + gpu_term_bytes(tokens, down_rows, width) + inputs);
-    }
-    gpu_launch_kernel(g, gate_up[tokens / 2], (grid){.x = up_tiles, .y = l->max_jobs}, up_threads,
-                      STAGE_START + up_local, &a);
-    gpu_launch_kernel(g, down[tokens / 2], (grid){.x = down_tiles, .y = l->max_jobs}, down_threads,
-                      STAGE_START + down_local, &a);
+    for (int kind = !has_shared; kind < 2; kind++)
+        gpu_stream(g, &launch, a.parts[kind], &l->parts[kind][part], down ? 1 : 2, inputs);
+    grid groups = stream_groups(l, &launch);
+    a.terms_at = launch.terms_at;
+    a.inputs_at = launch.terms_at + launch.term_bytes;
+    if (has_shared)
+        a.shared_groups =
+            MIN(groups.x * 3 / 4, DIV_UP(a.parts[0]->weights.rows, a.parts[0]->lanes));
+    gpu_launch_kernel(g, kernels[down][tokens / 2], groups, launch.threads, a.inputs_at + inputs,
+                      &a);
+}
+
+static void stream_experts(const expert_layer *l)
+{
+    stream_part(l, GATE);
+    stream_part(l, DOWN);
 }
 
 static void tile_part(const expert_layer *l, int part, activation in, int in_step, float *out,
@@ -185,7 +171,7 @@ static void tile_part(const expert_layer *l, int part, activation in, int in_ste
                     .sums = part == DOWN ? s->sums : NULL};
     int rows = 0, local = 0, uses = l->op->rows * (g->model->shape.experts_used + 1);
     for (int kind = !l->op->gate.data; kind < 2; kind++) {
-        a.m[kind] = gpu_tile(g, l->parts[kind][part], TILE_ROWS, THREADS);
+        a.m[kind] = gpu_tile(g, l->parts[kind][part]);
         rows = MAX(rows, a.m[kind].weights.rows);
         local = MAX(local, gpu_tiled_bytes(g, &a.m[kind]));
     }

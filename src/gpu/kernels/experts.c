@@ -1,12 +1,69 @@
-/* experts.c - the jobs that the planner left, when each has few rows. A work-group takes a tile of
+/* experts.c - the jobs that the planner left, when each has few rows. A work-group takes a share of
  * one job's rows. Each weight is read once, so it may as well lie in pinned RAM: that is how a miss
  * crosses PCIe. */
 #include "gpu/kernels/terms.h"
 
-/* A team computes one row of a float type in the defined order. */
-FN float float_row(const matrix *w, const uint8_t *weights, int row, const float *x)
+enum { SHARED, ROUTED };
+
+typedef struct {
+    const uint8_t *weights[2];
+    row_range rows;
+    int kind, first_use, n_uses;
+} job_share;
+
+/* Deals the work-groups to the jobs from `first_job` on. It holds two barriers. */
+FN job_share find_share(const experts_args *a, int first_job, int part)
 {
-    const uint8_t *bytes = weights + (size_t)row * w->row_bytes;
+    job_share *found = (job_share *)(local_memory() + STAGE_START / 2);
+    if (!thread_id())
+        found->kind = found->rows.first = found->rows.end = 0;
+    barrier();
+    ROLLED
+    for (int i = first_job + thread_id(); i < a->max_jobs; i += thread_count()) {
+        gpu_job job = a->jobs[i];
+        int start = first_job ? 0 : a->jobs[0].work_from, n_jobs = a->state->n_jobs;
+        float groups_each = (float)groups_x() / (float)(a->state->work - start);
+        if (i >= n_jobs)
+            break;
+        int from = (int)((float)(job.work_from - start) * groups_each),
+            to = (int)((float)(job.work_to - start) * groups_each);
+        if (group_x() < from || group_x() >= to)
+            continue;
+        const streamed_matrix *m = a->parts[i > 0];
+        job_share share = {{job.weights[part], job.weights[UP]},
+                           share_of(group_x() - from, to - from, m->weights.rows, m->lanes),
+                           i > 0,
+                           job.first_use,
+                           job.n_uses};
+        *found = share;
+    }
+    barrier();
+    return *found;
+}
+
+FN job_share share_of_shared(const experts_args *a)
+{
+    const streamed_matrix *m = a->parts[SHARED];
+    job_share share = {{m[GATE].weights.data, m[UP].weights.data},
+                       share_of(group_x(), a->shared_groups, m->weights.rows, m->lanes),
+                       SHARED,
+                       0,
+                       a->rows};
+    return share;
+}
+
+FN void start_share(row_stream *s, const experts_args *a, const job_share *share)
+{
+    s->m = a->parts[share->kind];
+    s->weights[0] = share->weights[0];
+    s->weights[1] = share->weights[1];
+    s->rest = share->rows;
+    start_stream(s);
+}
+
+/* A team computes one row of a float type in the defined order. */
+FN float float_row(const matrix *w, const uint8_t *bytes, const float *x)
+{
     float sum = 0;
     for (int i = thread_id() % FLOAT_LANES; i < w->cols; i += FLOAT_LANES) {
         float weight = w->type == TYPE_F32 ? ((const float *)bytes)[i]
@@ -21,145 +78,151 @@ FN float float_row(const matrix *w, const uint8_t *weights, int row, const float
     return sum;
 }
 
-/* Leaves each result where its row's first term would be. It ends with a barrier. */
-FN void float_results(const matrix *w, const uint8_t *weights, int first, const staged_rows *s,
-                      const float *x, int token, const term_table *table)
+/* Leaves each result where its row's first term would be. */
+FN void float_results(const row_stream *s, int which, int token, const float *x)
 {
-    barrier();
     ROLLED
-    for (int from = 0; from < s->rows; from += thread_count() / FLOAT_LANES) {
-        int row = from + thread_id() / FLOAT_LANES;
-        float y = float_row(w, weights, first + MIN(row, s->rows - 1), x);
-        if (row < s->rows && thread_id() % FLOAT_LANES == 0)
-            *term_row(table, token, s->first_term + row) = y;
+    for (int from = 0; from < tile_height(s); from += thread_count() / FLOAT_LANES) {
+        int row = from + thread_id() / FLOAT_LANES, last = tile_height(s) - 1;
+        float y = float_row(&s->m[which].weights,
+                            row_address(s, which, s->rest.first + MIN(row, last)), x);
+        if (row <= last && thread_id() % FLOAT_LANES == 0)
+            *term_slot(s, token * slots_each(s) + row * s->matrices + which) = y;
     }
-    barrier();
 }
 
-FN float result_of(weight_type type, const term_table *table, int token, int row)
+FN float result_of(const row_stream *s, int which, int slot, int token)
 {
-    return TYPE_IS_FLOAT(type) ? *term_row(table, token, row) : fold_terms(table, token, row);
+    return s->m[which].buffer_bytes ? fold_terms(s, slot, token) : *term_slot(s, slot);
 }
 
-/* The same rows of gate and up, to h. */
+FN int row_of_use(const experts_args *a, const job_share *share, int use)
+{
+    return share->kind == SHARED ? use : a->uses[share->first_use + use].row;
+}
+
+/* The tile at hand times the uses from `from` on, to h. */
+FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *s, int from)
+{
+    token_set tokens = tokens_from(s, a->in, from, share->n_uses);
+    int groups = s->m->groups;
+    UNROLL
+    for (int t = 0; t < s->most; t++)
+        if (will_load(s, &tokens))
+            tokens.starts[t] = row_of_use(a, share, from + MIN(t, tokens.n - 1)) * groups;
+    make_terms(s, &tokens, true);
+    ROLLED
+    for (int part = GATE; part <= UP && !(s->m[GATE].buffer_bytes && s->m[UP].buffer_bytes); part++)
+        for (int t = 0; !s->m[part].buffer_bytes && t < tokens.n; t++)
+            float_results(s, part, t,
+                          a->in.x + (size_t)row_of_use(a, share, from + t) * groups * GROUP);
+    end_terms(s, &tokens);
+
+    /* Neighbours fold a gate and its up. */
+    ROLLED
+    for (int slot = first_slot_to_fold(); slot < whole_sub_groups(tokens.n * slots_each(s));
+         slot += thread_count()) {
+        slot_owner o = owner_of(s, &tokens, slot);
+        float y = o.filled ? result_of(s, slot & 1, slot, o.token) : 0, up = shuffle_xor(y, 1);
+        size_t use = (size_t)share->first_use + (size_t)(from + o.token);
+        if (o.filled && (slot & 1) == GATE)
+            a->h[use * a->h_step + s->rest.first + o.row] = swiglu(y, up);
+    }
+}
+
+/* The shared expert needs no plan, so it goes while the planner runs. */
 FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
 {
-    const tiled_matrix *m = a->parts[group_y() > 0];
-    int tile = m[GATE].tile_rows, first = group_x() * tile,
-        up_at = STAGE_START + m[GATE].staged_bytes;
-    term_table table = term_table_at(up_at + m[UP].staged_bytes, 2 * tile, m);
+    row_stream s = new_stream(NULL, 2, most, a->terms_at);
     staging_open();
-    AWAIT_ALONE();
-    gpu_job job = a->jobs[group_y()];
-    if (!job.n_uses || first >= m[GATE].weights.rows)
-        return;
-    staged_rows sets[2] = {stage_rows(&m[GATE], job.weights[GATE], first, STAGE_START),
-                           stage_rows(&m[UP], job.weights[UP], first, up_at)};
-    staging_close();
-    sets[UP].first_term = tile;
-    if (!m[UP].book.count) /* two of one type share a codebook */
-        sets[UP].book = sets[GATE].book;
-
     ROLLED
-    for (int use = job.first_use; use < job.first_use + job.n_uses; use += most) {
-        token_set tokens = {a->in, {0}, MIN(most, job.first_use + job.n_uses - use)};
-        UNROLL
-        for (int t = 0; t < most; t++)
-            tokens.starts[t] = a->uses[use + MIN(t, tokens.n - 1)].row * table.groups;
-        fill_terms(most, true, m, sets, 2, &tokens, &table);
-        UNROLL
-        for (int part = GATE; part <= UP; part++) {
-            ROLLED
-            for (int t = 0; TYPE_IS_FLOAT(sets[part].type) && t < tokens.n; t++)
-                float_results(&m[part].weights, job.weights[part], first, &sets[part],
-                              a->in.x + (size_t)a->uses[use + t].row * table.groups * GROUP, t,
-                              &table);
-        }
-
-        /* Neighbours fold a gate and its up. */
+    for (int kind = group_x() < a->shared_groups ? SHARED : ROUTED; kind <= ROUTED; kind++) {
+        if (kind == ROUTED)
+            AWAIT_INPUTS();
+        job_share share = kind == ROUTED ? find_share(a, 1, GATE) : share_of_shared(a);
+        start_share(&s, a, &share);
         ROLLED
-        for (int i = thread_id(); i < whole_sub_groups(2 * most * sets[GATE].rows);
-             i += thread_count()) {
-            int part = i & 1, t = (i >> 1) & (most - 1), r = (int)((unsigned)i / (2 * most));
-            bool active = t < tokens.n && r < sets[GATE].rows;
-            float y = active ? result_of(part ? sets[UP].type : sets[GATE].type, &table, t,
-                                         part * tile + r)
-                             : 0;
-            float up = shuffle_xor(y, 1);
-            if (active && part == GATE)
-                a->h[(size_t)(use + t) * a->h_step + first + r] = swiglu(y, up);
+        for (; s.rest.first < s.rest.end; next_tile(&s)) {
+            ROLLED
+            for (int from = 0; from < share.n_uses; from += most)
+                gate_up_step(a, &share, &s, from);
         }
     }
 }
 
-/* Rows of down, added to the sums. The rows arrive while gate and up still run. */
+/* Rounds the tokens' rows of h to int8, in local memory. It ends with a barrier. */
+FN void round_inputs(const experts_args *a, const row_stream *s, const token_set *tokens,
+                     const float *h)
+{
+    int strips = s->m->groups * (GROUP / STRIP);
+    ROLLED
+    for (int i = thread_id(); i < whole_sub_groups(tokens->n * strips); i += thread_count()) {
+        int t = 0;
+        UNROLL
+        for (int k = 1; k < s->most; k++)
+            t += k < tokens->n && i >= k * strips;
+        float v[STRIP];
+        strip_load(v, h + t * a->h_step + MIN(i - t * strips, strips - 1) * STRIP);
+        strip_publish(tokens->in, (size_t)i * STRIP, v, i < tokens->n * strips);
+    }
+    barrier();
+}
+
+/* The tile at hand times the uses from `from` on, added to the sums. */
+FN void down_step(const experts_args *a, const job_share *share, row_stream *s, int from)
+{
+    int8_t *bytes = (int8_t *)local_memory() + a->inputs_at;
+    activation in = {NULL, bytes, (float *)(bytes + s->most * s->m->weights.cols)};
+    token_set tokens = tokens_from(s, in, from, share->n_uses);
+    const float *h = a->h + (size_t)(share->first_use + from) * a->h_step;
+    UNROLL
+    for (int t = 0; t < s->most; t++)
+        tokens.starts[t] = t * s->m->groups;
+    if (will_load(s, &tokens))
+        round_inputs(a, s, &tokens, h);
+    make_terms(s, &tokens, true);
+    ROLLED
+    for (int t = 0; !s->m->buffer_bytes && t < tokens.n; t++)
+        float_results(s, 0, t, h + t * a->h_step);
+    end_terms(s, &tokens);
+
+    ROLLED
+    for (int slot = first_slot_to_fold(); slot < tokens.n * slots_each(s); slot += thread_count()) {
+        slot_owner o = owner_of(s, &tokens, slot);
+        if (!o.filled)
+            continue;
+        routed_row to = a->uses[share->first_use + from + o.token];
+        atomic_add64(a->sums + (size_t)to.row * s->m->weights.rows + s->rest.first + o.row,
+                     to_fixed(to.route * result_of(s, 0, slot, o.token)));
+    }
+}
+
+/* The first rows arrive while gate and up still run. */
 FN void down(int most, const experts_args *a, uint64_t *stamp)
 {
-    const tiled_matrix *m = &a->parts[group_y() > 0][DOWN];
-    int first = group_x() * m->tile_rows, width = m->weights.cols, hidden = m->weights.rows;
-    gpu_job job = a->jobs[group_y()];
-    if (!job.n_uses || first >= hidden) {
-        if (!group_x() && !group_y())
-            AWAIT_INPUTS(); /* the next kernel counts on someone having waited */
-        return;
-    }
+    row_stream s = new_stream(NULL, 1, most, a->terms_at);
     staging_open();
-    staged_rows staged = stage_rows(m, job.weights[DOWN], first, STAGE_START);
-    staging_close();
-    term_table table = term_table_at(STAGE_START + m->staged_bytes, m->tile_rows, m);
-    int8_t *bytes = (int8_t *)term_row(&table, most, 0);
-    token_set tokens = {{NULL, bytes, (float *)(bytes + most * width)}, {0}, 0};
-    AWAIT_ALONE();
-
+    job_share share = find_share(a, 0, DOWN);
+    start_share(&s, a, &share);
+    AWAIT_INPUTS();
     ROLLED
-    for (int use = job.first_use; use < job.first_use + job.n_uses; use += most) {
-        int strips = table.groups * (GROUP / STRIP);
-        tokens.n = MIN(most, job.first_use + job.n_uses - use);
+    for (; s.rest.first < s.rest.end; next_tile(&s)) {
         ROLLED
-        for (int i = thread_id(); i < whole_sub_groups(tokens.n * strips); i += thread_count()) {
-            int t = 0;
-            UNROLL
-            for (int k = 1; k < most; k++)
-                t += k < tokens.n && i >= k * strips;
-            float v[STRIP];
-            strip_load(v, a->h + (size_t)(use + t) * a->h_step +
-                              MIN(i - t * strips, strips - 1) * STRIP);
-            strip_publish(tokens.in, (size_t)i * STRIP, v, i < tokens.n * strips);
-        }
-        UNROLL
-        for (int t = 0; t < most; t++)
-            tokens.starts[t] = t * table.groups;
-        barrier();
-        fill_terms(most, true, m, &staged, 1, &tokens, &table);
-        ROLLED
-        for (int t = 0; TYPE_IS_FLOAT(staged.type) && t < tokens.n; t++)
-            float_results(&m->weights, job.weights[DOWN], first, &staged,
-                          a->h + (size_t)(use + t) * a->h_step, t, &table);
-
-        ROLLED
-        for (int i = thread_id(); i < tokens.n * staged.rows; i += thread_count()) {
-            int t = 0;
-            UNROLL
-            for (int k = 1; k < most; k++)
-                t += i >= k * staged.rows;
-            int r = i - t * staged.rows;
-            routed_row to = a->uses[use + t];
-            atomic_add64(a->sums + (size_t)to.row * hidden + first + r,
-                         to_fixed(to.route * result_of(staged.type, &table, t, r)));
-        }
+        for (int from = 0; from < share.n_uses; from += most)
+            down_step(a, &share, &s, from);
     }
 }
 
-#define EXPERT_KERNELS(most, groups_at_once)                     \
-    KERNEL(gate_up##most, experts_args, THREADS, groups_at_once) \
-    {                                                            \
-        gate_up(most, a, stamp);                                 \
-    }                                                            \
-    KERNEL(down##most, experts_args, THREADS, groups_at_once)    \
-    {                                                            \
-        down(most, a, stamp);                                    \
+#define EXPERT_KERNELS(most, threads)               \
+    KERNEL(gate_up##most, experts_args, threads, 2) \
+    {                                               \
+        gate_up(most, a, stamp);                    \
+    }                                               \
+    KERNEL(down##most, experts_args, threads, 2)    \
+    {                                               \
+        down(most, a, stamp);                       \
     }
 
-EXPERT_KERNELS(1, 4)
-EXPERT_KERNELS(2, 4)
-EXPERT_KERNELS(4, 3)
+EXPERT_KERNELS(1, WIDE_THREADS)
+EXPERT_KERNELS(2, WIDE_THREADS)
+EXPERT_KERNELS(4, STREAM_THREADS)

@@ -28,7 +28,7 @@
  * _prefetch.
  *
  * A kernel may start before the one before it has finished. Until AWAIT_INPUTS it must write
- * nothing to global memory, and may read only what was ready two kernels earlier. */
+ * nothing that that one may touch, and may read only what was ready two kernels earlier. */
 #pragma once
 #if defined(__CUDACC__)
 #include "gpu/runtime/cuda_kernel.h"
@@ -42,6 +42,14 @@
 
 #ifndef UNROLL_IF_ROOMY /* a back end that is short of registers unrolls such a loop less */
 #define UNROLL_IF_ROOMY UNROLL
+#endif
+
+#ifndef funnel_left
+#define funnel_left(low, high, shift) ((shift)&31 ? funnel_right(low, high, -(shift)) : (high))
+#endif
+
+#ifndef in_register /* for a constant that an instruction cannot hold */
+#define in_register(constant) (constant)
 #endif
 
 #ifndef poll_clock_ns

@@ -1,9 +1,9 @@
-/* project.c - dense matrices times a few rows. Bound by VRAM: a work-group fetches its rows while
- * the kernel before it still runs, and each weight is read once for all the rows of a window. */
+/* project.c - dense matrices times a few rows. A work-group starts fetching its rows while the
+ * kernel before it still runs, and each weight is read once for all the rows of a window. */
 #include "gpu/kernels/terms.h"
 
 typedef struct {
-    float of_team[THREADS / TEAM][TEAM];
+    float of_team[STREAM_THREADS / TEAM][TEAM];
 } float_sums;
 
 /* FLOAT_TILE_ROWS rows times up to `most` inputs. Thread i < 4 * most returns row i % 4, token i
@@ -29,26 +29,25 @@ FN float float_rows(weight_type type, int most, const matrix *w, int first, cons
         }
     }
     float sum = team_sums(sums, count);
-    start_next_kernel();
     barrier();
     memory->of_team[thread_id() / TEAM][thread_id() % TEAM * count / TEAM] = sum;
     barrier();
     sum = 0;
     UNROLL
-    for (int team = 0; team < THREADS / TEAM; team++)
+    for (int team = 0; team < STREAM_THREADS / TEAM; team++)
         sum += thread_id() < count && team * TEAM < thread_count()
                    ? memory->of_team[team][thread_id()]
                    : 0;
     return sum;
 }
 
-FN void project_floats(int most, const project_args *a, const tiled_product *p, int first,
+FN void project_floats(int most, const project_args *a, const dense_product *p, row_range rows,
                        uint64_t *stamp)
 {
     const matrix *w = &p->m.weights;
-    int end = MIN(first + p->m.tile_rows, w->rows), t = thread_id() / FLOAT_TILE_ROWS;
+    int first = rows.first, end = rows.end, t = thread_id() / FLOAT_TILE_ROWS;
     prefetch_all(w->data + (size_t)first * w->row_bytes, (end - first) * w->row_bytes);
-    AWAIT_ALONE();
+    AWAIT_INPUTS();
     ROLLED
     for (int from = 0; from < a->rows; from += most) {
         ROLLED
@@ -66,42 +65,54 @@ FN void project_floats(int most, const project_args *a, const tiled_product *p, 
 
 FN void project(int most, const project_args *a, uint64_t *stamp)
 {
-    const tiled_product *p = product_of_group(a);
-    const tiled_matrix *m = &p->m;
-    int first = (group_x() - p->first_group) * m->tile_rows, height = m->weights.rows;
-    if (TYPE_IS_FLOAT(m->weights.type)) {
-        project_floats(most, a, p, first, stamp);
+    const dense_product *p = product_of_group(a);
+    const streamed_matrix *m = &p->m;
+    bool floats = TYPE_IS_FLOAT(m->weights.type);
+    int height = m->weights.rows;
+    row_range rows = share_of(group_x() - p->first_group, p->n_groups, height,
+                              floats ? FLOAT_TILE_ROWS : m->lanes);
+    if (floats) {
+        project_floats(most, a, p, rows, stamp);
         return;
     }
+    row_stream s = new_stream(m, 1, most, a->terms_at);
+    s.weights[0] = m->weights.data;
+    s.rest = rows;
     staging_open();
-    staged_rows staged = stage_rows(m, m->weights.data, first, STAGE_START);
-    staging_close();
-    term_table table = term_table_at(STAGE_START + m->staged_bytes, m->tile_rows, m);
+    start_stream(&s);
     AWAIT_ALONE();
     ROLLED
-    for (int from = 0; from < a->rows; from += most) {
-        token_set tokens = {a->in, {0}, MIN(most, a->rows - from)};
-        UNROLL
-        for (int t = 0; t < most; t++)
-            tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
-        fill_terms(most, false, m, &staged, 1, &tokens, &table);
-        int t = thread_id() % most;
+    for (; s.rest.first < s.rest.end; next_tile(&s)) {
         ROLLED
-        for (int r = thread_id() / most; r < staged.rows && t < tokens.n;
-             r += thread_count() / most) {
-            address to = address_of(&p->out, from + t, height, first + r);
-            float y = fold_terms(&table, t, r);
-            send(&p->out, to, height, p->bias ? y + p->bias[first + r] : y);
+        for (int from = 0; from < a->rows; from += most) {
+            token_set tokens = tokens_from(&s, a->in, from, a->rows);
+            UNROLL
+            for (int t = 0; t < most; t++)
+                tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
+            make_terms(&s, &tokens, false);
+            start_next_kernel();
+            end_terms(&s, &tokens);
+            ROLLED
+            for (int slot = first_slot_to_fold(); slot < tokens.n * slots_each(&s);
+                 slot += thread_count()) {
+                slot_owner o = owner_of(&s, &tokens, slot);
+                if (!o.filled)
+                    continue;
+                int row = s.rest.first + o.row;
+                address to = address_of(&p->out, from + o.token, height, row);
+                float y = fold_terms(&s, slot, o.token);
+                send(&p->out, to, height, p->bias ? y + p->bias[row] : y);
+            }
         }
     }
 }
 
-KERNEL(project1, project_args, THREADS, 4)
+KERNEL(project1, project_args, WIDE_THREADS, 2)
 {
     project(1, a, stamp);
 }
 
-KERNEL(project4, project_args, THREADS, 3)
+KERNEL(project4, project_args, STREAM_THREADS, 2)
 {
     project(4, a, stamp);
 }

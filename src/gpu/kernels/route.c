@@ -4,120 +4,25 @@
  * CPU's does it ring the host, and only then does the join wait. */
 #include "gpu/kernels/balance.h"
 #include "gpu/kernels/mail.h"
+#include "gpu/kernels/pick.h"
 #include "gpu/kernels/strips.h"
 
-enum {
-    CPU_MARK = 1 << 30,
-    SKIP_MARK = -CPU_MARK,
-    TEAMS = WIDE_THREADS / TEAM,
-    EXPERTS_EACH = MAX_EXPERTS / WIDE_THREADS
-};
-
-typedef struct {
-    uint32_t peaks[PICK_ROWS][TEAMS], bar[PICK_ROWS];
-    int candidates[PICK_ROWS];
-    float logits[PICK_ROWS][MAX_EXPERTS_USED];
-} pick_memory;
-
-/* The used-th best of the teams' peaks: at least that many logits reach it, and seldom many more.
- */
-FN void find_bar(pick_memory *m, int row, int team, int used)
-{
-    uint32_t mine = m->peaks[row][team];
-    int above = 0, reached = 0;
-    UNROLL
-    for (int i = 0; i < TEAMS; i += 4) {
-        word_quad peaks = *(const word_quad *)(m->peaks[row] + i);
-        UNROLL
-        for (int j = 0; j < 4; j++) {
-            above += peaks.v[j] > mine;
-            reached += peaks.v[j] >= mine;
-        }
-    }
-    if (above < used && used <= reached)
-        m->bar[row] = mine;
-    m->candidates[row] = 0;
-}
-
-/* Picks the experts of PICK_ROWS rows, with a thread for each expert. The few that reach the bar
- * are ranked by counting, so no step waits for the one before, as taking the best ten times would.
- */
-FN void pick_rows(const route_args *a, int first_row, int32_t *picks, float *routes, pick_memory *m)
-{
-    enum { RANKERS = WIDE_THREADS / PICK_ROWS };
-    int rows = MIN(PICK_ROWS, a->rows - first_row), used = a->used;
-    uint64_t *keys = (uint64_t *)local_memory();
-    float logits[PICK_ROWS][EXPERTS_EACH];
-    UNROLL
-    for (int r = 0; r < PICK_ROWS; r++) {
-        UNROLL
-        for (int i = 0; i < EXPERTS_EACH; i++) {
-            int e = i * WIDE_THREADS + thread_id();
-            logits[r][i] = r < rows && e < a->experts
-                               ? a->logits[(size_t)(first_row + r) * a->experts + e]
-                               : -INFINITY;
-        }
-    }
-    uint32_t best[PICK_ROWS];
-    UNROLL
-    for (int r = 0; r < PICK_ROWS; r++) {
-        if (r >= rows)
-            break;
-        best[r] = MAX(order_of(logits[r][0]), order_of(logits[r][1]));
-        m->peaks[r][thread_id() / TEAM] = team_max_bits(best[r], TEAM);
-    }
-    barrier();
-    if (thread_id() / TEAMS < rows)
-        find_bar(m, thread_id() / TEAMS, thread_id() % TEAMS, used);
-    barrier();
-    UNROLL
-    for (int r = 0; r < PICK_ROWS; r++) {
-        UNROLL
-        for (int i = 0; i < EXPERTS_EACH; i++) {
-            int e = i * WIDE_THREADS + thread_id();
-            if (r < rows && e < a->experts && order_of(logits[r][i]) >= m->bar[r])
-                keys[r * a->experts + atomic_add(&m->candidates[r], 1)] = rank_key(logits[r][i], e);
-        }
-    }
-    barrier();
-
-    int r = thread_id() / RANKERS, member = thread_id() % RANKERS,
-        count = r < rows ? m->candidates[r] : 0;
-    keys += r * a->experts;
-    ROLLED
-    for (int i = member; i < count; i += RANKERS) {
-        int rank = 0;
-        for (int other = 0; other < count; other++)
-            rank += keys[other] > keys[i];
-        if (rank < used) {
-            picks[(first_row + r) * used + rank] = rank_key_index(keys[i]);
-            m->logits[r][rank] = value_of_order((uint32_t)(keys[i] >> 32));
-        }
-    }
-    barrier();
-    bool holds = r < rows && member < used;
-    float weight = holds ? quick_exp(m->logits[r][member] - m->logits[r][0]) : 0;
-    float sum = team_sum(weight, MAX_EXPERTS_USED);
-    if (holds)
-        routes[(first_row + r) * used + member] = quick_divide(weight, sum);
-}
+enum { CPU_MARK = 1 << 30, SKIP_MARK = -CPU_MARK };
 
 KERNEL(pick, route_args, WIDE_THREADS, 2)
 {
-    LOCAL(pick_memory, memory);
     AWAIT_INPUTS();
-    pick_rows(a, group_x() * PICK_ROWS, a->picks, a->routes, memory);
+    pick_rows(a, group_x() * PICK_ROWS, a->picks, a->routes);
 }
 
 typedef struct {
-    pick_memory picking;
     const uint8_t *slots[MAX_EXPERTS];
     int uses[MAX_EXPERTS];
     int first_use[MAX_EXPERTS]; /* plus a mark, unless it is the card's */
     bool ranks_high[MAX_EXPERTS];
     int32_t picks[MAX_STEP_ROWS * MAX_EXPERTS_USED]; /* of a window */
     float routes[MAX_STEP_ROWS * MAX_EXPERTS_USED];
-    int hits, misses, skipped, far_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
+    int hits, misses, skipped, gpu_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces, work;
     float lean;
 } plan_memory;
 
@@ -148,7 +53,12 @@ FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
     m->first_use[e] = first + CPU_MARK;
 }
 
-/* Misses take the front of the jobs, so that the link starts at once; hits take the back. */
+/* Unpacking a weight takes about four times as long as using it. */
+FN int work_of(const route_args *a, int uses)
+{
+    return 4 * ((uses + a->uses_at_once - 1) >> a->uses_at_once / 2) + uses;
+}
+
 FN void plan_expert(const route_args *a, plan_memory *m, int e)
 {
     int uses = m->uses[e];
@@ -163,7 +73,8 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         leave_to_cpu(a, m, e);
         return;
     }
-    int index = slot ? a->max_jobs - 1 - atomic_add(&m->hits, 1) : 1 + atomic_add(&m->far_jobs, 1);
+    int index = 1 + atomic_add(&m->gpu_jobs, 1);
+    atomic_add(&m->hits, slot != NULL);
     gpu_job job;
     UNROLL
     for (int part = 0; part < EXPERT_PARTS; part++)
@@ -172,6 +83,8 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
                                         : a->far[part] + (size_t)e * a->far_steps[part];
     job.first_use = m->first_use[e] = a->rows + atomic_add(&m->gpu_uses, uses);
     job.n_uses = uses;
+    job.work_from = atomic_add(&m->work, work_of(a, uses));
+    job.work_to = job.work_from + work_of(a, uses);
     a->jobs[index] = job;
     cut_pieces(a, m, index, uses);
 }
@@ -185,8 +98,9 @@ FN void plan_shared(const route_args *a, plan_memory *m)
     }
     if (thread_id() < thread_count() - 1)
         return;
+    int uses = a->has_shared ? a->rows : 0;
     gpu_job job = {
-        {a->shared[GATE], a->shared[UP], a->shared[DOWN]}, 0, a->has_shared ? a->rows : 0};
+        {a->shared[GATE], a->shared[UP], a->shared[DOWN]}, 0, uses, -work_of(a, uses), 0};
     a->jobs[0] = job;
     cut_pieces(a, m, 0, job.n_uses);
 }
@@ -208,16 +122,18 @@ FN void ring_host(const route_args *a, const plan_memory *m)
 FN void keep_count(const route_args *a, const plan_memory *m)
 {
     routing_state *s = a->state;
-    int misses = m->far_jobs + m->cpu_jobs;
+    int far_jobs = m->gpu_jobs - m->hits, misses = far_jobs + m->cpu_jobs;
+    s->n_jobs = 1 + m->gpu_jobs;
+    s->work = m->work;
     s->waiting = m->cpu_jobs;
     s->missed_at = misses ? clock_ns() : 0;
     s->n_pieces = m->pieces;
     s->racing = NULL;
     if (a->leans)
         begin_race(s, a->layer, m->lean, leaning_share(a->far_share, m->lean),
-                   m->far_jobs && m->cpu_jobs);
+                   far_jobs && m->cpu_jobs);
     atomic_add64(&s->hit, (uint64_t)m->hits);
-    atomic_add64(&s->copied, (uint64_t)m->far_jobs);
+    atomic_add64(&s->copied, (uint64_t)far_jobs);
     atomic_add64(&s->on_cpu, (uint64_t)m->cpu_jobs);
     if (m->skipped)
         atomic_add64(&s->skipped, (uint64_t)m->skipped);
@@ -236,16 +152,21 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         m->ranks_high[e] = false;
     }
     if (!thread_id())
-        m->hits = m->misses = m->skipped = m->far_jobs = m->cpu_jobs = m->gpu_uses = m->cpu_uses =
-            m->pieces = 0;
+        m->hits = m->misses = m->skipped = m->work = m->gpu_jobs = m->cpu_jobs = m->gpu_uses =
+            m->cpu_uses = m->pieces = 0;
     if (thread_id() == thread_count() - 1)
         m->lean = a->leans ? lean_of(a->state, a->layer) : 0;
     barrier();
     AWAIT_INPUTS();
     ROLLED
-    for (int row = 0; !a->picked && row < a->rows; row += PICK_ROWS)
-        pick_rows(a, row, m->picks, m->routes, &m->picking);
-    plan_shared(a, m);
+    for (int row = 0; !a->picked && row < a->rows; row += PICK_ROWS) {
+        pick_rows(a, row, m->picks, m->routes);
+        if (!row)
+            plan_shared(a, m);
+        barrier();
+    }
+    if (a->picked)
+        plan_shared(a, m);
     ROLLED
     for (int i = thread_id(); i < pairs; i += WIDE_THREADS)
         atomic_add(&m->uses[a->picked ? a->picks[i] : m->picks[i]], 1);
@@ -264,9 +185,6 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         if (at >= 0)
             *(at >= CPU_MARK ? a->mail.uses + (at - CPU_MARK) : a->uses + at) = use;
     }
-    ROLLED
-    for (int job = 1 + m->far_jobs + thread_id(); job < a->max_jobs - m->hits; job += WIDE_THREADS)
-        a->jobs[job].n_uses = 0;
     if (thread_id() == thread_count() - 1)
         keep_count(a, m);
     if (m->cpu_jobs)

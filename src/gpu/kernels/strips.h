@@ -38,6 +38,14 @@ FN void strip_of_halves(float out[STRIP], const void *from, bool bfloat)
     }
 }
 
+#if MATRIX_TILES
+/* What rounding two values to this pair of BF16 has lost, as another. */
+FN uint32_t bfloat_rests(float low, float high, uint32_t pair)
+{
+    return pack_halves(low - float_of(pair << 16), high - float_of(pair & 0xffff0000), true);
+}
+#endif
+
 /* The strip at column `col` of a row of a float type or Q8_0. */
 FN void strip_of_weights(float out[STRIP], weight_type type, const uint8_t *row, int col)
 {
@@ -88,9 +96,9 @@ FN void strip_publish(activation out, size_t at, const float v[STRIP], bool acti
     }
 }
 
-/* ---- Staging: a work-group copies runs of bytes to local memory, from STAGE_START on. The calls
- * are staging_open, any number of stage, staging_close, and then await_staged as often as is handy.
- */
+/* ---- Staging: a work-group copies runs of bytes to local memory, from STAGE_START on. After
+ * staging_open, each turn is any number of stage, staging_close, and then await_staged as often as
+ * is handy. Turns count from 0, and two can be under way. */
 
 FN void copy_by_threads(int to, const void *from, int bytes)
 {
@@ -101,28 +109,32 @@ FN void copy_by_threads(int to, const void *from, int bytes)
 #if BULK_COPIES
 #define BY_ONE_THREAD(call) (thread_id() ? (void)0 : (call))
 #define staging_open() BY_ONE_THREAD(bulk_open())
-#define staging_copy(to, from, bytes, once) \
-    BY_ONE_THREAD(bulk_copy(local_memory() + (to), from, bytes, once))
-#define staging_close() BY_ONE_THREAD(bulk_close())
-#define await_staged() (BY_ONE_THREAD(bulk_await()), barrier())
+#define staging_copy(turn, to, from, bytes, once) \
+    BY_ONE_THREAD(bulk_copy(turn, local_memory() + (to), from, bytes, once))
+#define staging_close(turn) BY_ONE_THREAD(bulk_close(turn))
+#define await_staged(turn) (BY_ONE_THREAD(bulk_await(turn)), barrier())
 #else
 #define staging_open() ((void)0)
-#define staging_copy(to, from, bytes, once) copy_by_threads(to, from, bytes)
-#define staging_close() copies_commit()
-#define await_staged()   \
-    do {                 \
-        copies_await(0); \
-        barrier();       \
+#define staging_copy(turn, to, from, bytes, once) copy_by_threads(to, from, bytes)
+#define staging_close(turn) copies_commit()
+#define await_staged(turn) \
+    do {                   \
+        copies_await(0);   \
+        barrier();         \
     } while (0)
 #endif
 
-/* Copies weights to offset `to`, which has STAGED_BYTES. Returns the offset of the first byte. */
-FN int stage(int to, const void *from, int bytes)
+FN int staged_at(int to, const void *from)
+{
+    return to + (int)((uintptr_t)from % LINE);
+}
+
+/* Copies weights to offset `to`, which has STAGED_BYTES. The first lands at staged_at. */
+FN void stage(int turn, int to, const void *from, int bytes)
 {
     unsigned lead = (uintptr_t)from % LINE;
-    staging_copy(to, (const uint8_t *)from - lead, (int)ROUND_UP(lead + (unsigned)bytes, LINE),
-                 true);
-    return to + (int)lead;
+    staging_copy(turn, to, (const uint8_t *)from - lead,
+                 (int)ROUND_UP(lead + (unsigned)bytes, LINE), true);
 }
 
 /* Asks the cache for weights that will be read in place. */
@@ -163,7 +175,7 @@ FN void send(const destination *out, address at, int step, float y)
             add_once(at.to + c * step, at.gains[c] * out->scale * y);
 }
 
-FN const tiled_product *product_of_group(const project_args *a)
+FN const dense_product *product_of_group(const project_args *a)
 {
     int part = 0;
     UNROLL

@@ -34,6 +34,10 @@ FN uint32_t team_max_bits(uint32_t value, int size)
     return value;
 }
 
+#ifndef sub_group_max /* unless the card has an instruction */
+#define sub_group_max(value) team_max_bits(value, LANES)
+#endif
+
 /* `count` sums, a power of two, in about as many shuffles: thread i of a team gets the sum of
  * everyone's values[i * count / TEAM]. At each step a thread hands half of its values to a partner
  * and takes over the other half. The order of a sum is the same for every count. */

@@ -1,49 +1,127 @@
 /* terms.h - rows of a block type times a few rows of activations, as expert_math.h defines it.
  *
- * The rows lie in local memory as the file has them. A thread keeps one group of the activations in
- * registers and walks down the rows, leaving a term for each; then one thread for each row and
- * token folds the terms in the defined order. So all threads unpack, whatever the shape. */
+ * The rows pass through local memory as the file has them, a tile at a time. A thread keeps one
+ * group of the activations in registers and walks down a tile, leaving a term for each row; then
+ * one thread for each row and token folds the terms in the defined order. So all threads unpack,
+ * whatever the shape. The last threads fold, and have no group, so they do it during the next walk.
+ */
 #pragma once
 #include "gpu/kernels/strips.h"
 #include "gpu/kernels/unpack.h"
 
 enum { MAX_TOKENS = 4 };
 
-/* Some rows in local memory, and the first row of the terms that they fill. */
 typedef struct {
-    weight_type type;
-    int at, row_bytes, rows, first_term;
-    const uint32_t *book;
-} staged_rows;
+    int first, end;
+} row_range;
 
-/* Local memory from `at` on: float[token][rows + 1][pitch]; the extra row is the token's scales. */
-typedef struct {
-    int at, rows, pitch, groups;
-} term_table;
-
-FN float *term_row(const term_table *table, int token, int row)
+/* The share of work-group `index` of `count`, in whole units. */
+FN row_range share_of(int index, int count, int rows, int unit)
 {
-    return (float *)(local_memory() + table->at) + (token * (table->rows + 1) + row) * table->pitch;
+    unsigned units = DIV_UP((unsigned)rows, (unsigned)unit);
+    row_range share = {(int)((unsigned)index * units / (unsigned)count) * unit,
+                       (int)((unsigned)(index + 1) * units / (unsigned)count) * unit};
+    share.end = MIN(share.end, rows);
+    return share;
 }
 
-FN term_table term_table_at(int at, int rows, const tiled_matrix *m)
-{
-    term_table table = {at, rows, m->term_pitch, m->groups};
-    return table;
-}
+/* The same rows of one or two matrices of one shape, on their way through a work-group.
+ *
+ * From `terms_at` on, local memory has two tables of terms and then two of scales, used in turn. A
+ * table has a slot of term_pitch floats for each token, row and matrix, in that order. */
+typedef struct {
+    const streamed_matrix *m;
+    const uint8_t *weights[2];
+    int matrices, most, terms_at; /* the first two are constants */
+    row_range rest;               /* from the tile at hand on */
+    int turn;                     /* of that tile's copy */
+    int steps, loads;             /* of terms made so far, and those that loaded activations */
+    uint32_t x[MAX_TOKENS][8];
+    float x_sums[MAX_TOKENS];
+} row_stream;
 
-/* Starts copying a matrix's codebook and some of its rows to offset `at`. Float rows stay where
- * they are. */
-FN staged_rows stage_rows(const tiled_matrix *m, const uint8_t *weights, int first, int at)
+/* The activations of n tokens: where each starts, in groups. */
+typedef struct {
+    activation in;
+    int starts[MAX_TOKENS], n;
+    bool only, last; /* of the sets that each tile meets */
+} token_set;
+
+FN row_stream new_stream(const streamed_matrix *m, int matrices, int most, int terms_at)
 {
-    int row_bytes = m->weights.row_bytes, rows = MIN(m->tile_rows, m->weights.rows - first);
-    staged_rows s = {
-        m->weights.type, 0, row_bytes, rows, 0, (const uint32_t *)(local_memory() + at)};
-    if (m->staged_bytes)
-        s.at = stage(at + m->book.count * 4, weights + (size_t)first * row_bytes, rows * row_bytes);
-    if (m->book.count)
-        staging_copy(at, m->book.words, m->book.count * 4, false);
+    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0, {{0}}, {0}};
     return s;
+}
+
+/* The caller fills in the starts. */
+FN token_set tokens_from(const row_stream *s, activation in, int from, int count)
+{
+    token_set tokens = {
+        in, {0}, MIN(s->most, count - from), count <= s->most, from + s->most >= count};
+    return tokens;
+}
+
+FN int tile_height(const row_stream *s)
+{
+    return MIN(s->m->tile_rows, s->rest.end - s->rest.first);
+}
+
+FN int slots_each(const row_stream *s)
+{
+    return s->m->tile_rows * s->matrices;
+}
+
+FN float *term_slot(const row_stream *s, int slot)
+{
+    return (float *)(local_memory() + s->terms_at) +
+           ((s->steps & 1) * s->most * slots_each(s) + slot) * s->m->term_pitch;
+}
+
+FN float *scales_of(const row_stream *s, int token)
+{
+    return (float *)(local_memory() + s->terms_at) +
+           ((2 * slots_each(s) + (s->loads & 1)) * s->most + token) * s->m->term_pitch;
+}
+
+FN const uint8_t *row_address(const row_stream *s, int which, int row)
+{
+    return (which ? s->weights[s->matrices - 1] : s->weights[0]) +
+           (size_t)row * s->m[which].weights.row_bytes;
+}
+
+/* Rows of a float type stay where they are. */
+FN void request_tile(const row_stream *s, int ahead)
+{
+    int first = s->rest.first + ahead * s->m->tile_rows, turn = s->turn + ahead;
+    if (first >= s->rest.end)
+        return;
+    UNROLL
+    for (int which = 0; which < s->matrices; which++) {
+        const streamed_matrix *m = &s->m[which];
+        if (m->buffer_bytes)
+            stage(turn, m->rows_at + (turn & 1) * m->buffer_bytes, row_address(s, which, first),
+                  MIN(m->tile_rows, s->rest.end - first) * m->weights.row_bytes);
+    }
+    staging_close(turn);
+}
+
+FN void start_stream(row_stream *s)
+{
+    s->steps = s->loads = 0;
+    UNROLL
+    for (int which = 0; which < s->matrices; which++) {
+        const streamed_matrix *m = &s->m[which];
+        if (m->book.count && s->rest.first < s->rest.end)
+            staging_copy(s->turn, m->book_at, m->book.words, m->book.count * 4, false);
+    }
+    request_tile(s, 0);
+    request_tile(s, 1);
+}
+
+FN void next_tile(row_stream *s)
+{
+    s->rest.first += s->m->tile_rows;
+    s->turn++;
 }
 
 FN float term_of(group_form form, const unpacked *u, const uint32_t x[8], float x_sum)
@@ -59,97 +137,153 @@ FN float term_of(group_form form, const unpacked *u, const uint32_t x[8], float 
     return form == FORM_MIN ? fmaf(u->min, x_sum, term) : term;
 }
 
-/* The activations of n tokens: where each starts, in groups. */
+/* Where a thread's walk down a tile starts, steps and ends: in the rows, and in the terms. */
 typedef struct {
-    activation in;
-    int starts[MAX_TOKENS], n;
-} token_set;
+    int at, step, end, term_step, token_step;
+    float *term;
+    const uint32_t *book;
+} tile_walk;
 
-/* The first three are constants. Unless the set is ragged, `most` tokens are computed whatever n
- * is, so that their chains overlap. */
-FN void walk_rows(weight_type type, int most, bool ragged, const token_set *tokens,
-                  const staged_rows *s, int first, int step, int g, uint32_t x[MAX_TOKENS][8],
-                  const term_table *table)
+FN void walk_rows(weight_type type, const row_stream *s, tile_walk w, int g, int tokens)
 {
-    float x_sums[MAX_TOKENS];
+    ROLLED
+    for (; w.at < w.end; w.at += w.step, w.term += w.term_step) {
+        unpacked u = unpack(type, w.at, (unsigned)g, w.book);
+        UNROLL
+        for (int t = 0; t < s->most; t++) {
+            if (t && t >= tokens)
+                break;
+            w.term[t * w.token_step] = term_of(form_of(type), &u, s->x[t], s->x_sums[t]);
+        }
+    }
+}
+
+FN void walk_tile(const row_stream *s, int which, int lane, int g, int tokens)
+{
+    const streamed_matrix *m = &s->m[which];
+    int row_bytes = m->weights.row_bytes, at = m->rows_at + (s->turn & 1) * m->buffer_bytes;
+    at = staged_at(at, row_address(s, which, s->rest.first));
+    tile_walk w = {at + lane * row_bytes,
+                   m->lanes * row_bytes,
+                   at + tile_height(s) * row_bytes,
+                   m->lanes * s->matrices * m->term_pitch,
+                   slots_each(s) * m->term_pitch,
+                   term_slot(s, lane * s->matrices + which) + g,
+                   (const uint32_t *)(local_memory() + m->book_at)};
+#define FOR_TYPE(constant) walk_rows(constant, s, w, g, tokens)
+    WITH_CONSTANT_TYPE(m->weights.type)
+#undef FOR_TYPE
+}
+
+FN void load_group(row_stream *s, const token_set *tokens, weight_type type, int lane, int g)
+{
+    float scales[MAX_TOKENS];
     UNROLL
-    for (int t = 0; t < most; t++) {
+    for (int t = 0; t < s->most; t++) {
+        unsigned at = (unsigned)(tokens->starts[t] + g);
+        const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * GROUP);
+        word_quad low = quads[0], high = quads[1];
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            s->x[t][i] = low.v[i];
+            s->x[t][4 + i] = high.v[i];
+        }
+        scales[t] = tokens->in.scale[at];
+    }
+    UNROLL
+    for (int t = 0; t < s->most; t++) {
         int sum = 0;
         UNROLL
         for (int i = 0; i < 8; i++)
-            sum = dot4(x[t][i], BYTES(1), sum);
-        x_sums[t] = (float)sum;
-    }
-    float *term = term_row(table, 0, s->first_term + first) + g;
-    int end = s->at + s->rows * s->row_bytes, token_step = (table->rows + 1) * table->pitch;
-    ROLLED
-    for (int at = s->at + first * s->row_bytes; at < end;
-         at += step * s->row_bytes, term += step * table->pitch) {
-        unpacked u = unpack(type, at, (unsigned)g, s->book);
-        UNROLL
-        for (int t = 0; t < most; t++) {
-            if (ragged && t && t >= tokens->n)
-                break;
-            term[t * token_step] = term_of(form_of(type), &u, x[t], x_sums[t]);
-        }
+            sum = dot4(s->x[t][i], BYTES(1), sum);
+        s->x_sums[t] = (float)sum;
+        weave(s->x[t], weave_of(type));
+        if (!lane)
+            scales_of(s, t)[g] = scales[t];
     }
 }
 
-/* Fills the table from one or two sets of rows, each shaped like `m`. It waits for the staged rows,
- * and ends with a barrier. */
-FN void fill_terms(int most, bool ragged, const tiled_matrix *m, const staged_rows *sets,
-                   int n_sets, const token_set *tokens, const term_table *table)
+/* If not, a thread keeps its activations from tile to tile. */
+FN bool inputs_vary(const row_stream *s, const token_set *tokens)
 {
-    int lane = thread_id() * m->per_span >> 16, first = 0;
+    return !tokens->only || s->m->span < s->m->groups ||
+           (s->matrices > 1 && s->m[1].weights.type != s->m->weights.type);
+}
+
+FN bool will_load(const row_stream *s, const token_set *tokens)
+{
+    return !s->steps || inputs_vary(s, tokens);
+}
+
+/* Makes the terms of the tile at hand, in the next table. Unless the set is ragged, `most` tokens
+ * are computed whatever n is, so that their chains overlap. end_terms must follow. */
+FN void make_terms(row_stream *s, const token_set *tokens, bool ragged)
+{
+    const streamed_matrix *m = s->m;
+    int lane = thread_id() * m->per_span >> 20, first = 0;
+    bool fresh = !s->steps++, varies = inputs_vary(s, tokens);
+    s->loads += fresh || varies;
     do {
         int g = first + thread_id() - lane * m->span;
         bool active = lane < m->lanes && g < m->groups;
-        uint32_t x[MAX_TOKENS][8];
-        float scales[MAX_TOKENS];
-        UNROLL
-        for (int t = 0; t < most; t++) {
-            unsigned at = (unsigned)(tokens->starts[t] + (active ? g : 0));
-            const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * GROUP);
-            word_quad low = quads[0], high = quads[1];
-            UNROLL
-            for (int i = 0; i < 4; i++) {
-                x[t][i] = low.v[i];
-                x[t][4 + i] = high.v[i];
-            }
-            scales[t] = tokens->in.scale[at];
-        }
-        await_staged();
-        start_next_kernel();
-        UNROLL
-        for (int t = 0; t < most; t++)
-            if (active && !lane)
-                term_row(table, t, table->rows)[g] = scales[t];
         ROLLED
-        for (int set = 0; active && set < n_sets; set++) {
-            staged_rows s = set ? sets[n_sets - 1] : sets[0];
-#define FOR_TYPE(constant) \
-    walk_rows(constant, most, ragged, tokens, &s, lane, m->lanes, g, x, table)
-            WITH_CONSTANT_TYPE(s.type)
-#undef FOR_TYPE
+        for (int which = 0; which < s->matrices; which++, fresh = false) {
+            if (active && (fresh || varies))
+                load_group(s, tokens, m[which].weights.type, lane, g);
+            if (fresh)
+                await_staged(s->turn);
+            if (active)
+                walk_tile(s, which, lane, g, ragged ? tokens->n : s->most);
         }
         first += m->span;
     } while (first < m->groups);
-    barrier();
 }
 
-FN float fold_terms(const term_table *table, int token, int row)
+/* After this the terms can be folded, until the next end_terms. */
+FN void end_terms(const row_stream *s, const token_set *tokens)
 {
-    const float *terms = term_row(table, token, row), *scales = term_row(table, token, table->rows);
+    if (tokens->last && s->rest.first + s->m->tile_rows < s->rest.end) {
+        await_staged(s->turn + 1);
+        request_tile(s, 2);
+    } else {
+        barrier();
+    }
+}
+
+FN int first_slot_to_fold(void)
+{
+    return thread_count() - 1 - thread_id();
+}
+
+typedef struct {
+    int token, row; /* the row of the tile */
+    bool filled;
+} slot_owner;
+
+FN slot_owner owner_of(const row_stream *s, const token_set *tokens, int slot)
+{
+    int token = 0;
+    UNROLL
+    for (int t = 1; t < s->most; t++)
+        token += slot >= t * slots_each(s);
+    int row = (int)((unsigned)(slot - token * slots_each(s)) / (unsigned)s->matrices);
+    slot_owner owner = {token, row, token < tokens->n && row < tile_height(s)};
+    return owner;
+}
+
+FN float fold_terms(const row_stream *s, int slot, int token)
+{
+    const float *terms = term_slot(s, slot), *scales = scales_of(s, token);
     float y = 0;
     int g = 0;
-    for (; g + 4 <= table->groups; g += 4) {
+    for (; g + 4 <= s->m->groups; g += 4) {
         float_quad t = *(const float_quad *)(terms + g), a = *(const float_quad *)(scales + g);
         UNROLL
         for (int i = 0; i < 4; i++)
             y = fmaf(t.v[i], a.v[i], y);
     }
     ROLLED
-    for (; g < table->groups; g++)
+    for (; g < s->m->groups; g++)
         y = fmaf(terms[g], scales[g], y);
     return y;
 }

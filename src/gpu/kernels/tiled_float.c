@@ -13,7 +13,7 @@ enum { BAND = 16, BANDS = TILE_ROWS / BAND }; /* two tiles of 8 rows */
 typedef float results[BANDS][2][4];
 
 typedef struct {
-    const tiled_product *p;
+    const dense_product *p;
     const float *x; /* from the first token on */
     const uint8_t *weights;
     int cols, row_bytes, first_row, rows, first_token, tokens;
@@ -83,8 +83,7 @@ FN void multiply_words(weight_type type, const uint8_t *inputs, int half, int ro
                                 ? rounded(x[4 * half + i])
                                 : pack_halves(x[2 * i], x[2 * i + 1], type == TYPE_BF16);
             words[i / 2][i % 2 * 2 + h] = word;
-            rests[i / 2][i % 2 * 2 + h] = pack_halves(
-                x[2 * i] - float_of(word << 16), x[2 * i + 1] - float_of(word & 0xffff0000), true);
+            rests[i / 2][i % 2 * 2 + h] = bfloat_rests(x[2 * i], x[2 * i + 1], word);
         }
     }
     const uint8_t *weights = inputs + TILE_TOKENS * FLOAT_PITCH +
@@ -171,7 +170,7 @@ KERNEL(tiled_float, project_args, THREADS, 2)
 {
     AWAIT_INPUTS();
 #if MATRIX_TILES
-    const tiled_product *p = product_of_group(a);
+    const dense_product *p = product_of_group(a);
     const matrix *m = &p->m.weights;
     int first_row = (group_x() - p->first_group) * TILE_ROWS, first_token = group_y() * TILE_TOKENS;
     float_work w = {p,

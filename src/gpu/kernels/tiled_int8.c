@@ -56,6 +56,7 @@ FN void unpack_step(weight_type type, const tile_work *w, int first_group)
         int at = w->raw_at + row * w->slab_pitch + (int)((uintptr_t)slab_of(w, row, slab) % 16);
         unpacked u = unpack(type, at, (unsigned)(first_group - slab * w->slab_groups + g),
                             (const uint32_t *)(t + 1));
+        unweave(u.w, weave_of(type));
         word_quad low = {{u.w[0], u.w[1], u.w[2], u.w[3]}},
                   high = {{u.w[4], u.w[5], u.w[6], u.w[7]}};
         ((word_quad *)t->weights[row])[2 * g] = low;

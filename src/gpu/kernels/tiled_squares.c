@@ -19,6 +19,7 @@ FN void unpack_group(weight_type type, const tile_work *w, int group)
     int at = w->raw_at + row * w->slab_pitch + (int)((uintptr_t)slab_of(w, row, slab) % 16);
     unpacked u =
         unpack(type, at, (unsigned)(group - slab * w->slab_groups), (const uint32_t *)(t + 1));
+    unweave(u.w, weave_of(type));
     UNROLL
     for (int half = 0; half < 2; half++) {
         const uint32_t *words = u.w + 4 * half;

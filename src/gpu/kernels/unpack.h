@@ -21,6 +21,43 @@ FN group_form form_of(weight_type type)
     return split ? FORM_SPLIT : FORM_PLAIN;
 }
 
+/* Some types are cheaper to unpack out of order. For each bit d of this, the highest first, the
+ * bytes of words i and i + d have been dealt alternately to both. */
+FN int weave_of(weight_type type)
+{
+    bool ranks =
+        type == TYPE_IQ1_M || type == TYPE_IQ2_XXS || type == TYPE_IQ2_XS || type == TYPE_IQ2_S;
+    return type == TYPE_IQ4_NL || type == TYPE_IQ4_XS ? 4 : type == TYPE_Q2_0 ? 3 : ranks;
+}
+
+FN void deal_bytes(uint32_t words[8], int apart, uint32_t to_first, uint32_t to_second)
+{
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        if (i & apart)
+            continue;
+        uint32_t first = words[i], second = words[i | apart];
+        words[i] = pick_bytes(first, second, to_first);
+        words[i | apart] = pick_bytes(first, second, to_second);
+    }
+}
+
+FN void weave(uint32_t words[8], int how)
+{
+    UNROLL
+    for (int apart = 4; apart; apart /= 2)
+        if (how & apart)
+            deal_bytes(words, apart, 0x5140, 0x7362);
+}
+
+FN void unweave(uint32_t words[8], int how)
+{
+    UNROLL
+    for (int apart = 1; apart <= 4; apart *= 2)
+        if (how & apart)
+            deal_bytes(words, apart, 0x6420, 0x7531);
+}
+
 /* The products that make `scale` and `min` are exact, so a term still rounds once. */
 typedef struct {
     uint32_t w[8];
@@ -56,6 +93,15 @@ FN void shifted_words_at(uint32_t *out, int at, int left, int count)
     UNROLL
     for (int i = 0; i < count; i++)
         out[i] = funnel_right(aligned[i], aligned[i + 1], bit);
+}
+
+/* The same for 0 <= left < 8, from words that do not depend on it. */
+FN void raised_words_at(uint32_t *out, int at, int left, int count)
+{
+    const uint32_t *aligned = (const uint32_t *)local_memory() + ((at - 1) >> 2);
+    UNROLL
+    for (int i = 0; i < count; i++)
+        out[i] = funnel_left(aligned[i], aligned[i + 1], left - at * 8);
 }
 
 FN void words_at(uint32_t *out, int at, int count)
@@ -96,10 +142,10 @@ FN uint32_t spread_bits(uint32_t bits)
     return (bits & 15) * 0x00204081 & BYTES(1);
 }
 
-/* 0xff in byte i if bit i of the nibble is set. */
-FN uint32_t sign_mask(uint32_t nibble)
+/* 0xff in byte i if sign 4 * half + i is set. */
+FN uint32_t sign_mask(uint32_t seven, int half, uint32_t eighth)
 {
-    return byte_signs(nibble * 0x10204080);
+    return byte_signs(half ? seven * 0x00020408 + (eighth << 31) : seven * 0x10204080);
 }
 
 FN int odd(uint32_t x)
@@ -107,32 +153,30 @@ FN int odd(uint32_t x)
     return (int)(2 * x + 1);
 }
 
-/* Eight nibbles choose among four positive levels and, with bit 2, four negative ones. */
-FN void pick_levels(uint32_t *w, uint32_t nibbles, uint32_t positive, uint32_t negative)
+/* Eight nibbles choose among four levels and, with bit 2, four others. */
+FN void pick_levels(uint32_t *w, uint32_t nibbles, uint32_t levels, uint32_t others)
 {
-    w[0] = pick_bytes(positive, negative, nibbles);
-    w[1] = pick_bytes(positive, negative, nibbles >> 16);
+    w[0] = pick_bytes(in_register(levels), others, nibbles);
+    w[1] = pick_bytes(in_register(levels), others, nibbles >> 16);
 }
 
-FN void iq2_levels(uint32_t *w, const uint32_t *book, uint32_t code, uint32_t signs)
+/* Four copies of seven signs, side by side, have each sign at bit 2 of its nibble. */
+FN void iq2_levels(uint32_t *w, uint32_t entry, uint32_t seven, uint32_t eighth)
 {
-    pick_levels(w, book[SIGN_WORDS + code] | book[signs], 0x002b1908, 0x00d5e7f8);
+    uint32_t signs = seven * 0x00810204 + (eighth << 30);
+    pick_levels(w, entry | (signs & BYTES(0x44)), 0x002b1908, 0x00d5e7f8);
 }
 
-/* Word i holds weights 4i ... 4i + 3 in its low nibbles and those 16 later in its high ones. Each
- * nibble is looked up in both halves of the sixteen levels, and its bit 3 picks one. */
+/* Each nibble is looked up in both halves of the sixteen levels, and its bit 3 picks one. */
 FN void iq4_levels(uint32_t *w, const uint32_t *words)
 {
     UNROLL
     for (int i = 0; i < 4; i++) {
-        uint32_t low = words[i] & BYTES(0x77), side = 0x32103210 | (words[i] >> 1 & BYTES(0x44)),
-                 two[2];
-        UNROLL
-        for (int h = 0; h < 2; h++)
-            two[h] = pick_bytes(pick_bytes(0xbfad9881, 0xf6eaddcf, low >> 16 * h),
-                                pick_bytes(0x26190d01, 0x71594535, low >> 16 * h), side >> 16 * h);
-        w[i] = pick_bytes(two[0], two[1], 0x6420);
-        w[4 + i] = pick_bytes(two[0], two[1], 0x7531);
+        uint32_t side = in_register(0x32103210) | (words[i] >> 1 & BYTES(0x44)), below[2], above[2];
+        pick_levels(below, words[i] & BYTES(0x77), 0xbfad9881, 0xf6eaddcf);
+        pick_levels(above, words[i] & BYTES(0x77), 0x26190d01, 0x71594535);
+        w[i] = pick_bytes(below[0], above[0], side);
+        w[4 + i] = pick_bytes(below[1], above[1], side >> 16);
     }
 }
 
@@ -165,18 +209,15 @@ FN void k_nibbles(unpacked *u, int at, int g, int nibbles_at)
 
 /* ---- The types */
 
+/* With its low bit flipped, a field is the negative of its weight. */
 UNPACK(Q2_0)
 {
     uint32_t words[2];
     words_at(words, at + 2 + 8 * g, 2);
-    u->scale = half_at(at);
+    u->scale = half_at(at) * -0x1p-6f;
     UNROLL
-    for (int i = 0; i < 4; i++) {
-        uint32_t even = pick_bytes(0x020100ff, 0, (words[i / 2] & BYTES(0x33)) >> i % 2 * 16);
-        uint32_t next = pick_bytes(0x020100ff, 0, (words[i / 2] >> 2 & BYTES(0x33)) >> i % 2 * 16);
-        u->w[2 * i] = pick_bytes(even, next, 0x5140);
-        u->w[2 * i + 1] = pick_bytes(even, next, 0x7362);
-    }
+    for (int i = 0; i < 8; i++)
+        u->w[i] = (words[i / 4] ^ BYTES(0x55)) << (6 - i % 4 * 2) & BYTES(0xc0);
 }
 
 UNPACK(Q4_0)
@@ -243,14 +284,15 @@ UNPACK(Q5_K)
     }
 }
 
+/* Groups that share bytes read the same words, which then do not compete for a bank. */
 UNPACK(Q6_K)
 {
     uint32_t high[8], low[8], subs = u16_at(at + 192 + 2 * g);
-    shifted_words_at(low, at + g / 4 * 64 + g % 2 * 32, 2 - g / 2 % 2 * 4, 8);
-    shifted_words_at(high, at + 128 + g / 4 * 32, 6 - g % 4 * 2, 8);
+    shifted_words_at(low, at + g / 4 * 64 + g % 2 * 32, g / 2 % 2 * -4, 8);
+    raised_words_at(high, at + 128 + g / 4 * 32, 6 - g % 4 * 2, 8);
     UNROLL
     for (int i = 0; i < 8; i++)
-        u->w[i] = (((low[i] & BYTES(0x3f)) | (high[i] & BYTES(0xc0))) & BYTES(0xfc)) ^ BYTES(0x80);
+        u->w[i] = (low[i] & BYTES(15)) * 4 + ((high[i] & BYTES(0xc0)) ^ in_register(BYTES(0x80)));
     u->sub[0] = (int8_t)subs;
     u->sub[1] = (int8_t)(subs >> 8);
     u->scale = half_at(at + 208) * 0x1p-2f;
@@ -274,24 +316,27 @@ UNPACK(IQ1_M)
     u->scale = half_to_float((uint16_t)scale) * 0x1p-3f;
 }
 
-/* For the next two, the codebook's sign words supply the eighth sign. */
+/* In the next two and IQ3_XXS, the eighth sign makes the count of minuses even. */
 UNPACK(IQ2_XXS)
 {
     uint32_t words[2];
     words_at(words, at + 2 + 8 * g, 2);
     UNROLL
-    for (int k = 0; k < 4; k++)
-        iq2_levels(u->w + 2 * k, book, byte_of(words[0], k), words[1] >> 7 * k & 127);
+    for (int k = 0; k < 4; k++) {
+        uint32_t seven = words[1] >> 7 * k & 127;
+        iq2_levels(u->w + 2 * k, book[byte_of(words[0], k)], seven, count_bits(seven));
+    }
     u->scale = half_at(at) * 0x1p-3f * (float)odd(words[1] >> 28);
 }
 
 UNPACK(IQ2_XS)
 {
-    uint32_t subs = u8_at(at + 66 + g);
+    uint32_t fields[2], subs = u8_at(at + 66 + g);
+    words_at(fields, at + 2 + 8 * g, 2);
     UNROLL
     for (int k = 0; k < 4; k++) {
-        uint32_t field = u16_at(at + 2 + 8 * g + 2 * k);
-        iq2_levels(u->w + 2 * k, book, field & 511, field >> 9);
+        uint32_t field = fields[k / 2] >> k % 2 * 16, seven = field >> 9 & 127;
+        iq2_levels(u->w + 2 * k, book[field & 511], seven, count_bits(seven));
     }
     u->sub[0] = odd(subs & 15);
     u->sub[1] = odd(subs >> 4);
@@ -304,8 +349,8 @@ UNPACK(IQ2_S)
     uint32_t high = u8_at(at + 66 + g), subs = u8_at(at + 74 + g);
     UNROLL
     for (int k = 0; k < 4; k++)
-        iq2_levels(u->w + 2 * k, book, byte_of(codes, k) | (high << (8 - 2 * k) & 0x300),
-                   byte_of(signs, k));
+        iq2_levels(u->w + 2 * k, book[byte_of(codes, k) | (high << (8 - 2 * k) & 0x300)],
+                   byte_of(signs & BYTES(127), k), signs >> (8 * k + 7));
     u->sub[0] = odd(subs & 15);
     u->sub[1] = odd(subs >> 4);
     u->scale = half_at(at) * 0x1p-3f;
@@ -317,10 +362,9 @@ UNPACK(IQ3_XXS)
     words_at(codes, at + 2 + 8 * g, 2);
     UNROLL
     for (int i = 0; i < 8; i++) {
-        uint32_t seven = tail >> i / 2 * 7 & 127;
-        uint32_t mask = sign_mask(i % 2 ? seven >> 4 | (count_bits(seven) & 1) << 3 : seven & 15);
-        u->w[i] =
-            (book[byte_of(codes[i / 4], i % 4)] ^ mask) + (mask & BYTES(1)); /* no byte is 0 */
+        uint32_t seven = tail >> i / 2 * 7 & 127, sizes = book[byte_of(codes[i / 4], i % 4)];
+        uint32_t mask = sign_mask(seven, i % 2, count_bits(seven));
+        u->w[i] = (sizes & ~mask) | ((0x01010100 - sizes) & mask); /* no size is 0 */
     }
     u->scale = half_at(at) * 0x1p-2f * (float)odd(tail >> 28);
 }
@@ -331,7 +375,8 @@ UNPACK(IQ3_S)
     words_at(codes, at + 2 + 8 * g, 2);
     UNROLL
     for (int i = 0; i < 8; i++) { /* the sizes are odd, so flipping seven bits negates */
-        uint32_t mask = sign_mask(byte_of(signs >> i % 2 * 4 & BYTES(15), i / 2));
+        uint32_t mask =
+            sign_mask(byte_of(signs & BYTES(127), i / 2), i % 2, signs >> (i / 2 * 8 + 7));
         u->w[i] =
             book[byte_of(codes[i / 4], i % 4) | (high << (8 - i) & 256)] ^ (mask & BYTES(0xfe));
     }
@@ -355,7 +400,7 @@ UNPACK(IQ4_XS)
     u->scale = half_to_float((uint16_t)head.v[0]) * (float)sub;
 }
 
-/* Group g of the row at offset `row`. Call it with a constant type. */
+/* Group g of the row at offset `row`, woven. Call it with a constant type. */
 FN unpacked unpack(weight_type type, int row, unsigned g, const uint32_t *book)
 {
     unpacked u = {{0}, 0, 0, {0, 0}};

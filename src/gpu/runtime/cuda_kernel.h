@@ -52,6 +52,7 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define float_of __uint_as_float
 #define shuffle_bits(value, lane) __shfl_sync(~0u, value, lane)
 #define shuffle_xor_bits(value, mask) __shfl_xor_sync(~0u, value, mask)
+#define funnel_left __funnelshift_l
 #define funnel_right __funnelshift_r
 #define quick_exp __expf
 #define quick_divide __fdividef
@@ -70,6 +71,9 @@ FN uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector)
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(low), "r"(high), "r"(selector));
     return low;
 }
+
+/* The compiler would make a constant anew for each use. It cannot know that this adds zero. */
+#define in_register(constant) ((constant) + threadIdx.y)
 
 #define byte_signs(word) pick_bytes(word, 0, 0xba98)
 
@@ -118,24 +122,25 @@ FN void prefetch(const void *address)
 #else
 #define BULK_COPIES 1
 
-/* The count of bytes under way lives in the first word of local memory. */
-#define BULK_COUNT LOCAL_ADDRESS(launch_memory)
+/* Even and odd turns each count their bytes under way, at the start of local memory. */
+#define BULK_COUNT(turn) LOCAL_ADDRESS(launch_memory + ((turn)&1) * 8)
 
 FN void bulk_open(void)
 {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(BULK_COUNT)
-        : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%0 + 8], 1;"
+                 "fence.proxy.async.shared::cta;" ::"r"(BULK_COUNT(0))
+                 : "memory");
 }
 
 /* Bytes that are read once leave the cache first, so that code and activations stay in it. */
-FN void bulk_copy(void *local, const void *from, int bytes, bool once)
+FN void bulk_copy(int turn, void *local, const void *from, int bytes, bool once)
 {
     const uint64_t evict_first = 0x12f0000000000000, evict_normal = 0x1000000000000000;
     asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
                  "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                  "[%0], [%1], %2, [%3], %4;" ::"r"(LOCAL_ADDRESS(local)),
-                 "l"(from), "r"(bytes), "r"(BULK_COUNT), "l"(once ? evict_first : evict_normal)
+                 "l"(from), "r"(bytes), "r"(BULK_COUNT(turn)),
+                 "l"(once ? evict_first : evict_normal)
                  : "memory");
 }
 
@@ -146,21 +151,24 @@ FN void bulk_prefetch(const void *from, int bytes)
                  : "memory");
 }
 
-FN void bulk_close(void)
+FN void bulk_close(int turn)
 {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(BULK_COUNT) : "memory");
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(BULK_COUNT(turn)) : "memory");
 }
 
-FN void bulk_await(void)
+FN void bulk_await(int turn)
 {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
-                 "@!done bra again; }" ::"r"(BULK_COUNT)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "@!done bra again; }" ::"r"(BULK_COUNT(turn)),
+        "r"(turn >> 1 & 1)
+        : "memory");
 }
 #endif
 
 #if GENERATION >= 800
 #define MATRIX_TILES 1
+#define sub_group_max(value) __reduce_max_sync(~0u, value)
 
 FN void copy_start16(void *local, const void *from)
 {
