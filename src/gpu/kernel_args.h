@@ -217,14 +217,22 @@ enum {
 };
 
 typedef struct {
+    const uint8_t *weights; /* the first of the work-group's rows */
+    codebook book;
+    weight_type type;
+    int row_bytes, groups, first_row, rows, first_token, tokens;
+    int slab_groups, slab_bytes, slab_pitch, raw_at;
+} tile_work;
+
+typedef struct __attribute__((aligned(16))) {
     uint8_t weights[TILE_ROWS][TILE_PITCH];
     uint8_t inputs[2][TILE_TOKENS][TILE_PITCH];
     float weight_scales[TILE_GROUPS][TILE_ROWS + 8];
     uint32_t weight_extras[TILE_GROUPS][TILE_ROWS + 8]; /* the min, or the two sub-scales */
     float input_scales[2][TILE_GROUPS][TILE_TOKENS + 8], input_sums[TILE_GROUPS][TILE_TOKENS + 8];
-    int32_t sources[TILE_TOKENS]; /* each token's first group */
-    routed_row routed[TILE_TOKENS];
-} int8_tiles; /* followed by the codebook and the rows' raw bytes */
+    uint32_t sources[TILE_TOKENS]; /* each token's first group */
+    tile_work work;                /* here, it takes no registers */
+} int8_tiles;                      /* followed by the codebook and the rows' raw bytes */
 
 enum { SQUARE_GROUPS = THREADS / TILE_ROWS, SQUARE_PITCH = SQUARE_GROUPS * GROUP + 16 };
 
@@ -235,9 +243,6 @@ typedef struct {
     uint32_t weight_extras[SQUARE_GROUPS][TILE_ROWS];
     float input_scales[SQUARE_GROUPS][TILE_TOKENS], input_sums[SQUARE_GROUPS][TILE_TOKENS];
 } square_tiles;
-
-/* At the end, local memory holds this many floats for each token. */
-enum { TURNED_PITCH = TILE_ROWS / 2 + 4 };
 
 #define SLAB_PITCH(slab_bytes) ((DIV_UP((slab_bytes) + 18, 16) | 1) * 16)
 

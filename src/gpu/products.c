@@ -97,7 +97,7 @@ int gpu_tiled_bytes(const gpu_device *g, const tiled_matrix *m)
                 TILE_ROWS * (m->weights.type == TYPE_F32 ? FLOAT_PITCH : 2 * FLOAT_STEP));
     int unpacked = (int)(g->facts.square_tiles ? sizeof(square_tiles) : sizeof(int8_tiles));
     int raw = m->book.count * (int)sizeof(uint32_t) + TILE_ROWS * SLAB_PITCH(m->slab_bytes);
-    return MAX(unpacked + raw, (int)sizeof(float[TILE_TOKENS][TURNED_PITCH]));
+    return unpacked + raw;
 }
 
 void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_args *args)

@@ -175,7 +175,9 @@ static void tile_part(const expert_layer *l, int part, activation in, int in_ste
         rows = MAX(rows, a.m[kind].weights.rows);
         local = MAX(local, gpu_tiled_bytes(g, &a.m[kind]));
     }
-    grid groups = {.x = DIV_UP(rows, TILE_ROWS), .y = l->max_jobs + uses / TILE_TOKENS};
+    /* Down goes in bands of rows, so that the sums that it adds to stay in the card's cache. */
+    int tiles = DIV_UP(rows, TILE_ROWS), band = part == DOWN ? MIN(tiles, 2) : tiles;
+    grid groups = {band, l->max_jobs + uses / TILE_TOKENS, DIV_UP(tiles, band)};
     gpu_launch_tiles(g, groups, local, &a);
 }
 

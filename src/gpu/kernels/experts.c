@@ -102,7 +102,8 @@ FN int row_of_use(const experts_args *a, const job_share *share, int use)
 }
 
 /* The tile at hand times the uses from `from` on, to h. */
-FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *s, int from)
+FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *s,
+                     held_groups *held, int from)
 {
     token_set tokens = tokens_from(s, a->in, from, share->n_uses);
     int groups = s->m->groups;
@@ -110,7 +111,7 @@ FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *
     for (int t = 0; t < s->most; t++)
         if (will_load(s, &tokens))
             tokens.starts[t] = row_of_use(a, share, from + MIN(t, tokens.n - 1)) * groups;
-    make_terms(s, &tokens, true);
+    make_terms(s, held, &tokens, true);
     ROLLED
     for (int part = GATE; part <= UP && !(s->m[GATE].buffer_bytes && s->m[UP].buffer_bytes); part++)
         for (int t = 0; !s->m[part].buffer_bytes && t < tokens.n; t++)
@@ -134,6 +135,7 @@ FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *
 FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
 {
     row_stream s = new_stream(NULL, 2, most, a->terms_at);
+    held_groups held = {{{0}}, {0}};
     staging_open();
     ROLLED
     for (int kind = group_x() < a->shared_groups ? SHARED : ROUTED; kind <= ROUTED; kind++) {
@@ -145,7 +147,7 @@ FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
         for (; s.rest.first < s.rest.end; next_tile(&s)) {
             ROLLED
             for (int from = 0; from < share.n_uses; from += most)
-                gate_up_step(a, &share, &s, from);
+                gate_up_step(a, &share, &s, &held, from);
         }
     }
 }
@@ -169,7 +171,8 @@ FN void round_inputs(const experts_args *a, const row_stream *s, const token_set
 }
 
 /* The tile at hand times the uses from `from` on, added to the sums. */
-FN void down_step(const experts_args *a, const job_share *share, row_stream *s, int from)
+FN void down_step(const experts_args *a, const job_share *share, row_stream *s, held_groups *held,
+                  int from)
 {
     int8_t *bytes = (int8_t *)local_memory() + a->inputs_at;
     activation in = {NULL, bytes, (float *)(bytes + s->most * s->m->weights.cols)};
@@ -180,7 +183,7 @@ FN void down_step(const experts_args *a, const job_share *share, row_stream *s, 
         tokens.starts[t] = t * s->m->groups;
     if (will_load(s, &tokens))
         round_inputs(a, s, &tokens, h);
-    make_terms(s, &tokens, true);
+    make_terms(s, held, &tokens, true);
     ROLLED
     for (int t = 0; !s->m->buffer_bytes && t < tokens.n; t++)
         float_results(s, 0, t, h + t * a->h_step);
@@ -201,6 +204,7 @@ FN void down_step(const experts_args *a, const job_share *share, row_stream *s, 
 FN void down(int most, const experts_args *a, uint64_t *stamp)
 {
     row_stream s = new_stream(NULL, 1, most, a->terms_at);
+    held_groups held = {{{0}}, {0}};
     staging_open();
     job_share share = find_share(a, 0, DOWN);
     start_share(&s, a, &share);
@@ -209,7 +213,7 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     for (; s.rest.first < s.rest.end; next_tile(&s)) {
         ROLLED
         for (int from = 0; from < share.n_uses; from += most)
-            down_step(a, &share, &s, from);
+            down_step(a, &share, &s, &held, from);
     }
 }
 
@@ -224,5 +228,5 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     }
 
 EXPERT_KERNELS(1, WIDE_THREADS)
-EXPERT_KERNELS(2, WIDE_THREADS)
+EXPERT_KERNELS(2, STREAM_THREADS)
 EXPERT_KERNELS(4, STREAM_THREADS)

@@ -48,6 +48,10 @@
 #define funnel_left(low, high, shift) ((shift)&31 ? funnel_right(low, high, -(shift)) : (high))
 #endif
 
+#ifndef thread_id_anew /* what follows from it is not kept in registers throughout a loop */
+#define thread_id_anew() ((unsigned)thread_id())
+#endif
+
 #ifndef in_register /* for a constant that an instruction cannot hold */
 #define in_register(constant) (constant)
 #endif

@@ -76,6 +76,7 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
         return;
     }
     row_stream s = new_stream(m, 1, most, a->terms_at);
+    held_groups held = {{{0}}, {0}};
     s.weights[0] = m->weights.data;
     s.rest = rows;
     staging_open();
@@ -89,7 +90,7 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
             UNROLL
             for (int t = 0; t < most; t++)
                 tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
-            make_terms(&s, &tokens, false);
+            make_terms(&s, &held, &tokens, false);
             start_next_kernel();
             end_terms(&s, &tokens);
             ROLLED

@@ -36,9 +36,13 @@ typedef struct {
     row_range rest;               /* from the tile at hand on */
     int turn;                     /* of that tile's copy */
     int steps, loads;             /* of terms made so far, and those that loaded activations */
-    uint32_t x[MAX_TOKENS][8];
-    float x_sums[MAX_TOKENS];
 } row_stream;
+
+/* A thread's group of each token, woven for the rows' type. */
+typedef struct {
+    uint32_t x[MAX_TOKENS][8];
+    float sums[MAX_TOKENS];
+} held_groups;
 
 /* The activations of n tokens: where each starts, in groups. */
 typedef struct {
@@ -49,7 +53,7 @@ typedef struct {
 
 FN row_stream new_stream(const streamed_matrix *m, int matrices, int most, int terms_at)
 {
-    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0, {{0}}, {0}};
+    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0};
     return s;
 }
 
@@ -85,8 +89,7 @@ FN float *scales_of(const row_stream *s, int token)
 
 FN const uint8_t *row_address(const row_stream *s, int which, int row)
 {
-    return (which ? s->weights[s->matrices - 1] : s->weights[0]) +
-           (size_t)row * s->m[which].weights.row_bytes;
+    return (which ? s->weights[1] : s->weights[0]) + (size_t)row * s->m[which].weights.row_bytes;
 }
 
 /* Rows of a float type stay where they are. */
@@ -144,7 +147,8 @@ typedef struct {
     const uint32_t *book;
 } tile_walk;
 
-FN void walk_rows(weight_type type, const row_stream *s, tile_walk w, int g, int tokens)
+FN void walk_rows(weight_type type, const row_stream *s, const held_groups *held, tile_walk w,
+                  int g, int tokens)
 {
     ROLLED
     for (; w.at < w.end; w.at += w.step, w.term += w.term_step) {
@@ -153,12 +157,13 @@ FN void walk_rows(weight_type type, const row_stream *s, tile_walk w, int g, int
         for (int t = 0; t < s->most; t++) {
             if (t && t >= tokens)
                 break;
-            w.term[t * w.token_step] = term_of(form_of(type), &u, s->x[t], s->x_sums[t]);
+            w.term[t * w.token_step] = term_of(form_of(type), &u, held->x[t], held->sums[t]);
         }
     }
 }
 
-FN void walk_tile(const row_stream *s, int which, int lane, int g, int tokens)
+FN void walk_tile(const row_stream *s, const held_groups *held, int which, int lane, int g,
+                  int tokens)
 {
     const streamed_matrix *m = &s->m[which];
     int row_bytes = m->weights.row_bytes, at = m->rows_at + (s->turn & 1) * m->buffer_bytes;
@@ -170,12 +175,13 @@ FN void walk_tile(const row_stream *s, int which, int lane, int g, int tokens)
                    slots_each(s) * m->term_pitch,
                    term_slot(s, lane * s->matrices + which) + g,
                    (const uint32_t *)(local_memory() + m->book_at)};
-#define FOR_TYPE(constant) walk_rows(constant, s, w, g, tokens)
+#define FOR_TYPE(constant) walk_rows(constant, s, held, w, g, tokens)
     WITH_CONSTANT_TYPE(m->weights.type)
 #undef FOR_TYPE
 }
 
-FN void load_group(row_stream *s, const token_set *tokens, weight_type type, int lane, int g)
+FN void load_group(const row_stream *s, held_groups *held, const token_set *tokens,
+                   weight_type type, int lane, int g)
 {
     float scales[MAX_TOKENS];
     UNROLL
@@ -185,8 +191,8 @@ FN void load_group(row_stream *s, const token_set *tokens, weight_type type, int
         word_quad low = quads[0], high = quads[1];
         UNROLL
         for (int i = 0; i < 4; i++) {
-            s->x[t][i] = low.v[i];
-            s->x[t][4 + i] = high.v[i];
+            held->x[t][i] = low.v[i];
+            held->x[t][4 + i] = high.v[i];
         }
         scales[t] = tokens->in.scale[at];
     }
@@ -195,9 +201,9 @@ FN void load_group(row_stream *s, const token_set *tokens, weight_type type, int
         int sum = 0;
         UNROLL
         for (int i = 0; i < 8; i++)
-            sum = dot4(s->x[t][i], BYTES(1), sum);
-        s->x_sums[t] = (float)sum;
-        weave(s->x[t], weave_of(type));
+            sum = dot4(held->x[t][i], BYTES(1), sum);
+        held->sums[t] = (float)sum;
+        weave(held->x[t], weave_of(type));
         if (!lane)
             scales_of(s, t)[g] = scales[t];
     }
@@ -217,7 +223,7 @@ FN bool will_load(const row_stream *s, const token_set *tokens)
 
 /* Makes the terms of the tile at hand, in the next table. Unless the set is ragged, `most` tokens
  * are computed whatever n is, so that their chains overlap. end_terms must follow. */
-FN void make_terms(row_stream *s, const token_set *tokens, bool ragged)
+FN void make_terms(row_stream *s, held_groups *held, const token_set *tokens, bool ragged)
 {
     const streamed_matrix *m = s->m;
     int lane = thread_id() * m->per_span >> 20, first = 0;
@@ -229,11 +235,11 @@ FN void make_terms(row_stream *s, const token_set *tokens, bool ragged)
         ROLLED
         for (int which = 0; which < s->matrices; which++, fresh = false) {
             if (active && (fresh || varies))
-                load_group(s, tokens, m[which].weights.type, lane, g);
+                load_group(s, held, tokens, m[which].weights.type, lane, g);
             if (fresh)
                 await_staged(s->turn);
             if (active)
-                walk_tile(s, which, lane, g, ragged ? tokens->n : s->most);
+                walk_tile(s, held, which, lane, g, ragged ? tokens->n : s->most);
         }
         first += m->span;
     } while (first < m->groups);

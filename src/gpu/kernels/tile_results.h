@@ -28,8 +28,9 @@ FN int first_token_of(int token_tile)
     return square_token(token_tile / 2) + thread_id() % 32 / 16 * 8 + token_tile % 2 * 4;
 }
 
-#define TURNED_AT(k, i, pitch) \
-    ((first_token_of(k) + (i)) * (pitch) + thread_id() / 32 % 4 * 16 + thread_id() % 16)
+enum { ROWS_EACH = 1 };
+#define RESULT_ROW(row_tile, i) square_row(row_tile)
+#define RESULT_TOKEN(token_tile, i) (first_token_of(token_tile) + (i))
 #else
 FN int lane_row(int row_tile, int i)
 {
@@ -41,52 +42,66 @@ FN int first_token_of(int token_tile)
     return (token_tile / 2 * 2 + thread_id() / LANES / 4) * 16 + token_tile % 2 * 8;
 }
 
-#define TURNED_AT(k, i, pitch)                                       \
-    ((first_token_of(k) + thread_id() % 4 * 2 + (i) % 2) * (pitch) + \
-     thread_id() / LANES % 4 * 16 + lane_row(0, i) % 16)
+enum { ROWS_EACH = 2 }; /* of a lane's four results of a tile */
+#define RESULT_ROW lane_row
+#define RESULT_TOKEN(token_tile, i) (first_token_of(token_tile) + thread_id() % 4 * 2 + (i))
 #endif
 
-typedef struct {
-    const destination *out;
-    const float *bias;
-    int64_t *sums; /* if set, the results are an expert's, and go here as `routed` says */
-    const routed_row *routed;
-    int step, first_row, rows, first_token, tokens;
-} tile_target;
+typedef enum { TO_ROWS, TO_STREAMS, TO_SUMS } result_way;
 
-/* The results pass through the start of local memory, half the rows at a time, so that one loop
- * serves every kind of destination. */
-FN void write_results(const tile_target *to, results y)
+/* An expert's last results go to the sums. Call it with a constant way. */
+FN void write_token(result_way way, const tiled_args *a, const tile_work *w, results y, int k,
+                    int i)
 {
-    enum { HALF = TILE_ROWS / 2, PITCH = TURNED_PITCH };
-    float *turned_over = (float *)local_memory(); /* [token][PITCH] */
+    int token = w->first_token + RESULT_TOKEN(k, i), d = w->first_row + RESULT_ROW(0, 0);
+    routed_row routed = {0, 0};
+    address to = {{0}, a->out.to + (size_t)token * a->out_step + d};
+    if (way == TO_SUMS)
+        routed = a->uses[token];
+    if (way == TO_STREAMS)
+        to = address_of(&a->out, token, a->out_step, d);
     UNROLL
-    for (int r = 0; r < ROW_TILES; r++) {
-        barrier();
-        UNROLL
-        for (int k = 0; k < TOKEN_TILES; k++) {
-            UNROLL
-            for (int i = 0; i < 4; i++)
-                turned_over[TURNED_AT(k, i, PITCH)] = y[r][k][i];
-        }
-        barrier();
-        int place = thread_id() % HALF, row = place / 16 * 32 + r * 16 + place % 16,
-            d = to->first_row + row;
-        int tokens = row < to->rows ? to->tokens : 0, first = thread_id() / HALF;
-        float bias = to->bias && tokens ? to->bias[d] : -0.0f;
-        const float *values = turned_over + place;
-        if (to->sums) {
-            for (int t = first; t < tokens; t += THREADS / HALF)
-                atomic_add64(to->sums + (size_t)to->routed[t].row * to->step + d,
-                             to_fixed(to->routed[t].route * values[t * PITCH]));
-        } else if (!to->out->streams) {
-            float *column = to->out->to + (size_t)to->first_token * to->step + d;
-            for (int t = first; t < tokens; t += THREADS / HALF)
-                column[t * to->step] = to->out->scale * (values[t * PITCH] + bias);
-        } else {
-            for (int t = first; t < tokens; t += THREADS / HALF)
-                send(to->out, address_of(to->out, to->first_token + t, to->step, d), to->step,
-                     values[t * PITCH] + bias);
-        }
+    for (int j = 0; j < ROW_TILES * ROWS_EACH; j++) {
+        int below = j * 16 / ROWS_EACH;
+        float value = y[j / ROWS_EACH][k][j % ROWS_EACH * 2 + i];
+        address at = to;
+        at.to += below;
+        if (RESULT_ROW(0, 0) + below >= w->rows)
+            continue;
+        if (way == TO_SUMS)
+            atomic_add64(a->sums + (size_t)routed.row * a->out_step + d + below,
+                         to_fixed(routed.route * value));
+        else if (way == TO_ROWS)
+            *at.to = a->out.scale * value;
+        else
+            send(&a->out, at, a->out_step, value);
     }
+}
+
+FN void write_tokens(result_way way, const tiled_args *a, const tile_work *w, results y)
+{
+    UNROLL
+    for (int k = 0; k < TOKEN_TILES; k++) {
+        UNROLL
+        for (int i = 0; i < 4 / ROWS_EACH; i++)
+            if (RESULT_TOKEN(k, i) < w->tokens)
+                write_token(way, a, w, y, k, i);
+    }
+}
+
+FN void write_results(const tiled_args *a, const tile_work *w, results y)
+{
+    UNROLL
+    for (int j = 0; a->bias && j < ROW_TILES * 4; j++) {
+        float bias = a->bias[w->first_row + MIN(RESULT_ROW(j / 4, j % 4), w->rows - 1)];
+        UNROLL
+        for (int k = 0; k < TOKEN_TILES; k++)
+            y[j / 4][k][j % 4] += bias;
+    }
+    if (a->sums)
+        write_tokens(TO_SUMS, a, w, y);
+    else if (a->out.streams)
+        write_tokens(TO_STREAMS, a, w, y);
+    else
+        write_tokens(TO_ROWS, a, w, y);
 }

@@ -2,53 +2,65 @@
 #pragma once
 #include "gpu/kernels/unpack.h"
 
-typedef struct {
-    const tiled_matrix *m;
-    const uint8_t *weights; /* the first of its rows */
-    int first_row, rows, first_token, tokens;
-    int slab_groups, slab_bytes, slab_pitch, raw_at;
-} tile_work;
-
-FN const uint8_t *slab_of(const tile_work *w, int row, int slab)
+/* Every thread returns the same. The raw bytes go to offset `raw_at` of local memory, after the
+ * codebook. No tokens means no work. */
+FN tile_work find_work(const tiled_args *a, int book_at)
 {
-    return w->weights + MIN(row, w->rows - 1) * w->m->weights.row_bytes + slab * w->slab_bytes;
-}
-
-FN void fetch_slab(const tile_work *w, int slab)
-{
-    int row = thread_id() / 2,
-        bytes = MIN(w->slab_bytes, w->m->weights.row_bytes - slab * w->slab_bytes);
-    const uint8_t *from = slab_of(w, row, slab);
-    int lead = (int)((uintptr_t)from % 16);
-    for (int at = thread_id() % 2 * 16; at < lead + bytes; at += 32)
-        copy_start16(local_memory() + w->raw_at + row * w->slab_pitch + at, from - lead + at);
-}
-
-/* The codebook goes to offset `book_at` of local memory, and the raw bytes after it. */
-FN bool find_work(const tiled_args *a, int book_at, tile_work *w)
-{
-    w->m = &a->m[0];
-    w->weights = w->m->weights.data;
-    w->first_token = group_y() * TILE_TOKENS;
-    w->tokens = a->rows - w->first_token;
-    if (a->jobs) {
-        if (group_y() >= a->state->n_pieces)
-            return false;
-        job_piece piece = a->pieces[group_y()];
+    int piece_index = group_y(), kind = 0, first_token = piece_index * TILE_TOKENS;
+    int tokens = a->rows - first_token;
+    const uint8_t *weights = a->m[0].weights.data;
+    if (a->jobs && piece_index < a->state->n_pieces) {
+        job_piece piece = a->pieces[piece_index];
         const gpu_job *job = &a->jobs[piece.job];
-        w->m = &a->m[piece.job > 0];
-        w->weights = job->weights[a->part];
-        w->first_token = job->first_use + piece.first;
-        w->tokens = job->n_uses - piece.first;
+        kind = piece.job > 0;
+        weights = job->weights[a->part];
+        first_token = job->first_use + piece.first;
+        tokens = job->n_uses - piece.first;
     }
-    const matrix *shape = &w->m->weights;
-    w->tokens = MIN(w->tokens, TILE_TOKENS);
-    w->first_row = group_x() * TILE_ROWS;
-    w->rows = MIN(TILE_ROWS, shape->rows - w->first_row);
-    w->weights += (size_t)w->first_row * shape->row_bytes;
-    w->slab_groups = w->m->slab_groups;
-    w->slab_bytes = w->m->slab_bytes;
-    w->slab_pitch = SLAB_PITCH(w->slab_bytes);
-    w->raw_at = book_at + w->m->book.count * 4;
-    return w->rows > 0;
+    const tiled_matrix *m = &a->m[kind];
+    int first_row = (group_z() * groups_x() + group_x()) * TILE_ROWS;
+    tile_work w = {weights + (size_t)first_row * m->weights.row_bytes,
+                   m->book,
+                   m->weights.type,
+                   m->weights.row_bytes,
+                   m->groups,
+                   first_row,
+                   MIN(TILE_ROWS, m->weights.rows - first_row),
+                   first_token,
+                   first_row < m->weights.rows ? MIN(tokens, TILE_TOKENS) : 0,
+                   m->slab_groups,
+                   m->slab_bytes,
+                   SLAB_PITCH(m->slab_bytes),
+                   book_at + m->book.count * 4};
+    return w;
+}
+
+/* The slab that starts at byte `start` of each row. Eight threads share a row. Rows past the end
+ * are not fetched: whatever lies in their place spoils only results that are dropped. */
+FN void fetch_slab(const tile_work *w, int start)
+{
+    unsigned thread = thread_id_anew();
+    int bytes = MIN(w->slab_bytes, w->row_bytes - start), at = (int)(thread % 8 * 16);
+    UNROLL
+    for (int first = 0; first < TILE_ROWS; first += THREADS / 8) {
+        int row = first + (int)(thread / 8);
+        const uint8_t *from = w->weights + (unsigned)(row * w->row_bytes + start);
+        int lead = (int)((uintptr_t)from % 16), end = row < w->rows ? lead + bytes - at : 0;
+        uint8_t *to = local_memory() + w->raw_at + row * w->slab_pitch + at;
+        UNROLL
+        for (int line = 0; line < 2 * LINE; line += LINE)
+            if (line < end)
+                copy_start16(to + line, from + (at - lead) + line);
+    }
+}
+
+/* Group g of a row's slab, in the order of the columns. */
+FN unpacked unpack_from_slab(weight_type type, const tile_work *w, int start, int row, int g,
+                             const void *book)
+{
+    unsigned lead = ((unsigned)(uintptr_t)w->weights + (unsigned)(row * w->row_bytes + start)) % 16;
+    unpacked u = unpack(type, w->raw_at + row * w->slab_pitch + (int)lead, (unsigned)g,
+                        (const uint32_t *)book);
+    unweave(u.w, weave_of(type));
+    return u;
 }

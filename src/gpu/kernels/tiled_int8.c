@@ -26,37 +26,39 @@ FN int8_tiles *tiles(void)
     return (int8_tiles *)local_memory();
 }
 
-/* Four threads share a token: each takes a scale, and 16 bytes of each half of the step. */
-FN void fetch_inputs(const tiled_args *a, const tile_work *w, int first_group, int buffer)
+/* Eight threads share a token's bytes, and four its scales. */
+FN void fetch_inputs(const tiled_args *a, int first_group, int buffer)
 {
     int8_tiles *t = tiles();
-    int groups = w->m->weights.cols / GROUP - first_group, part = (int)((unsigned)thread_id() % 4);
-    ROLLED
-    for (int token = (int)((unsigned)thread_id() / 4); token < w->tokens; token += THREADS / 4) {
-        size_t source = (uint32_t)(t->sources[token] + first_group);
-        const int8_t *from = a->in.q + source * GROUP + part * 16;
-        uint8_t *to = t->inputs[buffer][token] + part * 16;
-        UNROLL
-        for (int g = 0; g < TILE_GROUPS; g += 2)
-            if (g + part / 2 < groups)
-                copy_start16(to + g * GROUP, from + g * GROUP);
-        if (part < groups)
-            copy_start4(&t->input_scales[buffer][part][token], a->in.scale + source + part);
+    unsigned thread = thread_id_anew(), tokens = (unsigned)t->work.tokens;
+    int groups = t->work.groups - first_group;
+    const int8_t *bytes = a->in.q + first_group * GROUP + thread % 8 * 16;
+    const float *scales = a->in.scale + first_group + thread % 4;
+    UNROLL
+    for (unsigned k = 0; k < TILE_TOKENS; k += THREADS / 8) {
+        unsigned token = k + thread / 8;
+        if (token < tokens && (int)(thread % 8 / 2) < groups)
+            copy_start16(t->inputs[buffer][token] + thread % 8 * 16,
+                         bytes + (size_t)t->sources[token] * GROUP);
+    }
+    UNROLL
+    for (unsigned k = 0; k < TILE_TOKENS; k += THREADS / 4) {
+        unsigned token = k + thread / 4;
+        if (token < tokens && (int)(thread % 4) < groups)
+            copy_start4(&t->input_scales[buffer][thread % 4][token], scales + t->sources[token]);
     }
 }
 
-FN void unpack_step(weight_type type, const tile_work *w, int first_group)
+FN void unpack_step(weight_type type, int start, int first_group)
 {
     int8_tiles *t = tiles();
-    int g = thread_id() % TILE_GROUPS, slab = first_group / w->slab_groups;
-    if (first_group + g >= w->m->weights.cols / GROUP)
-        return;
+    const tile_work w = t->work;
+    unsigned thread = thread_id_anew();
+    int g = (int)(thread % TILE_GROUPS);
     ROLLED
-    for (int row = thread_id() / TILE_GROUPS; row < TILE_ROWS; row += THREADS / TILE_GROUPS) {
-        int at = w->raw_at + row * w->slab_pitch + (int)((uintptr_t)slab_of(w, row, slab) % 16);
-        unpacked u = unpack(type, at, (unsigned)(first_group - slab * w->slab_groups + g),
-                            (const uint32_t *)(t + 1));
-        unweave(u.w, weave_of(type));
+    for (int row = (int)(thread / TILE_GROUPS); row < TILE_ROWS; row += THREADS / TILE_GROUPS) {
+        unpacked u =
+            unpack_from_slab(type, &w, start, row, (first_group & (w.slab_groups - 1)) + g, t + 1);
         word_quad low = {{u.w[0], u.w[1], u.w[2], u.w[3]}},
                   high = {{u.w[4], u.w[5], u.w[6], u.w[7]}};
         ((word_quad *)t->weights[row])[2 * g] = low;
@@ -73,10 +75,10 @@ FN void unpack_step(weight_type type, const tile_work *w, int first_group)
 FN void sum_inputs(int buffer)
 {
     int8_tiles *t = tiles();
-    int g = thread_id() % TILE_GROUPS;
+    unsigned thread = thread_id_anew(), g = thread % TILE_GROUPS;
     UNROLL
     for (int first = 0; first < TILE_TOKENS; first += THREADS / TILE_GROUPS) {
-        int token = first + thread_id() / TILE_GROUPS, sum = 0;
+        int token = first + (int)(thread / TILE_GROUPS), sum = 0;
         const word_quad *group = (const word_quad *)t->inputs[buffer][token] + 2 * g;
         word_quad halves[2] = {group[0], group[1]};
         UNROLL
@@ -137,7 +139,8 @@ FN void fold_group(group_form form, int g, int buffer, int tokens, results y)
     }
     UNROLL
     for (int pair = 0; pair < TOKEN_TILES; pair += 2) {
-        if (first_token_of(pair) >= tokens)
+        if (pair && tokens != INT32_MAX &&
+            (pair == TOKEN_TILES - 2 || first_token_of(pair) >= tokens))
             break;
         uint32_t inputs[4];
         tile_load_two(inputs, t->inputs[buffer][first_token_of(pair)] + g * GROUP, TILE_PITCH);
@@ -161,36 +164,41 @@ FN void fold_group(group_form form, int g, int buffer, int tokens, results y)
 
 FN void fold_step(group_form form, int groups, int buffer, int tokens, results y)
 {
+    if (tokens > first_token_of(TOKEN_TILES - 2)) {
+        ROLLED
+        for (int g = 0; g < groups; g++)
+            fold_group(form, g, buffer, INT32_MAX, y);
+        return;
+    }
     ROLLED
-    for (int g = 0; g < groups; g++)
+    for (int g = 0; g < groups && tokens > first_token_of(0); g++)
         fold_group(form, g, buffer, tokens, y);
 }
 
-FN void multiply(const tiled_args *a, const tile_work *w, results y)
+FN void multiply(const tiled_args *a, results y)
 {
-    weight_type type = w->m->weights.type;
-    int groups = w->m->weights.cols / GROUP;
-    copy_by_threads((int)sizeof(int8_tiles), w->m->book.words, w->m->book.count * 4);
+    const tile_work *w = &tiles()->work;
+    copy_by_threads((int)sizeof(int8_tiles), w->book.words, w->book.count * 4);
     fetch_slab(w, 0);
-    barrier(); /* the sources are in place */
-    fetch_inputs(a, w, 0, 0);
+    fetch_inputs(a, 0, 0);
     ROLLED
-    for (int first = 0, buffer = 0; first < groups; first += TILE_GROUPS, buffer ^= 1) {
-        int next = first + TILE_GROUPS, count = MIN(TILE_GROUPS, groups - first);
+    for (int first = 0, start = 0; first < w->groups; first += TILE_GROUPS) {
+        int next = first + TILE_GROUPS, buffer = first / TILE_GROUPS & 1;
         copies_commit();
         copies_await(0);
         barrier();
-        fetch_inputs(a, w, next, buffer ^ 1);
-#define FOR_TYPE(constant) unpack_step(constant, w, first)
-        WITH_CONSTANT_TYPE(type)
-        if (form_of(type) == FORM_MIN)
+        fetch_inputs(a, next, buffer ^ 1);
+#define FOR_TYPE(constant) unpack_step(constant, start, first)
+        WITH_CONSTANT_TYPE(w->type)
+        if (form_of(w->type) == FORM_MIN)
             sum_inputs(buffer);
         barrier();
-        if (next < groups && next % w->slab_groups == 0)
-            fetch_slab(w, next / w->slab_groups);
-        if (form_of(type) == FORM_PLAIN)
+        if (next < w->groups && !(next & (w->slab_groups - 1)))
+            fetch_slab(w, start += w->slab_bytes);
+        int count = MIN(TILE_GROUPS, w->groups - first);
+        if (form_of(w->type) == FORM_PLAIN)
             fold_step(FORM_PLAIN, count, buffer, w->tokens, y);
-        else if (form_of(type) == FORM_MIN)
+        else if (form_of(w->type) == FORM_MIN)
             fold_step(FORM_MIN, count, buffer, w->tokens, y);
         else
             fold_step(FORM_SPLIT, count, buffer, w->tokens, y);
@@ -202,20 +210,21 @@ KERNEL(tiled_int8, tiled_args, THREADS, 2)
 {
     AWAIT_INPUTS();
 #if MATRIX_TILES
-    tile_work w;
-    if (!find_work(a, (int)sizeof(int8_tiles), &w))
+    tile_work w = find_work(a, (int)sizeof(int8_tiles));
+    if (w.tokens <= 0)
         return;
+    if (!thread_id())
+        tiles()->work = w;
     if (thread_id() < w.tokens) {
         int token = w.first_token + thread_id();
-        if (a->jobs)
-            tiles()->routed[thread_id()] = a->uses[token];
         tiles()->sources[thread_id()] =
-            (a->jobs && a->part != DOWN ? a->uses[token].row : token) * (a->in_step / GROUP);
+            (uint32_t)((a->jobs && a->part != DOWN ? a->uses[token].row : token) *
+                       (a->in_step / GROUP));
     }
+    barrier();
     results y = {{{0}}};
-    multiply(a, &w, y);
-    tile_target to = {&a->out,     a->bias, a->sums,       tiles()->routed, a->out_step,
-                      w.first_row, w.rows,  w.first_token, w.tokens};
-    write_results(&to, y);
+    multiply(a, y);
+    w = tiles()->work;
+    write_results(a, &w, y);
 #endif
 }

@@ -12,14 +12,11 @@ FN square_tiles *tiles(void)
     return (square_tiles *)local_memory();
 }
 
-FN void unpack_group(weight_type type, const tile_work *w, int group)
+FN void unpack_group(weight_type type, const tile_work *w, int start, int group)
 {
     square_tiles *t = tiles();
-    int row = thread_id() / SQUARE_GROUPS, g = group % SQUARE_GROUPS, slab = group / w->slab_groups;
-    int at = w->raw_at + row * w->slab_pitch + (int)((uintptr_t)slab_of(w, row, slab) % 16);
-    unpacked u =
-        unpack(type, at, (unsigned)(group - slab * w->slab_groups), (const uint32_t *)(t + 1));
-    unweave(u.w, weave_of(type));
+    int row = thread_id() / SQUARE_GROUPS, g = group % SQUARE_GROUPS;
+    unpacked u = unpack_from_slab(type, w, start, row, group & (w->slab_groups - 1), t + 1);
     UNROLL
     for (int half = 0; half < 2; half++) {
         const uint32_t *words = u.w + 4 * half;
@@ -104,21 +101,22 @@ FN void fold_group(group_form form, int g, int tokens, results y)
 
 FN void multiply(const tiled_args *a, const tile_work *w, results y)
 {
-    weight_type type = w->m->weights.type;
-    int groups = w->m->groups, g = thread_id() % SQUARE_GROUPS;
+    weight_type type = w->type;
+    int groups = w->groups, g = thread_id() % SQUARE_GROUPS;
     int token = w->first_token + MIN(thread_id() / SQUARE_GROUPS, w->tokens - 1);
     int source = a->jobs && a->part != DOWN ? a->uses[token].row : token;
-    copy_by_threads((int)sizeof(square_tiles), w->m->book.words, w->m->book.count * 4);
+    copy_by_threads((int)sizeof(square_tiles), w->book.words, w->book.count * 4);
     ROLLED
     for (int first = 0; first < groups; first += SQUARE_GROUPS) {
+        int start = first / w->slab_groups * w->slab_bytes;
         if (first % w->slab_groups == 0)
-            fetch_slab(w, first / w->slab_groups);
+            fetch_slab(w, start);
         copies_commit();
         copies_await(0);
         barrier();
         if (first + g < groups) {
             fetch_input(&a->in, (size_t)source * (size_t)(a->in_step / GROUP) + first + g, g);
-#define FOR_TYPE(constant) unpack_group(constant, w, first + g)
+#define FOR_TYPE(constant) unpack_group(constant, w, start, first + g)
             WITH_CONSTANT_TYPE(type)
         }
         barrier();
@@ -133,14 +131,11 @@ KERNEL(tiled_squares, tiled_args, THREADS, 1)
 {
     AWAIT_INPUTS();
 #if SQUARE_TILES
-    tile_work w;
-    if (!find_work(a, (int)sizeof(square_tiles), &w))
+    tile_work w = find_work(a, (int)sizeof(square_tiles));
+    if (w.tokens <= 0)
         return;
     results y = {{{0}}};
     multiply(a, &w, y);
-    const routed_row *routed = a->jobs ? a->uses + w.first_token : NULL;
-    tile_target to = {&a->out,     a->bias, a->sums,       routed,  a->out_step,
-                      w.first_row, w.rows,  w.first_token, w.tokens};
-    write_results(&to, y);
+    write_results(a, &w, y);
 #endif
 }

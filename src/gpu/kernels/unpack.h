@@ -217,7 +217,7 @@ UNPACK(Q2_0)
     u->scale = half_at(at) * -0x1p-6f;
     UNROLL
     for (int i = 0; i < 8; i++)
-        u->w[i] = (words[i / 4] ^ BYTES(0x55)) << (6 - i % 4 * 2) & BYTES(0xc0);
+        u->w[i] = (words[i / 4] << (6 - i % 4 * 2) & BYTES(0xc0)) ^ in_register(BYTES(0x40));
 }
 
 UNPACK(Q4_0)
@@ -292,7 +292,8 @@ UNPACK(Q6_K)
     raised_words_at(high, at + 128 + g / 4 * 32, 6 - g % 4 * 2, 8);
     UNROLL
     for (int i = 0; i < 8; i++)
-        u->w[i] = (low[i] & BYTES(15)) * 4 + ((high[i] & BYTES(0xc0)) ^ in_register(BYTES(0x80)));
+        u->w[i] =
+            (low[i] << 2 & BYTES(0x3c)) | ((high[i] & BYTES(0xc0)) ^ in_register(BYTES(0x80)));
     u->sub[0] = (int8_t)subs;
     u->sub[1] = (int8_t)(subs >> 8);
     u->scale = half_at(at + 208) * 0x1p-2f;

@@ -75,6 +75,15 @@ FN uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector)
 /* The compiler would make a constant anew for each use. It cannot know that this adds zero. */
 #define in_register(constant) ((constant) + threadIdx.y)
 
+FN unsigned thread_id_anew(void)
+{
+    unsigned id;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+    __builtin_assume(id < 1024);
+    return id;
+}
+#define thread_id_anew thread_id_anew
+
 #define byte_signs(word) pick_bytes(word, 0, 0xba98)
 
 FN uint64_t clock_ns(void)
