@@ -48,7 +48,8 @@ def test_the_plan_leaves_unused_context_to_the_experts(crowded):
     assert whole["experts"] == whole["experts_at_full_context"] + whole["kv"]
     assert streamed["kv"] < whole["kv"] / 8 and streamed["kv_in_ram"] == 2048 * 2 * 2048
     text = hearth("info", crowded, *options, "--kv-resident", 100).stdout.decode()
-    assert re.search(r"grows by 32 tokens .* leaving experts \d+; past 128 tokens, also to 8 ", text)
+    growth = r"grows by 32 tokens .* leaving experts \d+; past 128 tokens, also to 8 "
+    assert re.search(growth, text)
 
 
 @on_a_card

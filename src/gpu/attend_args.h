@@ -27,22 +27,23 @@ typedef struct {
     float rescale[MAX_HEADS_PER_KV];
 } attend_tiles;
 
-enum { HALVES_TILE = 64, HALVES_THREADS = 128 };
+enum { HALVES_TILE = 64, SCORE_PITCH = HALVES_TILE + 4 };
 
 /* The same for tile instructions. The keys and then the values of a tile follow it. */
 typedef struct {
+    float scores[MAX_HEAD_SIZE / KV_GROUP][MAX_HEADS_PER_KV][SCORE_PITCH]; /* in parts */
     const uint8_t *cells[HALVES_TILE];
-    uint32_t weights[MAX_HEADS_PER_KV][HALVES_TILE / 2 + 4]; /* pairs of f16 */
-    float of_sub_group[MAX_HEADS_PER_KV][4], tops[MAX_HEADS_PER_KV];
+    float rescale[MAX_HEADS_PER_KV];
 } attend_halves;
 
-#define STORED_PITCH(bits) (MAX_HEAD_SIZE * (bits) / 8 + ((bits) == 16 ? 16 : 48))
+#define STORED_PITCH(bits) (MAX_HEAD_SIZE * (bits) / 8 + 16)
 
-enum { SCORE_ROWS = 8, SCORE_TILE = 128, SCORE_HEADS = 4 };
+enum { SCORE_ROWS = 8, SCORE_TILE = 128 };
 
-/* One indexer head's queries for score_tiled, each as the sum of two f16. */
+/* One indexer head's queries for score_tiled: a tile for each 16 dimensions, as 32 lanes hold it.
+ * Its first 8 rows are the queries in f16, and the others what rounding has left of them. */
 typedef struct {
-    uint16_t parts[2][SCORE_ROWS][MAX_INDEX_SIZE + 32];
+    uint32_t tiles[MAX_INDEX_SIZE / 16][32][4];
 } index_queries;
 
 enum { FETCH_THREADS = 128 };

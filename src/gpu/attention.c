@@ -21,7 +21,7 @@ static void score_blocks(gpu_device *g, const attend_args *args)
                                   : op->rows.spans;
     int steps = op->out.x ? DIV_UP(args->max_blocks + 1, tiled ? SCORE_TILE : SCORE_BLOCKS) : 1;
     grid groups = {.x = MIN(steps, MAX(4 * g->facts.processors / MAX(parts, 2), 1)), .y = parts};
-    int queries = ROUND_UP(op->shape.index_heads, SCORE_HEADS) * (int)sizeof(index_queries);
+    int queries = op->shape.index_heads * (int)sizeof(index_queries);
     gpu_launch_kernel(g, tiled ? KERNEL_score_tiled : KERNEL_score, groups, THREADS,
                       tiled ? queries : 0, args);
 }
@@ -43,7 +43,7 @@ static void attend_chosen(gpu_device *g, const attend_args *args)
     int stored = STORED_PITCH(kv_bits(type, KV_KEYS)) + STORED_PITCH(kv_bits(type, KV_VALUES));
     if (g->facts.matrix_tiles)
         gpu_launch_kernel(g, KERNEL_attend_tiled, (grid){args->count, args->splits, s->kv_heads},
-                          HALVES_THREADS, (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
+                          THREADS, (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
     else
         gpu_launch_kernel(g, KERNEL_attend, (grid){args->splits, s->kv_heads, args->count}, THREADS,
                           sizeof(attend_tiles), args);

@@ -14,7 +14,7 @@
     ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
     X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
     X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)       \
-    X(mix_up_tiled)
+    X(mix_down_tiled) X(mix_up_tiled)
 /* clang-format on */
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
@@ -22,6 +22,10 @@ typedef enum { KERNELS(KERNEL_ENUMERATOR) KERNEL_COUNT } kernel_id;
 
 enum { THREADS = 256, WIDE_THREADS = 512 };
 enum { STRIP = 8, TEAM = 16 }; /* see kernels/strips.h and teams.h */
+
+/* A table in local memory, of TEAM sums that each have so many parts: see kernels/teams.h. */
+#define PART_FLOATS(parts) (TEAM * ((parts) + 4))
+enum { MAX_TEAMS = WIDE_THREADS / TEAM };
 
 /* ---- Codebooks: one array of words, with a part for each type that needs one.
  *
@@ -36,13 +40,13 @@ typedef struct {
 /* ---- Products with few rows of activations */
 
 /* A work-group's rows pass through two buffers in local memory, `tile_rows` at a time. `span`
- * threads take the groups of a row, and there are `lanes` such sets of threads. */
+ * threads take the groups of a row, and each matrix has `lanes` such sets of threads. */
 typedef struct {
     matrix weights;
     codebook book; /* empty, if it is that of the matrix before */
     int book_at, rows_at, buffer_bytes;
     int tile_rows, groups, term_pitch, span, lanes;
-    int per_span; /* 2^20 / span, rounded up */
+    int per_span, rounds; /* 2^20 / span and rows / lanes, rounded up */
 } streamed_matrix;
 
 enum { STREAM_THREADS = 384 };
@@ -182,15 +186,17 @@ typedef struct {
     mailbox mail; /* its x is NULL if another kernel sends that */
 } route_args;
 
-/* So many rows are routed at once. Local memory holds PICK_PITCH words for each. */
-enum { PICK_ROWS = 8 };
-#define PICK_PITCH(experts) ((experts) + (experts) / TEAM)
+/* So many rows are routed at once. Local memory holds PICK_PITCH keys for each. */
+#define PICK_ROWS(experts) ((experts) > MAX_EXPERTS / 2 ? 4 : 8)
+#define PICK_PITCH(experts) ((experts) + MAX_EXPERTS_USED + 1)
+enum { PLAN_BYTES = 22 << 10 }; /* what the planner has besides */
 
 typedef struct {
     const gpu_job *jobs;
     const routed_row *uses;
     const routing_state *state;
     streamed_matrix parts[2][2]; /* gate and up, or down: the shared expert's, then the others' */
+    bool has_floats;
     int max_jobs, terms_at, inputs_at;
     int rows, shared_groups; /* so many work-groups begin with the shared expert's gate and up */
     activation in;
@@ -274,6 +280,7 @@ enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
 /* ---- The fused read of a window */
 
 enum { MIX_ROWS = 10, MIX_EXTRA = 8, MIX_TOKENS = 4 };
+enum { MIX_STEP = 64, MIX_PARTS = 16 }; /* for tiles: columns at a time, and most sub-groups */
 
 /* Half a line more than whole lines, so that two neighbours use different banks. */
 #define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)

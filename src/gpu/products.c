@@ -4,28 +4,38 @@
 enum { LEAST_BUDGET = 32 << 10 };
 enum { FLOAT_ROW_COST = 4 }; /* in rows of a block type */
 
-/* For each kind, with one token and with more. */
-static const struct {
+typedef struct {
     int groups_each, walkers, folders, tile_kib;
-} styles[][2] = {
+} stream_style;
+
+/* For each kind, with one token and with more. */
+static const stream_style styles[][2] = {
     [STREAM_DENSE] = {{2, 320, 32, 32}, {2, 320, 32, 32}},
     [STREAM_GATE_UP] = {{2, 320, 32, 16}, {2, 320, 32, 24}},
     [STREAM_DOWN] = {{2, 320, 32, 24}, {2, 320, 32, 24}},
 };
 
+/* One processor is left to the planner. */
 stream_launch gpu_stream_launch(const gpu_device *g, stream_kind kind, int cols, int tokens)
 {
-    int groups = cols / GROUP, style = tokens > 1, each = styles[kind][style].groups_each;
-    int most = styles[kind][style].walkers;
+    stream_style style = styles[kind][tokens > 1];
+    int groups = cols / GROUP, matrices = kind == STREAM_GATE_UP ? 2 : 1;
+    int most = style.walkers / matrices, processors = g->facts.processors - (matrices > 1);
     int walkers = groups > most ? DIV_UP(groups, DIV_UP(groups, most)) : most / groups * groups;
     return (stream_launch){.tokens = tokens,
-                           .threads =
-                               ROUND_UP(walkers + styles[kind][style].folders, g->facts.lanes),
+                           .matrices = matrices,
+                           .threads = ROUND_UP(matrices * walkers + style.folders, g->facts.lanes),
                            .walkers = walkers,
-                           .groups = each * g->facts.processors,
-                           .budget = MAX(g->facts.local_bytes / each - 1024, LEAST_BUDGET),
-                           .tile_bytes = styles[kind][style].tile_kib << 10,
+                           .groups = style.groups_each * MAX(processors, 1),
+                           .budget =
+                               MAX(g->facts.local_bytes / style.groups_each - 1024, LEAST_BUDGET),
+                           .tile_bytes = style.tile_kib << 10,
                            .terms_at = STAGE_START};
+}
+
+int gpu_stream_lanes(const stream_launch *l, int cols)
+{
+    return MAX(l->walkers / (cols / GROUP), 1);
 }
 
 static int book_bytes(codebook book)
@@ -33,29 +43,45 @@ static int book_bytes(codebook book)
     return book.count * (int)sizeof(uint32_t);
 }
 
-/* The most rows of a tile that fit, in whole rounds of the walkers if possible. */
-static int tile_rows(const gpu_device *g, const stream_launch *l, const matrix *w, int count,
-                     int other_bytes)
+static int slot_bytes(const stream_launch *l, const matrix *w)
 {
-    int slot = TERM_PITCH(w->cols) * (int)sizeof(float), row = 0;
-    int room = l->budget - STAGE_START - 2 * l->tokens * slot - other_bytes;
-    for (int i = 0; i < count; i++) {
-        room -= book_bytes(g->books[w[i].type]) + 2 * STAGED_BYTES(LINE);
-        row += TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes;
-    }
-    int lanes = MAX(l->walkers / (w->cols / GROUP), 1);
-    int fit = MAX(room / (2 * (row + count * l->tokens * slot)), 1);
-    int rows = MIN(fit, MAX(l->tile_bytes / MAX(row, 1), lanes));
-    return rows < lanes ? rows : rows / lanes * lanes;
+    return l->tokens * TERM_PITCH(w->cols) * (int)sizeof(float);
 }
 
-/* Lays out one or two matrices of one shape in local memory. */
-void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
-                int count, int other_bytes)
+static int staged_row_bytes(const matrix *w)
 {
-    int rows = tile_rows(g, l, w, count, other_bytes), at = STAGE_START;
-    int groups = w->cols / GROUP, span = MIN(groups, l->walkers), pitch = TERM_PITCH(w->cols);
-    for (int i = 0; i < count; i++) {
+    return TYPE_IS_FLOAT(w->type) ? 0 : w->row_bytes;
+}
+
+/* The most rows of a tile, with so many buffers and tables. */
+static int rows_that_fit(const gpu_device *g, const stream_launch *l, const matrix *w, int buffers)
+{
+    int room = l->budget - STAGE_START - 2 * slot_bytes(l, w), row = 0;
+    for (int i = 0; i < l->matrices; i++) {
+        room -= book_bytes(g->books[w[i].type]) + buffers * STAGED_BYTES(LINE);
+        row += staged_row_bytes(&w[i]) + slot_bytes(l, w);
+    }
+    return MAX(MIN(room / (buffers * row), l->threads / (l->tokens * l->matrices)), 1);
+}
+
+/* Equal tiles, in whole rounds of the walkers if possible. */
+static int tile_rows(const gpu_device *g, const stream_launch *l, const matrix *w, int share)
+{
+    int lanes = gpu_stream_lanes(l, w->cols), fit = rows_that_fit(g, l, w, 2);
+    int liked = l->tile_bytes / MAX(l->matrices * staged_row_bytes(w), 1);
+    int most = MAX(MIN(fit, liked) / lanes, 1), rounds = DIV_UP(share, lanes);
+    return MIN(DIV_UP(rounds, DIV_UP(rounds, most)) * lanes, fit);
+}
+
+/* Lays out the launch's one or two matrices, of one shape, in local memory. */
+void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
+                stream_share share)
+{
+    bool at_once = share.at_most && share.rows <= rows_that_fit(g, l, w, 1) &&
+                   share.rows * w->row_bytes <= 2 * l->tile_bytes;
+    int rows = at_once ? share.rows : tile_rows(g, l, w, share.rows), buffers = at_once ? 1 : 2;
+    int groups = w->cols / GROUP, span = MIN(groups, l->walkers), at = STAGE_START;
+    for (int i = 0; i < l->matrices; i++) {
         bool same_book = i && w[i].type == w->type;
         codebook book = same_book ? (codebook){0} : g->books[w[i].type];
         out[i] = (streamed_matrix){
@@ -66,15 +92,15 @@ void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, con
             .buffer_bytes = TYPE_IS_FLOAT(w[i].type) ? 0 : STAGED_BYTES(rows * w[i].row_bytes),
             .tile_rows = rows,
             .groups = groups,
-            .term_pitch = pitch,
+            .term_pitch = TERM_PITCH(w->cols),
             .span = span,
             .lanes = l->walkers / span,
-            .per_span = DIV_UP(1 << 20, span)};
-        at = out[i].rows_at + 2 * out[i].buffer_bytes;
+            .per_span = DIV_UP(1 << 20, span),
+            .rounds = DIV_UP(w->rows, l->walkers / span)};
+        at = out[i].rows_at + buffers * out[i].buffer_bytes;
     }
     l->terms_at = MAX(l->terms_at, at);
-    l->term_bytes =
-        MAX(l->term_bytes, 2 * l->tokens * (rows * count + 1) * pitch * (int)sizeof(float));
+    l->term_bytes = MAX(l->term_bytes, (2 + buffers * rows * l->matrices) * slot_bytes(l, w));
 }
 
 tiled_matrix gpu_tile(const gpu_device *g, matrix w)
@@ -123,20 +149,25 @@ static void project_few(gpu_device *g, const project_op *op)
         const product *p = &op->products[i];
         dense_product *part = &args.parts[i];
         bool floats = TYPE_IS_FLOAT(p->weights.type);
-        *part = (dense_product){{.weights = p->weights}, p->bias, p->out, groups, 0};
-        if (!floats)
-            gpu_stream(g, &l, &part->m, &p->weights, 1, 0);
+        int lanes = floats ? FLOAT_TILE_ROWS : gpu_stream_lanes(&l, p->weights.cols);
+        int rounds = DIV_UP(p->weights.rows, lanes);
         int fair = (int)DIV_UP((l.groups - groups) * cost_of(p->weights), cost);
-        part->n_groups =
-            MIN(MAX(fair, 1), DIV_UP(p->weights.rows, floats ? FLOAT_TILE_ROWS : part->m.lanes));
+        *part = (dense_product){{.weights = p->weights, .lanes = lanes, .rounds = rounds},
+                                p->bias,
+                                p->out,
+                                groups,
+                                MIN(MAX(fair, 1), rounds)};
+        stream_share share = {DIV_UP(rounds, part->n_groups) * lanes, op->rows <= tokens};
+        if (!floats)
+            gpu_stream(g, &l, &part->m, &p->weights, share);
         groups += part->n_groups;
         cost -= cost_of(p->weights);
         g->stage_bytes += matrix_bytes(p->weights);
     }
     args.terms_at = l.terms_at;
-    gpu_launch_kernel(g, tokens == 1 ? KERNEL_project1 : KERNEL_project4, (grid){.x = groups},
-                      l.threads, MAX(l.terms_at + l.term_bytes, (int)sizeof(float[STREAM_THREADS])),
-                      &args);
+    gpu_launch_kernel(
+        g, tokens == 1 ? KERNEL_project1 : KERNEL_project4, (grid){.x = groups}, l.threads,
+        MAX(l.terms_at + l.term_bytes, (int)sizeof(float[PART_FLOATS(MAX_TEAMS)])), &args);
 }
 
 /* A block type gives the same bits either way, so it may go by the count of rows; a float type may

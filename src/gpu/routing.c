@@ -96,14 +96,16 @@ static void plan(const expert_layer *l)
                     .state = g->routing,
                     .mail = l->checked ? s->draft : g->mail};
     describe_misses(l, &a);
-    int local = MIN(op->rows, PICK_ROWS) * PICK_PITCH(a.experts) * (int)sizeof(uint32_t);
+    int at_once = PICK_ROWS(a.experts);
+    int local = MIN(op->rows, at_once) * PICK_PITCH(a.experts) * (int)sizeof(uint64_t);
     if (a.picked && l->may_ask && !l->checked)
         gpu_gather(&g->base, &(gather_op){g->mail.x, op->in.x, NULL, op->rows, hidden, hidden, 1});
     if (a.picked) {
         a.mail.x = NULL;
-        gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->rows, PICK_ROWS)}, WIDE_THREADS,
-                          local, &a);
+        gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->rows, at_once)},
+                          at_once * g->facts.lanes, local, &a);
     }
+    local = MAX(local, g->facts.local_bytes * 7 / 8 - PLAN_BYTES); /* it shares no processor */
     gpu_launch_kernel(g, KERNEL_plan, (grid){.x = 1}, WIDE_THREADS, local, &a);
     if (l->checked)
         post_question(l);
@@ -136,14 +138,18 @@ static void stream_part(const expert_layer *l, int part)
                       .h = s->h.x,
                       .h_step = gpu_h_step(g),
                       .sums = s->sums};
-    for (int kind = !has_shared; kind < 2; kind++)
-        gpu_stream(g, &launch, a.parts[kind], &l->parts[kind][part], down ? 1 : 2, inputs);
     grid groups = stream_groups(l, &launch);
+    launch.budget -= inputs;
+    for (int kind = !has_shared; kind < 2; kind++) {
+        const matrix *w = &l->parts[kind][part];
+        int sharers = MAX(groups.x / (l->max_jobs - !down), 1);
+        gpu_stream(g, &launch, a.parts[kind], w, (stream_share){DIV_UP(w->rows, sharers), false});
+        a.has_floats |= !a.parts[kind][0].buffer_bytes || (!down && !a.parts[kind][1].buffer_bytes);
+    }
     a.terms_at = launch.terms_at;
     a.inputs_at = launch.terms_at + launch.term_bytes;
     if (has_shared)
-        a.shared_groups =
-            MIN(groups.x * 3 / 4, DIV_UP(a.parts[0]->weights.rows, a.parts[0]->lanes));
+        a.shared_groups = MIN(groups.x * 3 / 4, a.parts[0]->rounds);
     gpu_launch_kernel(g, kernels[down][tokens / 2], groups, launch.threads, a.inputs_at + inputs,
                       &a);
 }

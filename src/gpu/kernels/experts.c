@@ -11,32 +11,27 @@ typedef struct {
     int kind, first_use, n_uses;
 } job_share;
 
-/* Deals the work-groups to the jobs from `first_job` on. It holds two barriers. */
+/* Deals the work-groups to the jobs from `first_job` on. It holds a barrier. */
 FN job_share find_share(const experts_args *a, int first_job, int part)
 {
     job_share *found = (job_share *)(local_memory() + STAGE_START / 2);
-    if (!thread_id())
-        found->kind = found->rows.first = found->rows.end = 0;
-    barrier();
+    int start = first_job ? 0 : a->jobs[0].work_from, n_jobs = a->state->n_jobs;
+    int work = a->state->work - start;
     ROLLED
     for (int i = first_job + thread_id(); i < a->max_jobs; i += thread_count()) {
         gpu_job job = a->jobs[i];
-        int start = first_job ? 0 : a->jobs[0].work_from, n_jobs = a->state->n_jobs;
-        float groups_each = (float)groups_x() / (float)(a->state->work - start);
-        if (i >= n_jobs)
-            break;
-        int from = (int)((float)(job.work_from - start) * groups_each),
-            to = (int)((float)(job.work_to - start) * groups_each);
-        if (group_x() < from || group_x() >= to)
-            continue;
-        const streamed_matrix *m = a->parts[i > 0];
+        int from = part_start(job.work_from - start, MAX(work, 1), groups_x()),
+            to = part_start(job.work_to - start, MAX(work, 1), groups_x());
         job_share share = {{job.weights[part], job.weights[UP]},
-                           share_of(group_x() - from, to - from, m->weights.rows, m->lanes),
+                           share_of(group_x() - from, MAX(to - from, 1), a->parts[i > 0]),
                            i > 0,
                            job.first_use,
                            job.n_uses};
-        *found = share;
+        if (i < n_jobs && group_x() >= from && group_x() < to)
+            *found = share;
     }
+    if (!work && !thread_id())
+        found->kind = found->rows.first = found->rows.end = 0;
     barrier();
     return *found;
 }
@@ -45,7 +40,7 @@ FN job_share share_of_shared(const experts_args *a)
 {
     const streamed_matrix *m = a->parts[SHARED];
     job_share share = {{m[GATE].weights.data, m[UP].weights.data},
-                       share_of(group_x(), a->shared_groups, m->weights.rows, m->lanes),
+                       share_of(group_x(), a->shared_groups, m),
                        SHARED,
                        0,
                        a->rows};
@@ -58,7 +53,7 @@ FN void start_share(row_stream *s, const experts_args *a, const job_share *share
     s->weights[0] = share->weights[0];
     s->weights[1] = share->weights[1];
     s->rest = share->rows;
-    start_stream(s);
+    start_stream(s, share->n_uses);
 }
 
 /* A team computes one row of a float type in the defined order. */
@@ -91,9 +86,9 @@ FN void float_results(const row_stream *s, int which, int token, const float *x)
     }
 }
 
-FN float result_of(const row_stream *s, int which, int slot, int token)
+FN float result_of(const row_stream *s, int which, term_owner slot)
 {
-    return s->m[which].buffer_bytes ? fold_terms(s, slot, token) : *term_slot(s, slot);
+    return s->m[which].buffer_bytes ? fold_terms(s, slot) : *term_slot(s, slot.index);
 }
 
 FN int row_of_use(const experts_args *a, const job_share *share, int use)
@@ -107,28 +102,27 @@ FN void gate_up_step(const experts_args *a, const job_share *share, row_stream *
 {
     token_set tokens = tokens_from(s, a->in, from, share->n_uses);
     int groups = s->m->groups;
-    UNROLL
-    for (int t = 0; t < s->most; t++)
-        if (will_load(s, &tokens))
+    if (will_load(s)) {
+        UNROLL
+        for (int t = 0; t < s->most; t++)
             tokens.starts[t] = row_of_use(a, share, from + MIN(t, tokens.n - 1)) * groups;
+    }
     make_terms(s, held, &tokens, true);
     ROLLED
-    for (int part = GATE; part <= UP && !(s->m[GATE].buffer_bytes && s->m[UP].buffer_bytes); part++)
+    for (int part = GATE; a->has_floats && part <= UP; part++)
         for (int t = 0; !s->m[part].buffer_bytes && t < tokens.n; t++)
             float_results(s, part, t,
                           a->in.x + (size_t)row_of_use(a, share, from + t) * groups * GROUP);
+    term_owner slot = my_slot(s, &tokens);
     end_terms(s, &tokens);
+    if (slot.index >= whole_sub_groups(tokens.n * slots_each(s)))
+        return;
 
     /* Neighbours fold a gate and its up. */
-    ROLLED
-    for (int slot = first_slot_to_fold(); slot < whole_sub_groups(tokens.n * slots_each(s));
-         slot += thread_count()) {
-        slot_owner o = owner_of(s, &tokens, slot);
-        float y = o.filled ? result_of(s, slot & 1, slot, o.token) : 0, up = shuffle_xor(y, 1);
-        size_t use = (size_t)share->first_use + (size_t)(from + o.token);
-        if (o.filled && (slot & 1) == GATE)
-            a->h[use * a->h_step + s->rest.first + o.row] = swiglu(y, up);
-    }
+    float y = slot.filled ? result_of(s, slot.index & 1, slot) : 0, up = shuffle_xor(y, 1);
+    if (slot.filled && (slot.index & 1) == GATE)
+        a->h[(size_t)(share->first_use + from + slot.token) * a->h_step + s->rest.first +
+             slot.row] = swiglu(y, up);
 }
 
 /* The shared expert needs no plan, so it goes while the planner runs. */
@@ -181,23 +175,18 @@ FN void down_step(const experts_args *a, const job_share *share, row_stream *s, 
     UNROLL
     for (int t = 0; t < s->most; t++)
         tokens.starts[t] = t * s->m->groups;
-    if (will_load(s, &tokens))
+    if (will_load(s))
         round_inputs(a, s, &tokens, h);
     make_terms(s, held, &tokens, true);
     ROLLED
-    for (int t = 0; !s->m->buffer_bytes && t < tokens.n; t++)
+    for (int t = 0; a->has_floats && !s->m->buffer_bytes && t < tokens.n; t++)
         float_results(s, 0, t, h + t * a->h_step);
+    term_owner slot = my_slot(s, &tokens);
+    routed_row to = a->uses[share->first_use + from + MIN(slot.token, tokens.n - 1)];
     end_terms(s, &tokens);
-
-    ROLLED
-    for (int slot = first_slot_to_fold(); slot < tokens.n * slots_each(s); slot += thread_count()) {
-        slot_owner o = owner_of(s, &tokens, slot);
-        if (!o.filled)
-            continue;
-        routed_row to = a->uses[share->first_use + from + o.token];
-        atomic_add64(a->sums + (size_t)to.row * s->m->weights.rows + s->rest.first + o.row,
-                     to_fixed(to.route * result_of(s, 0, slot, o.token)));
-    }
+    if (slot.filled)
+        atomic_add64(a->sums + (size_t)to.row * s->m->weights.rows + s->rest.first + slot.row,
+                     to_fixed(to.route * result_of(s, 0, slot)));
 }
 
 /* The first rows arrive while gate and up still run. */
@@ -228,5 +217,5 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     }
 
 EXPERT_KERNELS(1, WIDE_THREADS)
-EXPERT_KERNELS(2, STREAM_THREADS)
+EXPERT_KERNELS(2, WIDE_THREADS)
 EXPERT_KERNELS(4, STREAM_THREADS)

@@ -5,12 +5,13 @@
 
 enum { BLOCKS_EACH = SCORE_BLOCKS / (THREADS / TEAM), HEADS_AT_ONCE = TEAM / BLOCKS_EACH };
 
-/* The kernel before could not do this, while others read the ring. */
+/* The kernel before could not do this, while others read the ring. The last work-group has the
+ * least else to do. */
 FN void keep_raw_key(const attend_op *op, int row, row_place place, int col)
 {
     int size = op->shape.index_size;
     float *ring = (float *)of_slot(op->open_keys, place.slot), key[STRIP];
-    if (group_x() || col >= size || place.after >= INDEX_RING)
+    if (group_x() < groups_x() - 1 || col >= size || place.after >= INDEX_RING)
         return;
     strip_load(key, op->index_k + (size_t)row * size + col);
     strip_store(ring + place.position % INDEX_RING * size + col, key);
@@ -57,30 +58,28 @@ KERNEL(score, attend_args, THREADS, 3)
 #if MATRIX_TILES
 enum { KEY_QUADS = MAX_INDEX_SIZE / STRIP / 4 };
 
-/* A team takes a row of every other head. Heads and rows that do not exist are zero. */
+/* A team takes one head of one row. What does not exist is zero. */
 FN void split_queries(const attend_op *op, int first_row, int rows, index_queries *heads)
 {
     const attention_shape *s = &op->shape;
-    int row = thread_id() / TEAM % SCORE_ROWS, col = thread_id() % TEAM * STRIP;
-    for (int first = 0; first < s->index_heads; first += SCORE_HEADS) {
-        int head = first + thread_id() / TEAM / SCORE_ROWS;
-        float v[SCORE_HEADS / 2][STRIP] = {{0}};
+    int row = thread_id() / TEAM % SCORE_ROWS, strip = thread_id() % TEAM;
+    ROLLED
+    for (int head = thread_id() / TEAM / SCORE_ROWS; head < s->index_heads; head += 2) {
+        float v[STRIP] = {0};
+        if (row < rows && strip * STRIP < s->index_size)
+            strip_load(v, op->index_q + strip * STRIP +
+                              ((first_row + row) * s->index_heads + head) * s->index_size);
         UNROLL
-        for (int h = 0; h < SCORE_HEADS; h += 2)
-            if (head + h < s->index_heads && row < rows && col < s->index_size)
-                strip_load(v[h / 2],
-                           op->index_q + col +
-                               ((first_row + row) * s->index_heads + head + h) * s->index_size);
-        UNROLL
-        for (int h = 0; h < SCORE_HEADS; h += 2) {
-            word_quad high = strip_to_halves(v[h / 2]);
-            float rest[STRIP];
-            strip_of_halves(rest, &high, false);
+        for (int half = 0; half < 2; half++) {
+            word_quad tile;
             UNROLL
-            for (int i = 0; i < STRIP; i++)
-                rest[i] = v[h / 2][i] - rest[i];
-            *(word_quad *)(heads[head + h].parts[0][row] + col) = high;
-            *(word_quad *)(heads[head + h].parts[1][row] + col) = strip_to_halves(rest);
+            for (int i = 0; i < 4; i += 2) {
+                float low = v[4 * half + i], high = v[4 * half + i + 1];
+                tile.v[i] = pack_halves(low, high, false);
+                tile.v[i + 1] = pack_halves(low - half_to_float((uint16_t)tile.v[i]),
+                                            high - half_to_float(tile.v[i] >> 16), false);
+            }
+            *(word_quad *)heads[head].tiles[strip / 4 * 2 + half][row * 4 + strip % 4] = tile;
         }
     }
 }
@@ -99,27 +98,20 @@ FN void load_keys(const attend_op *op, int slot, int block, int offered,
     }
 }
 
-FN void score_heads(word_quad keys[2][KEY_QUADS], const index_queries *heads, float scores[4])
+FN void score_head(word_quad keys[2][KEY_QUADS], const index_queries *head, float scores[4])
 {
-    float dots[SCORE_HEADS][4] = {{0}};
+    float dots[2][4] = {{0}};
     UNROLL
     for (int step = 0; step < 2 * KEY_QUADS; step++) {
-        int j = step / 2, col = (4 * j + thread_id() % 4) * STRIP;
+        word_quad tile = *(const word_quad *)head->tiles[step][thread_id() % LANES];
         UNROLL
-        for (int h = 0; h < SCORE_HEADS; h++) {
-            word_quad q =
-                *(const word_quad *)(heads[h].parts[step % 2][thread_id() % LANES / 4] + col);
-            UNROLL
-            for (int i = 0; i < 4; i += 2) {
-                uint32_t tile[4] = {keys[0][j].v[i], keys[1][j].v[i], keys[0][j].v[i + 1],
-                                    keys[1][j].v[i + 1]};
-                tile_float(TYPE_F16, dots[h], tile, q.v[i], q.v[i + 1]);
-            }
-        }
+        for (int b = 0; b < 2; b++)
+            tile_float(TYPE_F16, dots[b], tile.v, keys[b][step / 2].v[step % 2 * 2],
+                       keys[b][step / 2].v[step % 2 * 2 + 1]);
     }
     UNROLL
-    for (int i = 0; i < 4 * SCORE_HEADS; i++)
-        scores[i % 4] += fmaxf(dots[i / 4][i % 4], 0);
+    for (int i = 0; i < 4; i++)
+        scores[i] += fmaxf(dots[i / 2][i % 2] + dots[i / 2][i % 2 + 2], 0);
 }
 #endif
 
@@ -136,34 +128,33 @@ KERNEL(score_tiled, attend_args, THREADS, 3)
     int rows = MIN(places[first].after + 1, SCORE_ROWS), own = MIN(thread_id() / TEAM, rows - 1);
     row_place place = places[first + own];
     int offered = op->out.x ? blocks_on_offer(&op->shape, place.position - own + rows - 1) : 0;
-    int base = group_x() * SCORE_TILE, block = thread_id() / LANES * 16 + thread_id() % LANES / 4;
+    int base = group_x() * SCORE_TILE, row = thread_id() % LANES / 4,
+        block = thread_id() / LANES * 16;
+    float *out = a->scores + (size_t)(first - a->first_row + row) * a->max_blocks;
     word_quad keys[2][KEY_QUADS];
-    if (group_x() && base >= offered)
+    if (base >= offered && group_x() && group_x() < groups_x() - 1)
         return;
     AWAIT_INPUTS();
-    if (offered) {
-        load_keys(op, place.slot, base + block, offered, keys);
-        split_queries(op, first, rows, heads);
-    }
-    barrier();
-    ROLLED
-    while (base < offered) {
-        float scores[4] = {0};
-        ROLLED
-        for (int h = 0; h < op->shape.index_heads; h += SCORE_HEADS)
-            score_heads(keys, heads + h, scores);
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            int row = thread_id() % 4 * 2 + i % 2, at = base + block + i / 2 * 8;
-            if (row < rows && at < offered)
-                a->scores[(size_t)(first - a->first_row + row) * a->max_blocks + at] = scores[i];
-        }
-        base += groups_x() * SCORE_TILE;
-        if (base < offered)
-            load_keys(op, place.slot, base + block, offered, keys);
-    }
     if (own == thread_id() / TEAM)
         keep_raw_key(op, first + own, place, thread_id() % TEAM * STRIP);
+    ROLLED
+    for (; base < offered; base += groups_x() * SCORE_TILE) {
+        float scores[4] = {0};
+        load_keys(op, place.slot, base + block + row, offered, keys);
+        if (base == group_x() * SCORE_TILE) {
+            split_queries(op, first, rows, heads);
+            barrier();
+        }
+        ROLLED
+        for (int h = 0; h < op->shape.index_heads; h++)
+            score_head(keys, heads + h, scores);
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            int at = base + block + i / 2 * 8 + thread_id() % 4 * 2 + i % 2;
+            if (row < rows && at < offered)
+                out[at] = scores[i];
+        }
+    }
 #endif
 }
 

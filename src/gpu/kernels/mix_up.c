@@ -28,21 +28,24 @@ FN int stage_rows(const mix_args *a)
 FN void find_low(float low[STRIP], const mix_args *a, int row, int col)
 {
     const mix_op *op = &a->op;
-    float parts[MAX_STREAMS][STRIP], share = quick_divide(1, (float)op->streams);
+    float sums[STRIP] = {0};
+    UNROLL
+    for (int c = 0; c < MAX_STREAMS; c++) {
+        float part[STRIP], share = c < op->streams ? quick_divide(1, (float)op->streams) : 0;
+        strip_load(part, partial_of(a, row, MIN(c, op->streams - 1)) + col);
+        UNROLL
+        for (int i = 0; i < STRIP; i++)
+            sums[i] = fmaf(part[i], share, sums[i]);
+    }
+    UNROLL
+    for (int i = 0; i < STRIP; i++)
+        low[i] = silu(sums[i]);
+    if (col < op->down.rows || group_x())
+        return;
     UNROLL
     for (int c = 0; c < MAX_STREAMS; c++)
-        strip_load(parts[c], partial_of(a, row, MIN(c, op->streams - 1)) + col);
-    UNROLL
-    for (int i = 0; i < STRIP; i++) {
-        float sum = 0;
-        UNROLL
-        for (int c = 0; c < MAX_STREAMS; c++)
-            sum += c < op->streams ? parts[c][i] : 0;
-        float gate = sigmoid(sum * share);
-        low[i] = sum * share * gate;
-        if (i < MAX_STREAMS && col == op->down.rows && !group_x() && i < op->inject.rows)
-            op->gain[row * op->streams + i] = 2 * gate;
-    }
+        if (c < op->inject.rows)
+            op->gain[row * op->streams + c] = 2 * sigmoid(sums[c]);
 }
 
 /* A stream's normed residual at `d` is the product of these. Loading them waits for nothing. */
@@ -76,16 +79,24 @@ FN float *results(void)
     return (float *)(local_memory() + STAGE_START);
 }
 
+/* A team takes a token. */
 FN void publish_results(const mix_op *op, int base, int n)
 {
     barrier();
-    if (thread_id() >= LANES)
+    if (thread_id() >= whole_sub_groups(n * TEAM))
         return;
-    int token = thread_id() * STRIP / GROUP, col = thread_id() * STRIP % GROUP;
-    float v[STRIP];
-    strip_load(v, results() + MIN(token, n - 1) * GROUP + col);
-    strip_publish(op->out, (size_t)(base + token) * op->hidden + group_x() * GROUP + col, v,
-                  token < n);
+    float_pair x = ((const float_pair *)results())[MIN(thread_id(), n * TEAM - 1)];
+    uint32_t peak = team_max_bits(MAX(magnitude(x.v[0]), magnitude(x.v[1])), TEAM);
+    int token = thread_id() / TEAM;
+    unsigned at =
+        (unsigned)((base + token) * op->hidden + group_x() * GROUP + thread_id() % TEAM * 2);
+    if (token < n && op->out.x)
+        *(float_pair *)(op->out.x + at) = x;
+    if (token < n && op->out.q) {
+        *(uint16_t *)(op->out.q + at) =
+            (uint16_t)((to_int8(x.v[0], peak) & 255) | (to_int8(x.v[1], peak) & 255) << 8);
+        op->out.scale[at / GROUP] = group_scale(peak);
+    }
 }
 
 /* ---- For any card and type */
@@ -213,7 +224,7 @@ FN void mix_up_tiled(const mix_args *a, uint64_t *stamp)
                   *lower = local_memory() + row + MIN(c + 2, op->streams - 1) * a->tile_step,
                   *column = low_column(op, lane / 4) + 16 * t;
     float norms[2] = {norm_at(op, c, d), norm_at(op, c + 2, d)};
-    AWAIT_ALONE();
+    AWAIT_INPUTS();
 
     ROLLED
     for (int base = 0; base < op->rows; base += MIX_TOKENS) {
@@ -221,7 +232,6 @@ FN void mix_up_tiled(const mix_args *a, uint64_t *stamp)
         stream_value values[2] = {value_at(a, token, c, d), value_at(a, token, c + 2, d)};
         gather_halves(a, base);
         await_staged(0);
-        start_next_kernel();
         float sums[2][4] = {{0}}, x = 0;
         for (int at = 0; at < op->up.row_bytes; at += 64) {
             word_quad u = *(const word_quad *)(upper + at), l = *(const word_quad *)(lower + at),
@@ -244,7 +254,6 @@ FN void mix_up_tiled(const mix_args *a, uint64_t *stamp)
 }
 #endif
 
-/* Its registers fit beside mix_down's. */
 KERNEL(mix_up_tiled, mix_args, THREADS, 4)
 {
 #if MATRIX_TILES

@@ -1,83 +1,94 @@
-/* pick.h - the router's choice of experts. A row is selected within one sub-group, so no round of
- * it waits at a barrier.
+/* pick.h - the router's choice of experts. A row is selected within one sub-group, so nothing in it
+ * waits for the work-group.
  *
- * Each lane knows the best that is left of its column of every LANES-th expert. A round takes the
- * best of those, and all lanes together look through that one column again. */
+ * Each lane has every LANES-th expert. The lanes' peaks give a bar that at least `used` experts
+ * reach, and seldom many more. Each of those then counts how many of the others beat it. */
 #pragma once
 #include "gpu/kernels/teams.h"
 
-/* A word is skipped after each LANES, so that a column lies in different banks. */
-FN uint32_t *order_at(const route_args *a, int row, unsigned expert)
-{
-    return (uint32_t *)local_memory() + row * PICK_PITCH(a->experts) + expert + expert / LANES;
-}
+enum { LOGITS_AT_ONCE = 16 };
 
-FN uint64_t key_at(const route_args *a, int row, int expert)
-{
-    return (uint64_t)*order_at(a, row, (unsigned)expert) << 32 | ~(uint32_t)expert;
-}
+typedef struct {
+    int expert;
+    float route;
+} choice;
 
-/* This lane's share of the column of `taken`: the best that ranks below it, or 0. */
-FN uint64_t best_below(const route_args *a, int row, uint64_t taken)
+FN void load_logits(float out[LOGITS_AT_ONCE], const float *logits, int first, int count)
 {
-    int first = (rank_key_index(taken) & (LANES - 1)) + thread_id() % LANES * LANES;
-    uint64_t best = 0;
     UNROLL
-    for (int e = 0; e < MAX_EXPERTS; e += LANES * LANES) {
-        uint64_t key = first + e < a->experts ? key_at(a, row, first + e) : 0;
-        best = key < taken && key > best ? key : best;
+    for (int i = 0; i < LOGITS_AT_ONCE; i++)
+        out[i] = i * LANES < count - first ? (logits + first)[i * LANES] : -INFINITY;
+}
+
+/* It overlooks NaNs and counts equal peaks once, which only lowers it: at worst to a NaN. */
+FN float find_bar(const route_args *a, const float *logits)
+{
+    float top = -INFINITY, loaded[LOGITS_AT_ONCE];
+    ROLLED
+    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
+        load_logits(loaded, logits, first, a->experts);
+        UNROLL
+        for (int i = 0; i < LOGITS_AT_ONCE; i++)
+            top = fmaxf(top, loaded[i]);
     }
-    return best;
-}
-
-FN uint64_t best_of_lanes(uint64_t key)
-{
-    uint32_t order = (uint32_t)(key >> 32), best = sub_group_max(order);
-    return (uint64_t)best << 32 | sub_group_max(order == best ? (uint32_t)key : 0);
-}
-
-/* Lane i gets the key of the row's i-th best expert. */
-FN uint64_t rank_row(const route_args *a, int row)
-{
-    int lane = thread_id() % LANES;
-    uint64_t peak = 0, mine = 0;
-    for (int e = lane; e < a->experts; e += LANES)
-        peak = MAX(peak, key_at(a, row, e));
+    uint32_t peak = order_of(top), bar = 0;
     ROLLED
     for (int rank = 0; rank < a->used; rank++) {
-        uint64_t best = best_of_lanes(peak), next = best_of_lanes(best_below(a, row, best));
-        mine = lane == rank ? best : mine;
-        peak = best == peak ? next : peak;
+        bar = sub_group_max(peak);
+        peak = peak == bar ? 0 : peak;
     }
-    return mine;
+    return value_of_order(bar);
 }
 
-/* For PICK_ROWS rows. It holds a barrier, and another must follow. */
-FN void pick_rows(const route_args *a, int first_row, int32_t *picks, float *routes)
+/* Appends the keys of the experts that are not below the bar. */
+FN void list_candidates(const route_args *a, const float *logits, uint64_t *keys, int *count)
 {
-    int rows = MIN(PICK_ROWS, a->rows - first_row);
+    float bar = find_bar(a, logits), loaded[LOGITS_AT_ONCE];
     ROLLED
-    for (int e = thread_id(); e < a->experts; e += WIDE_THREADS) {
-        float logits[PICK_ROWS];
+    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
+        uint32_t reach = 0;
+        load_logits(loaded, logits, first, a->experts);
         UNROLL
-        for (int r = 0; r < PICK_ROWS; r++)
-            logits[r] = r < rows ? a->logits[(first_row + r) * a->experts + e] : 0;
-        UNROLL
-        for (int r = 0; r < PICK_ROWS; r++)
-            if (r < rows)
-                *order_at(a, r, (unsigned)e) = order_of(logits[r]);
+        for (int i = 0; i < LOGITS_AT_ONCE; i++)
+            reach |= loaded[i] < bar ? 0 : 1u << i;
+        ROLLED
+        for (; reach; reach &= reach - 1) {
+            int expert = first + count_bits(~reach & (reach - 1)) * LANES;
+            if (expert < a->experts)
+                keys[atomic_add(count, 1)] = rank_key(logits[expert], expert);
+        }
     }
-    barrier();
-    int row = thread_id() / LANES, lane = thread_id() % LANES;
-    if (row >= rows)
-        return;
-    uint64_t key = rank_row(a, row);
-    float logit = value_of_order((uint32_t)(key >> 32));
-    float best = float_of(shuffle_bits(bits_of(logit), 0));
-    float weight = lane < a->used ? quick_exp(logit - best) : 0;
-    float sum = team_sum(weight, MAX_EXPERTS_USED);
-    if (lane < a->used) {
-        picks[(first_row + row) * a->used + lane] = rank_key_index(key);
-        routes[(first_row + row) * a->used + lane] = quick_divide(weight, sum);
+}
+
+FN void rank_candidates(const uint64_t *keys, int count, int used, uint64_t *best)
+{
+    ROLLED
+    for (int i = thread_id() % LANES; i < count; i += LANES) {
+        uint64_t key = keys[i];
+        int rank = 0;
+        for (int other = 0; other < count; other++)
+            rank += keys[other] > key;
+        if (rank < used)
+            best[rank] = key;
     }
+}
+
+/* Lane i < used gets the row's i-th best expert. */
+FN choice pick_row(const route_args *a, int row)
+{
+    uint64_t *best = (uint64_t *)local_memory() + thread_id() / LANES * PICK_PITCH(a->experts);
+    uint64_t *keys = best + MAX_EXPERTS_USED + 1;
+    int lane = thread_id() % LANES, *count = (int *)(keys - 1);
+    *count = 0;
+    sub_group_barrier();
+    list_candidates(a, a->logits + (size_t)row * a->experts, keys, count);
+    sub_group_barrier();
+    rank_candidates(keys, *count, a->used, best);
+    sub_group_barrier();
+    uint64_t key = best[MIN(lane, a->used - 1)];
+    float logit = value_of_order((uint32_t)(key >> 32)),
+          top = value_of_order((uint32_t)(*best >> 32));
+    float weight = lane < a->used ? quick_exp(logit - top) : 0;
+    choice mine = {rank_key_index(key), quick_divide(weight, team_sum(weight, MAX_EXPERTS_USED))};
+    return mine;
 }

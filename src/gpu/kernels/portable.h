@@ -2,7 +2,7 @@
  *
  * KERNEL(name, args, threads, groups)   its body sees `a`; the numbers bound its registers
  * LOCAL(type, name), local_memory()     local memory of fixed size, and that which the launch gave
- * thread_id, thread_count, group_x/y/z, groups_x, barrier
+ * thread_id, thread_count, group_x/y/z, groups_x, barrier, sub_group_barrier
  * LANES, shuffle_bits, shuffle_xor_bits every lane of a sub-group must take part in a shuffle
  * pick_bytes(low, high, selector)       byte i is the byte of high:low that nibble i (0 to 7) names
  * byte_signs, funnel_right, count_bits, dot4, half_to_float, float_to_half, bits_of, float_of

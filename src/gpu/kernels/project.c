@@ -2,15 +2,11 @@
  * kernel before it still runs, and each weight is read once for all the rows of a window. */
 #include "gpu/kernels/terms.h"
 
-typedef struct {
-    float of_team[STREAM_THREADS / TEAM][TEAM];
-} float_sums;
-
 /* FLOAT_TILE_ROWS rows times up to `most` inputs. Thread i < 4 * most returns row i % 4, token i
  * / 4. */
 FN float float_rows(weight_type type, int most, const matrix *w, int first, const float *x, int n)
 {
-    float_sums *memory = (float_sums *)local_memory();
+    float *table = (float *)local_memory();
     int count = most * FLOAT_TILE_ROWS;
     float sums[TEAM] = {0};
     for (int col = thread_id() * STRIP; col < w->cols; col += thread_count() * STRIP) {
@@ -30,15 +26,9 @@ FN float float_rows(weight_type type, int most, const matrix *w, int first, cons
     }
     float sum = team_sums(sums, count);
     barrier();
-    memory->of_team[thread_id() / TEAM][thread_id() % TEAM * count / TEAM] = sum;
+    parts_of(table, MAX_TEAMS, thread_id() % TEAM * count / TEAM)[thread_id() / TEAM] = sum;
     barrier();
-    sum = 0;
-    UNROLL
-    for (int team = 0; team < STREAM_THREADS / TEAM; team++)
-        sum += thread_id() < count && team * TEAM < thread_count()
-                   ? memory->of_team[team][thread_id()]
-                   : 0;
-    return sum;
+    return thread_id() < count ? sum_of_parts(table, MAX_TEAMS, thread_id()) : 0;
 }
 
 FN void project_floats(int most, const project_args *a, const dense_product *p, row_range rows,
@@ -47,6 +37,7 @@ FN void project_floats(int most, const project_args *a, const dense_product *p, 
     const matrix *w = &p->m.weights;
     int first = rows.first, end = rows.end, t = thread_id() / FLOAT_TILE_ROWS;
     prefetch_all(w->data + (size_t)first * w->row_bytes, (end - first) * w->row_bytes);
+    clear_absent_parts((float *)local_memory(), MAX_TEAMS, thread_count() / TEAM, 1);
     AWAIT_INPUTS();
     ROLLED
     for (int from = 0; from < a->rows; from += most) {
@@ -67,11 +58,9 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
 {
     const dense_product *p = product_of_group(a);
     const streamed_matrix *m = &p->m;
-    bool floats = TYPE_IS_FLOAT(m->weights.type);
     int height = m->weights.rows;
-    row_range rows = share_of(group_x() - p->first_group, p->n_groups, height,
-                              floats ? FLOAT_TILE_ROWS : m->lanes);
-    if (floats) {
+    row_range rows = share_of(group_x() - p->first_group, p->n_groups, m);
+    if (TYPE_IS_FLOAT(m->weights.type)) {
         project_floats(most, a, p, rows, stamp);
         return;
     }
@@ -80,7 +69,7 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
     s.weights[0] = m->weights.data;
     s.rest = rows;
     staging_open();
-    start_stream(&s);
+    start_stream(&s, a->rows);
     AWAIT_ALONE();
     ROLLED
     for (; s.rest.first < s.rest.end; next_tile(&s)) {
@@ -92,16 +81,14 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
                 tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
             make_terms(&s, &held, &tokens, false);
             start_next_kernel();
+            term_owner slot = my_slot(&s, &tokens);
+            int row = s.rest.first + slot.row;
+            address to = {{0}, NULL};
+            if (slot.filled)
+                to = address_of(&p->out, from + slot.token, height, row);
             end_terms(&s, &tokens);
-            ROLLED
-            for (int slot = first_slot_to_fold(); slot < tokens.n * slots_each(&s);
-                 slot += thread_count()) {
-                slot_owner o = owner_of(&s, &tokens, slot);
-                if (!o.filled)
-                    continue;
-                int row = s.rest.first + o.row;
-                address to = address_of(&p->out, from + o.token, height, row);
-                float y = fold_terms(&s, slot, o.token);
+            if (slot.filled) {
+                float y = fold_terms(&s, slot);
                 send(&p->out, to, height, p->bias ? y + p->bias[row] : y);
             }
         }

@@ -2,6 +2,8 @@
  *
  * The planner looks each chosen expert up in the table of slots. Only if some miss is to be the
  * CPU's does it ring the host, and only then does the join wait. */
+#include <assert.h>
+
 #include "gpu/kernels/balance.h"
 #include "gpu/kernels/mail.h"
 #include "gpu/kernels/pick.h"
@@ -11,8 +13,15 @@ enum { CPU_MARK = 1 << 30, SKIP_MARK = -CPU_MARK };
 
 KERNEL(pick, route_args, WIDE_THREADS, 2)
 {
+    int row = group_x() * PICK_ROWS(a->experts) + thread_id() / LANES, lane = thread_id() % LANES;
     AWAIT_INPUTS();
-    pick_rows(a, group_x() * PICK_ROWS, a->picks, a->routes);
+    if (row >= a->rows)
+        return;
+    choice mine = pick_row(a, row);
+    if (lane < a->used) {
+        a->picks[row * a->used + lane] = mine.expert;
+        a->routes[row * a->used + lane] = mine.route;
+    }
 }
 
 typedef struct {
@@ -25,6 +34,27 @@ typedef struct {
     int hits, misses, skipped, gpu_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces, work;
     float lean;
 } plan_memory;
+static_assert(sizeof(plan_memory) <= PLAN_BYTES, "the launch counts on it");
+
+/* Counts each expert's uses, after picking if nothing has. */
+FN void count_uses(const route_args *a, plan_memory *m)
+{
+    int lane = thread_id() % LANES, first = thread_id() / LANES, step = PICK_ROWS(a->experts);
+    ROLLED
+    for (int row = first; !a->picked && first < step && row < a->rows; row += step) {
+        choice mine = pick_row(a, row);
+        if (lane >= a->used)
+            continue;
+        m->picks[row * a->used + lane] = mine.expert;
+        m->routes[row * a->used + lane] = mine.route;
+        atomic_add(&m->uses[mine.expert], 1);
+        if (lane < a->tail_skip)
+            m->ranks_high[mine.expert] = true;
+    }
+    ROLLED
+    for (int i = thread_id(); a->picked && i < a->rows * a->used; i += WIDE_THREADS)
+        atomic_add(&m->uses[a->picks[i]], 1);
+}
 
 FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
 {
@@ -158,20 +188,8 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         m->lean = a->leans ? lean_of(a->state, a->layer) : 0;
     barrier();
     AWAIT_INPUTS();
-    ROLLED
-    for (int row = 0; !a->picked && row < a->rows; row += PICK_ROWS) {
-        pick_rows(a, row, m->picks, m->routes);
-        if (!row)
-            plan_shared(a, m);
-        barrier();
-    }
-    if (a->picked)
-        plan_shared(a, m);
-    ROLLED
-    for (int i = thread_id(); i < pairs; i += WIDE_THREADS)
-        atomic_add(&m->uses[a->picked ? a->picks[i] : m->picks[i]], 1);
-    if (a->tail_skip && thread_id() < pairs && thread_id() % a->used < a->tail_skip)
-        m->ranks_high[m->picks[thread_id()]] = true;
+    count_uses(a, m);
+    plan_shared(a, m);
     barrier();
     ROLLED
     for (int e = thread_id(); e < a->experts; e += WIDE_THREADS)

@@ -106,17 +106,21 @@ FN void copy_by_threads(int to, const void *from, int bytes)
         copy_start16(local_memory() + to + at, (const uint8_t *)from + at);
 }
 
-#if BULK_COPIES
-#define BY_ONE_THREAD(call) (thread_id() ? (void)0 : (call))
-#define staging_open() BY_ONE_THREAD(bulk_open())
+#if BULK_COPIES /* by the last thread, which has least else to do */
+#define is_copier() (thread_id() == thread_count() - 1)
+#define BY_COPIER(call) (is_copier() ? (call) : (void)0)
+#define staging_open() BY_COPIER(bulk_open())
 #define staging_copy(turn, to, from, bytes, once) \
-    BY_ONE_THREAD(bulk_copy(turn, local_memory() + (to), from, bytes, once))
-#define staging_close(turn) BY_ONE_THREAD(bulk_close(turn))
-#define await_staged(turn) (BY_ONE_THREAD(bulk_await(turn)), barrier())
+    BY_COPIER(bulk_copy(turn, local_memory() + (to), from, bytes, once))
+#define staging_close(turn) BY_COPIER(bulk_close(turn))
+#define copier_await(turn) BY_COPIER(bulk_await(turn))
+#define await_staged(turn) (copier_await(turn), barrier())
 #else
+#define is_copier() true
 #define staging_open() ((void)0)
 #define staging_copy(turn, to, from, bytes, once) copy_by_threads(to, from, bytes)
 #define staging_close(turn) copies_commit()
+#define copier_await(turn) ((void)0)
 #define await_staged(turn) \
     do {                   \
         copies_await(0);   \
@@ -142,7 +146,7 @@ FN void prefetch_all(const uint8_t *from, int bytes)
 {
 #if BULK_COPIES
     unsigned lead = (uintptr_t)from % 16;
-    BY_ONE_THREAD(bulk_prefetch(from - lead, (int)ROUND_UP(lead + (unsigned)bytes, 16)));
+    BY_COPIER(bulk_prefetch(from - lead, (int)ROUND_UP(lead + (unsigned)bytes, 16)));
 #else
     for (int at = thread_id() * LINE; at < bytes; at += thread_count() * LINE)
         prefetch(from + at);

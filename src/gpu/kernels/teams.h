@@ -59,7 +59,7 @@ FN float team_sums(float *values, int count)
 }
 
 typedef struct {
-    float of_team[WIDE_THREADS / TEAM];
+    float of_team[MAX_TEAMS];
 } group_sum_memory;
 
 /* Over the whole work-group. It holds two barriers. */
@@ -73,6 +73,34 @@ FN float group_sum(float value, group_sum_memory *memory)
     for (int i = 0; i < thread_count() / TEAM; i++)
         value += memory->of_team[i];
     return value;
+}
+
+/* Sums over a work-group, in a table of PART_FLOATS. `parts` is a constant, and 4 divides it. */
+FN float *parts_of(float *table, int parts, int sum)
+{
+    return table + sum * (parts + 4);
+}
+
+/* For so many tables in a row, of which only the first `present` parts will be written. */
+FN void clear_absent_parts(float *table, int parts, int present, int tables)
+{
+    ROLLED
+    for (int sum = thread_id(); sum < tables * TEAM; sum += thread_count()) {
+        ROLLED
+        for (int part = present; part < parts; part++)
+            parts_of(table, parts, sum)[part] = 0;
+    }
+}
+
+FN float sum_of_parts(float *table, int parts, int sum)
+{
+    float total = 0;
+    UNROLL
+    for (int i = 0; i < parts / 4; i++) {
+        float_quad q = ((const float_quad *)parts_of(table, parts, sum))[i];
+        total += (q.v[0] + q.v[1]) + (q.v[2] + q.v[3]);
+    }
+    return total;
 }
 
 /* `count` rounded up so that a loop over threads keeps every sub-group together. */

@@ -15,19 +15,24 @@ typedef struct {
     int first, end;
 } row_range;
 
-/* The share of work-group `index` of `count`, in whole units. */
-FN row_range share_of(int index, int count, int rows, int unit)
+/* Where part `index` of `count` equal parts of `whole` starts; the last ends at `whole`. */
+FN int part_start(int index, int count, int whole)
 {
-    unsigned units = DIV_UP((unsigned)rows, (unsigned)unit);
-    row_range share = {(int)((unsigned)index * units / (unsigned)count) * unit,
-                       (int)((unsigned)(index + 1) * units / (unsigned)count) * unit};
-    share.end = MIN(share.end, rows);
+    return (int)fmaf((float)index, quick_divide((float)whole, (float)count), 0.5f);
+}
+
+/* The share of work-group `index` of `count`, in whole rounds of the walkers. */
+FN row_range share_of(int index, int count, const streamed_matrix *m)
+{
+    row_range share = {part_start(index, count, m->rounds) * m->lanes,
+                       part_start(index + 1, count, m->rounds) * m->lanes};
+    share.end = MIN(share.end, m->weights.rows);
     return share;
 }
 
 /* The same rows of one or two matrices of one shape, on their way through a work-group.
  *
- * From `terms_at` on, local memory has two tables of terms and then two of scales, used in turn. A
+ * From `terms_at` on, local memory has two tables of scales and then two of terms, used in turn. A
  * table has a slot of term_pitch floats for each token, row and matrix, in that order. */
 typedef struct {
     const streamed_matrix *m;
@@ -36,6 +41,7 @@ typedef struct {
     row_range rest;               /* from the tile at hand on */
     int turn;                     /* of that tile's copy */
     int steps, loads;             /* of terms made so far, and those that loaded activations */
+    bool reloads;                 /* or else a thread keeps its activations from tile to tile */
 } row_stream;
 
 /* A thread's group of each token, woven for the rows' type. */
@@ -48,20 +54,19 @@ typedef struct {
 typedef struct {
     activation in;
     int starts[MAX_TOKENS], n;
-    bool only, last; /* of the sets that each tile meets */
+    bool last; /* of the sets that each tile meets */
 } token_set;
 
 FN row_stream new_stream(const streamed_matrix *m, int matrices, int most, int terms_at)
 {
-    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0};
+    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0, false};
     return s;
 }
 
 /* The caller fills in the starts. */
 FN token_set tokens_from(const row_stream *s, activation in, int from, int count)
 {
-    token_set tokens = {
-        in, {0}, MIN(s->most, count - from), count <= s->most, from + s->most >= count};
+    token_set tokens = {in, {0}, MIN(s->most, count - from), from + s->most >= count};
     return tokens;
 }
 
@@ -75,16 +80,16 @@ FN int slots_each(const row_stream *s)
     return s->m->tile_rows * s->matrices;
 }
 
-FN float *term_slot(const row_stream *s, int slot)
-{
-    return (float *)(local_memory() + s->terms_at) +
-           ((s->steps & 1) * s->most * slots_each(s) + slot) * s->m->term_pitch;
-}
-
 FN float *scales_of(const row_stream *s, int token)
 {
     return (float *)(local_memory() + s->terms_at) +
-           ((2 * slots_each(s) + (s->loads & 1)) * s->most + token) * s->m->term_pitch;
+           ((s->loads & 1) * s->most + token) * s->m->term_pitch;
+}
+
+FN float *term_slot(const row_stream *s, int slot)
+{
+    return (float *)(local_memory() + s->terms_at) +
+           ((2 + (~s->steps & 1) * slots_each(s)) * s->most + slot) * s->m->term_pitch;
 }
 
 FN const uint8_t *row_address(const row_stream *s, int which, int row)
@@ -96,7 +101,7 @@ FN const uint8_t *row_address(const row_stream *s, int which, int row)
 FN void request_tile(const row_stream *s, int ahead)
 {
     int first = s->rest.first + ahead * s->m->tile_rows, turn = s->turn + ahead;
-    if (first >= s->rest.end)
+    if (first >= s->rest.end || !is_copier())
         return;
     UNROLL
     for (int which = 0; which < s->matrices; which++) {
@@ -108,17 +113,25 @@ FN void request_tile(const row_stream *s, int ahead)
     staging_close(turn);
 }
 
-FN void start_stream(row_stream *s)
+/* The second tile is asked for when the first is there, so that it holds up nobody's first. */
+FN void start_stream(row_stream *s, int tokens)
 {
     s->steps = s->loads = 0;
+    s->reloads = tokens > s->most || s->m->span < s->m->groups;
+    if (s->rest.first >= s->rest.end || !is_copier())
+        return;
     UNROLL
     for (int which = 0; which < s->matrices; which++) {
         const streamed_matrix *m = &s->m[which];
-        if (m->book.count && s->rest.first < s->rest.end)
+        if (m->book.count)
             staging_copy(s->turn, m->book_at, m->book.words, m->book.count * 4, false);
     }
-    request_tile(s, 0);
-    request_tile(s, 1);
+    ROLLED
+    for (int ahead = 0; ahead < 2; ahead++) {
+        if (ahead)
+            copier_await(s->turn);
+        request_tile(s, ahead);
+    }
 }
 
 FN void next_tile(row_stream *s)
@@ -162,31 +175,35 @@ FN void walk_rows(weight_type type, const row_stream *s, const held_groups *held
     }
 }
 
-FN void walk_tile(const row_stream *s, const held_groups *held, int which, int lane, int g,
-                  int tokens)
+/* A thread's place: it takes group g of every `lanes`-th row of one matrix. */
+typedef struct {
+    int which, lane, g;
+} walker;
+
+FN void walk_tile(const row_stream *s, const held_groups *held, walker me, int tokens)
 {
-    const streamed_matrix *m = &s->m[which];
+    const streamed_matrix *m = &s->m[me.which];
     int row_bytes = m->weights.row_bytes, at = m->rows_at + (s->turn & 1) * m->buffer_bytes;
-    at = staged_at(at, row_address(s, which, s->rest.first));
-    tile_walk w = {at + lane * row_bytes,
-                   m->lanes * row_bytes,
+    at = staged_at(at, row_address(s, me.which, s->rest.first));
+    tile_walk w = {at + me.lane * row_bytes,
+                   s->m->lanes * row_bytes,
                    at + tile_height(s) * row_bytes,
-                   m->lanes * s->matrices * m->term_pitch,
-                   slots_each(s) * m->term_pitch,
-                   term_slot(s, lane * s->matrices + which) + g,
+                   s->m->lanes * s->matrices * s->m->term_pitch,
+                   slots_each(s) * s->m->term_pitch,
+                   term_slot(s, me.lane * s->matrices + me.which) + me.g,
                    (const uint32_t *)(local_memory() + m->book_at)};
-#define FOR_TYPE(constant) walk_rows(constant, s, held, w, g, tokens)
+#define FOR_TYPE(constant) walk_rows(constant, s, held, w, me.g, tokens)
     WITH_CONSTANT_TYPE(m->weights.type)
 #undef FOR_TYPE
 }
 
-FN void load_group(const row_stream *s, held_groups *held, const token_set *tokens,
-                   weight_type type, int lane, int g)
+FN void load_group(const row_stream *s, held_groups *held, const token_set *tokens, walker me)
 {
+    weight_type type = s->m[me.which].weights.type;
     float scales[MAX_TOKENS];
     UNROLL
     for (int t = 0; t < s->most; t++) {
-        unsigned at = (unsigned)(tokens->starts[t] + g);
+        unsigned at = (unsigned)(tokens->starts[t] + me.g);
         const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * GROUP);
         word_quad low = quads[0], high = quads[1];
         UNROLL
@@ -196,29 +213,26 @@ FN void load_group(const row_stream *s, held_groups *held, const token_set *toke
         }
         scales[t] = tokens->in.scale[at];
     }
-    UNROLL
-    for (int t = 0; t < s->most; t++) {
-        int sum = 0;
+    if (form_of(type) == FORM_MIN) {
         UNROLL
-        for (int i = 0; i < 8; i++)
-            sum = dot4(held->x[t][i], BYTES(1), sum);
-        held->sums[t] = (float)sum;
-        weave(held->x[t], weave_of(type));
-        if (!lane)
-            scales_of(s, t)[g] = scales[t];
+        for (int t = 0; t < s->most; t++) {
+            int sum = 0;
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                sum = dot4(held->x[t][i], BYTES(1), sum);
+            held->sums[t] = (float)sum;
+        }
     }
+    weave(held->x, s->most, weave_of(type));
+    UNROLL
+    for (int t = 0; t < s->most; t++)
+        if (!(me.which | me.lane))
+            scales_of(s, t)[me.g] = scales[t];
 }
 
-/* If not, a thread keeps its activations from tile to tile. */
-FN bool inputs_vary(const row_stream *s, const token_set *tokens)
+FN bool will_load(const row_stream *s)
 {
-    return !tokens->only || s->m->span < s->m->groups ||
-           (s->matrices > 1 && s->m[1].weights.type != s->m->weights.type);
-}
-
-FN bool will_load(const row_stream *s, const token_set *tokens)
-{
-    return !s->steps || inputs_vary(s, tokens);
+    return !s->steps || s->reloads;
 }
 
 /* Makes the terms of the tile at hand, in the next table. Unless the set is ragged, `most` tokens
@@ -226,23 +240,21 @@ FN bool will_load(const row_stream *s, const token_set *tokens)
 FN void make_terms(row_stream *s, held_groups *held, const token_set *tokens, bool ragged)
 {
     const streamed_matrix *m = s->m;
-    int lane = thread_id() * m->per_span >> 20, first = 0;
-    bool fresh = !s->steps++, varies = inputs_vary(s, tokens);
-    s->loads += fresh || varies;
+    int set = thread_id() * m->per_span >> 20, which = s->matrices > 1 && set >= m->lanes;
+    walker me = {which, set - which * m->lanes, thread_id() - set * m->span};
+    bool loads = will_load(s), fresh = !s->steps++;
+    s->loads += loads;
+    int left = m->groups;
     do {
-        int g = first + thread_id() - lane * m->span;
-        bool active = lane < m->lanes && g < m->groups;
-        ROLLED
-        for (int which = 0; which < s->matrices; which++, fresh = false) {
-            if (active && (fresh || varies))
-                load_group(s, held, tokens, m[which].weights.type, lane, g);
-            if (fresh)
-                await_staged(s->turn);
-            if (active)
-                walk_tile(s, held, which, lane, g, ragged ? tokens->n : s->most);
-        }
-        first += m->span;
-    } while (first < m->groups);
+        bool active = me.lane < m->lanes && me.g < m->groups;
+        if (active && loads)
+            load_group(s, held, tokens, me);
+        if (fresh)
+            await_staged(s->turn);
+        if (active)
+            walk_tile(s, held, me, ragged ? tokens->n : s->most);
+        me.g += m->span;
+    } while ((left -= m->span) > 0);
 }
 
 /* After this the terms can be folded, until the next end_terms. */
@@ -256,40 +268,48 @@ FN void end_terms(const row_stream *s, const token_set *tokens)
     }
 }
 
-FN int first_slot_to_fold(void)
-{
-    return thread_count() - 1 - thread_id();
-}
-
+/* What a thread folds, if it is filled. A table has no more slots than there are threads. */
 typedef struct {
-    int token, row; /* the row of the tile */
+    int index, token, row; /* the row of the tile */
     bool filled;
-} slot_owner;
+} term_owner;
 
-FN slot_owner owner_of(const row_stream *s, const token_set *tokens, int slot)
+FN term_owner my_slot(const row_stream *s, const token_set *tokens)
 {
-    int token = 0;
+    int slot = thread_count() - 1 - thread_id(), token = 0;
     UNROLL
     for (int t = 1; t < s->most; t++)
         token += slot >= t * slots_each(s);
     int row = (int)((unsigned)(slot - token * slots_each(s)) / (unsigned)s->matrices);
-    slot_owner owner = {token, row, token < tokens->n && row < tile_height(s)};
+    term_owner owner = {slot, token, row, token < tokens->n && row < tile_height(s)};
     return owner;
 }
 
-FN float fold_terms(const row_stream *s, int slot, int token)
+FN float fold_quads(float y, const float *terms, const float *scales, int count)
 {
-    const float *terms = term_slot(s, slot), *scales = scales_of(s, token);
-    float y = 0;
-    int g = 0;
-    for (; g + 4 <= s->m->groups; g += 4) {
-        float_quad t = *(const float_quad *)(terms + g), a = *(const float_quad *)(scales + g);
+    UNROLL
+    for (int q = 0; q < count; q++) {
+        float_quad t = ((const float_quad *)terms)[q], a = ((const float_quad *)scales)[q];
         UNROLL
         for (int i = 0; i < 4; i++)
             y = fmaf(t.v[i], a.v[i], y);
     }
+    return y;
+}
+
+FN float fold_terms(const row_stream *s, term_owner slot)
+{
+    const float *terms = term_slot(s, slot.index), *scales = scales_of(s, slot.token);
+    int g = 0, groups = s->m->groups;
+    float y = 0;
     ROLLED
-    for (; g < s->m->groups; g++)
+    for (; g + 16 <= groups; g += 16)
+        y = fold_quads(y, terms + g, scales + g, 4);
+    ROLLED
+    for (; g + 4 <= groups; g += 4)
+        y = fold_quads(y, terms + g, scales + g, 1);
+    ROLLED
+    for (; g < groups; g++)
         y = fmaf(terms[g], scales[g], y);
     return y;
 }

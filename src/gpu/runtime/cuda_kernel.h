@@ -47,6 +47,7 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define group_z() ((int)blockIdx.z)
 #define groups_x() ((int)gridDim.x)
 #define barrier() __syncthreads()
+#define sub_group_barrier() __syncwarp()
 
 #define bits_of __float_as_uint
 #define float_of __uint_as_float
@@ -54,9 +55,6 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define shuffle_xor_bits(value, mask) __shfl_xor_sync(~0u, value, mask)
 #define funnel_left __funnelshift_l
 #define funnel_right __funnelshift_r
-#define quick_exp __expf
-#define quick_divide __fdividef
-#define quick_rsqrt rsqrtf
 #define count_bits __popc
 #define dot4(a, b, sum) __dp4a((int)(a), (int)(b), sum)
 #define half_to_float(bits) __half2float(__ushort_as_half(bits))
@@ -65,6 +63,20 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define atomic_add64(to, value) atomicAdd((unsigned long long *)(to), (unsigned long long)(value))
 #define add_once(to, value) atomicAdd(to, value)
 #define fence_system __threadfence_system
+
+/* One instruction each, since they flush subnormals. */
+#define APPROXIMATE(name)                               \
+    FN float approximate_##name(float x)                \
+    {                                                   \
+        asm(#name ".approx.ftz.f32 %0, %0;" : "+f"(x)); \
+        return x;                                       \
+    }
+APPROXIMATE(ex2)
+APPROXIMATE(rcp)
+APPROXIMATE(rsqrt)
+#define quick_exp(x) approximate_ex2((x)*0x1.715476p0f)
+#define quick_divide(a, b) ((a)*approximate_rcp(b))
+#define quick_rsqrt approximate_rsqrt
 
 FN uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector)
 {

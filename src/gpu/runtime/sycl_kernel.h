@@ -72,6 +72,7 @@ FN sycl::nd_range<3> range_of(const gpu_launch &l)
 #define group_z() ((int)item().get_group(0))
 #define groups_x() ((int)item().get_group_range(2))
 #define barrier() sycl::group_barrier(item().get_group())
+#define sub_group_barrier() sycl::group_barrier(item().get_sub_group())
 #define shuffle_bits(value, lane) sycl::select_from_group(item().get_sub_group(), value, lane)
 #define shuffle_xor_bits(value, mask) \
     sycl::permute_group_by_xor(item().get_sub_group(), value, mask)
