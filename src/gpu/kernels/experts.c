@@ -11,10 +11,16 @@ typedef struct {
     int kind, first_use, n_uses;
 } job_share;
 
-/* Deals the work-groups to the jobs from `first_job` on. It holds a barrier. */
-FN job_share find_share(const experts_args *a, int first_job, int part)
+/* Shares lie in the first line of local memory, where they take no registers. */
+FN job_share *share_place(int index)
 {
-    job_share *found = (job_share *)(local_memory() + STAGE_START / 2);
+    return (job_share *)(local_memory() + STAGE_START) - 1 - index;
+}
+
+/* Deals the work-groups to the jobs from `first_job` on. It holds a barrier. */
+FN const job_share *find_share(const experts_args *a, int first_job, int part)
+{
+    job_share *found = share_place(ROUTED);
     int start = first_job ? 0 : a->jobs[0].work_from, n_jobs = a->state->n_jobs;
     int work = a->state->work - start;
     ROLLED
@@ -33,10 +39,10 @@ FN job_share find_share(const experts_args *a, int first_job, int part)
     if (!work && !thread_id())
         found->kind = found->rows.first = found->rows.end = 0;
     barrier();
-    return *found;
+    return found;
 }
 
-FN job_share share_of_shared(const experts_args *a)
+FN const job_share *share_of_shared(const experts_args *a)
 {
     const streamed_matrix *m = a->parts[SHARED];
     job_share share = {{m[GATE].weights.data, m[UP].weights.data},
@@ -44,14 +50,16 @@ FN job_share share_of_shared(const experts_args *a)
                        SHARED,
                        0,
                        a->rows};
-    return share;
+    if (!thread_id())
+        *share_place(SHARED) = share;
+    barrier();
+    return share_place(SHARED);
 }
 
 FN void start_share(row_stream *s, const experts_args *a, const job_share *share)
 {
     s->m = a->parts[share->kind];
-    s->weights[0] = share->weights[0];
-    s->weights[1] = share->weights[1];
+    s->weights = share->weights;
     s->rest = share->rows;
     start_stream(s, share->n_uses);
 }
@@ -135,13 +143,13 @@ FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
     for (int kind = group_x() < a->shared_groups ? SHARED : ROUTED; kind <= ROUTED; kind++) {
         if (kind == ROUTED)
             AWAIT_INPUTS();
-        job_share share = kind == ROUTED ? find_share(a, 1, GATE) : share_of_shared(a);
-        start_share(&s, a, &share);
+        const job_share *share = kind == ROUTED ? find_share(a, 1, GATE) : share_of_shared(a);
+        start_share(&s, a, share);
         ROLLED
         for (; s.rest.first < s.rest.end; next_tile(&s)) {
             ROLLED
-            for (int from = 0; from < share.n_uses; from += most)
-                gate_up_step(a, &share, &s, &held, from);
+            for (int from = 0; from < share->n_uses; from += most)
+                gate_up_step(a, share, &s, &held, from);
         }
     }
 }
@@ -195,14 +203,14 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     row_stream s = new_stream(NULL, 1, most, a->terms_at);
     held_groups held = {{{0}}, {0}};
     staging_open();
-    job_share share = find_share(a, 0, DOWN);
-    start_share(&s, a, &share);
+    const job_share *share = find_share(a, 0, DOWN);
+    start_share(&s, a, share);
     AWAIT_INPUTS();
     ROLLED
     for (; s.rest.first < s.rest.end; next_tile(&s)) {
         ROLLED
-        for (int from = 0; from < share.n_uses; from += most)
-            down_step(a, &share, &s, &held, from);
+        for (int from = 0; from < share->n_uses; from += most)
+            down_step(a, share, &s, &held, from);
     }
 }
 
@@ -217,5 +225,5 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     }
 
 EXPERT_KERNELS(1, WIDE_THREADS)
-EXPERT_KERNELS(2, WIDE_THREADS)
+EXPERT_KERNELS(2, STREAM_THREADS)
 EXPERT_KERNELS(4, STREAM_THREADS)

@@ -163,7 +163,6 @@ FN void mix_down_tiled(const mix_args *a, uint64_t *stamp)
     stage_rows(op, tile);
     start_next_kernel(); /* mix_up looks at nothing but weights until this kernel is done */
     clear_absent_parts(tables, MIX_PARTS, thread_count() / LANES, MIX_TOKENS);
-    AWAIT_ALONE();
 
     ROLLED
     for (int base = 0; base < op->rows; base += MIX_TOKENS) {
@@ -171,6 +170,8 @@ FN void mix_down_tiled(const mix_args *a, uint64_t *stamp)
         const float *residual =
             op->residual + ((token * op->streams + group_y()) * op->hidden + col);
         float x[STEPS][STRIP], sums[2][4] = {{0}}, squares = 0;
+        if (!base)
+            AWAIT_ALONE();
         UNROLL
         for (int step = 0; step < STEPS; step++)
             strip_load(x[step], residual + (step < steps ? step * MIX_STEP : 0));

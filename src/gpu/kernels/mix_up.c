@@ -224,11 +224,12 @@ FN void mix_up_tiled(const mix_args *a, uint64_t *stamp)
                   *lower = local_memory() + row + MIN(c + 2, op->streams - 1) * a->tile_step,
                   *column = low_column(op, lane / 4) + 16 * t;
     float norms[2] = {norm_at(op, c, d), norm_at(op, c + 2, d)};
-    AWAIT_INPUTS();
 
     ROLLED
     for (int base = 0; base < op->rows; base += MIX_TOKENS) {
         int n = MIN(MIX_TOKENS, op->rows - base), token = base + MIN(t, n - 1);
+        if (!base)
+            AWAIT_INPUTS();
         stream_value values[2] = {value_at(a, token, c, d), value_at(a, token, c + 2, d)};
         gather_halves(a, base);
         await_staged(0);

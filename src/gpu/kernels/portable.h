@@ -28,7 +28,8 @@
  * _prefetch.
  *
  * A kernel may start before the one before it has finished. Until AWAIT_INPUTS it must write
- * nothing that that one may touch, and may read only what was ready two kernels earlier. */
+ * nothing that that one may touch, and may read only what was ready two kernels earlier. Where
+ * that comes inside a loop, it is so that the compiler prepares the loop before the wait. */
 #pragma once
 #if defined(__CUDACC__)
 #include "gpu/runtime/cuda_kernel.h"

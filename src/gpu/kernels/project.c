@@ -38,13 +38,14 @@ FN void project_floats(int most, const project_args *a, const dense_product *p, 
     int first = rows.first, end = rows.end, t = thread_id() / FLOAT_TILE_ROWS;
     prefetch_all(w->data + (size_t)first * w->row_bytes, (end - first) * w->row_bytes);
     clear_absent_parts((float *)local_memory(), MAX_TEAMS, thread_count() / TEAM, 1);
-    AWAIT_INPUTS();
     ROLLED
     for (int from = 0; from < a->rows; from += most) {
         ROLLED
         for (int row = first; row < end; row += FLOAT_TILE_ROWS) {
             const float *x = a->in.x + (size_t)from * w->cols;
             int n = MIN(most, a->rows - from), r = row + thread_id() % FLOAT_TILE_ROWS;
+            if (!from && row == first)
+                AWAIT_INPUTS();
             float y = w->type == TYPE_BF16 ? float_rows(TYPE_BF16, most, w, row, x, n)
                                            : float_rows(w->type, most, w, row, x, n);
             if (t < n && r < end)
@@ -66,11 +67,10 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
     }
     row_stream s = new_stream(m, 1, most, a->terms_at);
     held_groups held = {{{0}}, {0}};
-    s.weights[0] = m->weights.data;
+    s.weights = &m->weights.data;
     s.rest = rows;
     staging_open();
     start_stream(&s, a->rows);
-    AWAIT_ALONE();
     ROLLED
     for (; s.rest.first < s.rest.end; next_tile(&s)) {
         ROLLED
@@ -79,6 +79,8 @@ FN void project(int most, const project_args *a, uint64_t *stamp)
             UNROLL
             for (int t = 0; t < most; t++)
                 tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
+            if (!s.steps)
+                AWAIT_ALONE();
             make_terms(&s, &held, &tokens, false);
             start_next_kernel();
             term_owner slot = my_slot(&s, &tokens);

@@ -161,10 +161,12 @@ typedef struct {
 
 FN address address_of(const destination *out, int row, int step, int d)
 {
-    address at;
-    UNROLL
-    for (int c = 0; c < MAX_STREAMS; c++)
-        at.gains[c] = c < out->streams && out->gain ? out->gain[row * out->streams + c] : 1;
+    address at = {{1, 1, 1, 1}, NULL};
+    if (out->streams && out->gain) {
+        UNROLL
+        for (int c = 0; c < MAX_STREAMS; c++)
+            at.gains[c] = out->gain[row * out->streams + MIN(c, out->streams - 1)];
+    }
     at.to = out->to + (size_t)(row * MAX(out->streams, 1)) * step + d;
     return at;
 }

@@ -36,7 +36,7 @@ FN row_range share_of(int index, int count, const streamed_matrix *m)
  * table has a slot of term_pitch floats for each token, row and matrix, in that order. */
 typedef struct {
     const streamed_matrix *m;
-    const uint8_t *weights[2];
+    const uint8_t *const *weights;
     int matrices, most, terms_at; /* the first two are constants */
     row_range rest;               /* from the tile at hand on */
     int turn;                     /* of that tile's copy */
@@ -59,7 +59,7 @@ typedef struct {
 
 FN row_stream new_stream(const streamed_matrix *m, int matrices, int most, int terms_at)
 {
-    row_stream s = {m, {NULL, NULL}, matrices, most, terms_at, {0, 0}, 0, 0, 0, false};
+    row_stream s = {m, NULL, matrices, most, terms_at, {0, 0}, 0, 0, 0, false};
     return s;
 }
 
@@ -94,7 +94,7 @@ FN float *term_slot(const row_stream *s, int slot)
 
 FN const uint8_t *row_address(const row_stream *s, int which, int row)
 {
-    return (which ? s->weights[1] : s->weights[0]) + (size_t)row * s->m[which].weights.row_bytes;
+    return s->weights[which] + (size_t)row * s->m[which].weights.row_bytes;
 }
 
 /* Rows of a float type stay where they are. */

@@ -61,7 +61,6 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define float_to_half(value) __half_as_ushort(__float2half_rn(value))
 #define atomic_add(to, value) atomicAdd(to, value)
 #define atomic_add64(to, value) atomicAdd((unsigned long long *)(to), (unsigned long long)(value))
-#define add_once(to, value) atomicAdd(to, value)
 #define fence_system __threadfence_system
 
 /* One instruction each, since they flush subnormals. */
@@ -77,6 +76,11 @@ APPROXIMATE(rsqrt)
 #define quick_exp(x) approximate_ex2((x)*0x1.715476p0f)
 #define quick_divide(a, b) ((a)*approximate_rcp(b))
 #define quick_rsqrt approximate_rsqrt
+
+FN void add_once(float *to, float value)
+{
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(to), "f"(value) : "memory");
+}
 
 FN uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector)
 {
