@@ -14,7 +14,7 @@
     ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
     X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
     X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)       \
-    X(mix_down_tiled) X(mix_up_tiled)
+    X(mix_up_tiled)
 /* clang-format on */
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
@@ -22,10 +22,7 @@ typedef enum { KERNELS(KERNEL_ENUMERATOR) KERNEL_COUNT } kernel_id;
 
 enum { THREADS = 256, WIDE_THREADS = 512 };
 enum { STRIP = 8, TEAM = 16 }; /* see kernels/strips.h and teams.h */
-
-/* A table in local memory, of TEAM sums that each have so many parts: see kernels/teams.h. */
-#define PART_FLOATS(parts) (TEAM * ((parts) + 4))
-enum { MAX_TEAMS = WIDE_THREADS / TEAM };
+enum { MAX_TEAMS = WIDE_THREADS / TEAM, TABLE_FLOATS = TEAM * (MAX_TEAMS + 4) };
 
 /* ---- Codebooks: one array of words, with a part for each type that needs one.
  *
@@ -39,17 +36,15 @@ typedef struct {
 
 /* ---- Products with few rows of activations */
 
-/* A work-group's rows pass through two buffers in local memory, `tile_rows` at a time. `span`
- * threads take the groups of a row, and each matrix has `lanes` such sets of threads. */
+/* A work-group has `tile_rows` rows in local memory. `span` threads take the groups of a row, and
+ * each matrix has `lanes` such sets of threads. */
 typedef struct {
     matrix weights;
-    codebook book; /* empty, if it is that of the matrix before */
-    int book_at, rows_at, buffer_bytes;
-    int tile_rows, groups, term_pitch, span, lanes;
-    int per_span, rounds; /* 2^20 / span and rows / lanes, rounded up */
-} streamed_matrix;
-
-enum { STREAM_THREADS = 384 };
+    codebook book;        /* empty, if it is that of the matrix before */
+    int book_at, rows_at; /* the second is 0 for a float type, which stays where it is */
+    int tile_rows, terms_at, groups, term_pitch, span, lanes;
+    int per_span; /* 2^16 / span, rounded up */
+} staged_matrix;
 
 /* Copies take whole lines, which cross PCIe best. The first line of local memory counts them. */
 enum { LINE = 128, STAGE_START = LINE };
@@ -63,15 +58,15 @@ enum { LINE = 128, STAGE_START = LINE };
 enum { FLOAT_TILE_ROWS = 4 };
 
 typedef struct {
-    streamed_matrix m;
+    staged_matrix m;
     const float *bias;
     destination out;
-    int first_group, n_groups;
+    int first_group;
 } dense_product;
 
 typedef struct {
     activation in;
-    int rows, count, terms_at;
+    int rows, count;
     dense_product parts[MAX_PRODUCTS];
 } project_args;
 
@@ -83,10 +78,10 @@ typedef struct {
 } routed_row;
 
 /* The routed rows first_use ... first_use + n_uses - 1 go through one expert. Job 0 is the shared
- * expert's. Work-groups go to jobs in proportion to their work; that of job 0 lies below zero. */
+ * expert's, and a job without uses is none. */
 typedef struct {
     const uint8_t *weights[EXPERT_PARTS];
-    int32_t first_use, n_uses, work_from, work_to;
+    int32_t first_use, n_uses;
 } gpu_job;
 
 /* TILE_TOKENS of a job's uses, for the tiled product. */
@@ -132,7 +127,7 @@ typedef struct {
 typedef struct {
     uint32_t asked;  /* the latest question's number */
     int32_t waiting; /* whether this layer asked one */
-    int32_t n_jobs, work, n_pieces, overdue, posted;
+    int32_t n_pieces, overdue, posted;
     uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
     uint64_t missed_at, miss_ns;      /* the clock at this layer's plan, if it has a miss; else 0 */
     float leans[MAX_LAYERS], *racing; /* see kernels/balance.h */
@@ -162,10 +157,9 @@ typedef struct {
     const float *logits, *shared_logit, *x;
     int32_t *picks; /* [row][used], as is the next */
     float *routes;
-    int layer, rows, hidden, experts, used;
-    int uses_at_once; /* of the kernels that follow */
-    bool picked;      /* a kernel before has picked */
-    bool has_shared;
+    int layer, rows, hidden, experts, used, max_jobs;
+    bool picked; /* a kernel before has picked */
+    bool has_shared, can_miss;
     const uint8_t *shared[EXPERT_PARTS];
 
     const uint8_t *const *slots; /* for each expert, its copy in VRAM or NULL */
@@ -189,16 +183,12 @@ typedef struct {
 /* So many rows are routed at once. Local memory holds PICK_PITCH keys for each. */
 #define PICK_ROWS(experts) ((experts) > MAX_EXPERTS / 2 ? 4 : 8)
 #define PICK_PITCH(experts) ((experts) + MAX_EXPERTS_USED + 1)
-enum { PLAN_BYTES = 22 << 10 }; /* what the planner has besides */
 
 typedef struct {
     const gpu_job *jobs;
     const routed_row *uses;
-    const routing_state *state;
-    streamed_matrix parts[2][2]; /* gate and up, or down: the shared expert's, then the others' */
-    bool has_floats;
-    int max_jobs, terms_at, inputs_at;
-    int rows, shared_groups; /* so many work-groups begin with the shared expert's gate and up */
+    staged_matrix parts[2][2]; /* gate and up, or down: the shared expert's, then the others' */
+    int shared_uses, inputs_at;
     activation in;
     float *h; /* [use][h_step] */
     int h_step;
@@ -280,7 +270,6 @@ enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
 /* ---- The fused read of a window */
 
 enum { MIX_ROWS = 10, MIX_EXTRA = 8, MIX_TOKENS = 4 };
-enum { MIX_STEP = 64, MIX_PARTS = 16 }; /* for tiles: columns at a time, and most sub-groups */
 
 /* Half a line more than whole lines, so that two neighbours use different banks. */
 #define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)

@@ -47,16 +47,10 @@ static void mix_down(gpu_device *g, const mix_op *op)
 {
     mix_args args = {*op, g->window.mix_partial, 0, 0};
     grid tiles = {.x = DIV_UP(op->down.rows, MIX_ROWS) + (op->inject.rows > 0), .y = op->streams};
-    int staged = STAGE_START + (int)sizeof(float[MIX_TOKENS][PART_FLOATS(MIX_PARTS)]) +
-                 op->hidden * (int)sizeof(float) + MIX_ROWS * HALVES_PITCH(op->hidden);
-    bool tiled = g->facts.matrix_tiles && staged <= g->facts.local_bytes &&
-                 op->hidden % MIX_STEP == 0 && op->down.type == TYPE_BF16 &&
-                 (!op->inject.rows || op->inject.type == TYPE_BF16);
     g->stage_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    gpu_launch_kernel(g, tiled ? KERNEL_mix_down_tiled : KERNEL_mix_down, tiles,
+    gpu_launch_kernel(g, KERNEL_mix_down, tiles,
                       whole_sub_groups(g, op->hidden / STRIP, WIDE_THREADS),
-                      tiled ? staged : (int)sizeof(float[MIX_TOKENS][PART_FLOATS(MAX_TEAMS)]),
-                      &args);
+                      sizeof(float[MIX_TOKENS][TABLE_FLOATS]), &args);
 }
 
 static void mix_up(gpu_device *g, const mix_op *op)

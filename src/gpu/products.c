@@ -1,41 +1,24 @@
 /* products.c - how a product is cut into work-groups, and the launch of dense ones. */
 #include "gpu/products.h"
 
-enum { LEAST_BUDGET = 32 << 10 };
-enum { FLOAT_ROW_COST = 4 }; /* in rows of a block type */
+enum { USUAL_TILE = 24 << 10, LARGEST_TILE = 36 << 10, MOST_TERM_BYTES = 24 << 10 };
 
-typedef struct {
-    int groups_each, walkers, folders, tile_kib;
-} stream_style;
-
-/* For each kind, with one token and with more. */
-static const stream_style styles[][2] = {
-    [STREAM_DENSE] = {{2, 320, 32, 32}, {2, 320, 32, 32}},
-    [STREAM_GATE_UP] = {{2, 320, 32, 16}, {2, 320, 32, 24}},
-    [STREAM_DOWN] = {{2, 320, 32, 24}, {2, 320, 32, 24}},
-};
-
-/* One processor is left to the planner. */
-stream_launch gpu_stream_launch(const gpu_device *g, stream_kind kind, int cols, int tokens)
+/* It has the count of threads from 128 up that leaves fewest idle when each keeps one group. */
+staged_launch gpu_staged_launch(const gpu_device *g, int cols, int matrices, int tokens)
 {
-    stream_style style = styles[kind][tokens > 1];
-    int groups = cols / GROUP, matrices = kind == STREAM_GATE_UP ? 2 : 1;
-    int most = style.walkers / matrices, processors = g->facts.processors - (matrices > 1);
-    int walkers = groups > most ? DIV_UP(groups, DIV_UP(groups, most)) : most / groups * groups;
-    return (stream_launch){.tokens = tokens,
-                           .matrices = matrices,
-                           .threads = ROUND_UP(matrices * walkers + style.folders, g->facts.lanes),
-                           .walkers = walkers,
-                           .groups = style.groups_each * MAX(processors, 1),
-                           .budget =
-                               MAX(g->facts.local_bytes / style.groups_each - 1024, LEAST_BUDGET),
-                           .tile_bytes = style.tile_kib << 10,
-                           .terms_at = STAGE_START};
-}
-
-int gpu_stream_lanes(const stream_launch *l, int cols)
-{
-    return MAX(l->walkers / (cols / GROUP), 1);
+    staged_launch best = {tokens, matrices, THREADS, (int)sizeof(float[TABLE_FLOATS])};
+    int groups = matrices * cols / GROUP;
+    double best_use = 0;
+    for (int threads = 128; threads <= THREADS; threads += g->facts.lanes) {
+        int busy = groups > threads ? groups : threads / groups * groups;
+        int places = ROUND_UP(groups, threads);
+        double use = (double)busy / places;
+        if (use > best_use) {
+            best.threads = threads;
+            best_use = use;
+        }
+    }
+    return best;
 }
 
 static int book_bytes(codebook book)
@@ -43,64 +26,47 @@ static int book_bytes(codebook book)
     return book.count * (int)sizeof(uint32_t);
 }
 
-static int slot_bytes(const stream_launch *l, const matrix *w)
+static int slot_bytes(const staged_launch *l, const matrix *w)
 {
     return l->tokens * TERM_PITCH(w->cols) * (int)sizeof(float);
 }
 
-static int staged_row_bytes(const matrix *w)
+static int rows_that_fit(const gpu_device *g, const staged_launch *l, const matrix *w,
+                         int other_bytes)
 {
-    return TYPE_IS_FLOAT(w->type) ? 0 : w->row_bytes;
-}
-
-/* The most rows of a tile, with so many buffers and tables. */
-static int rows_that_fit(const gpu_device *g, const stream_launch *l, const matrix *w, int buffers)
-{
-    int room = l->budget - STAGE_START - 2 * slot_bytes(l, w), row = 0;
+    int room = g->facts.local_bytes - STAGE_START - slot_bytes(l, w) - other_bytes, each = 0;
     for (int i = 0; i < l->matrices; i++) {
-        room -= book_bytes(g->books[w[i].type]) + buffers * STAGED_BYTES(LINE);
-        row += staged_row_bytes(&w[i]) + slot_bytes(l, w);
+        room -= book_bytes(g->books[w[i].type]) + STAGED_BYTES(LINE);
+        each += slot_bytes(l, w) + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
     }
-    return MAX(MIN(room / (buffers * row), l->threads / (l->tokens * l->matrices)), 1);
+    return MAX(room / each, 1);
 }
 
-/* Equal tiles, in whole rounds of the walkers if possible. */
-static int tile_rows(const gpu_device *g, const stream_launch *l, const matrix *w, int share)
+/* Lays out about so many rows of the launch's one or two matrices, of one shape. */
+void gpu_stage_rows(const gpu_device *g, staged_launch *l, staged_matrix *out, const matrix *w,
+                    int rows, int other_bytes)
 {
-    int lanes = gpu_stream_lanes(l, w->cols), fit = rows_that_fit(g, l, w, 2);
-    int liked = l->tile_bytes / MAX(l->matrices * staged_row_bytes(w), 1);
-    int most = MAX(MIN(fit, liked) / lanes, 1), rounds = DIV_UP(share, lanes);
-    return MIN(DIV_UP(rounds, DIV_UP(rounds, most)) * lanes, fit);
-}
-
-/* Lays out the launch's one or two matrices, of one shape, in local memory. */
-void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
-                stream_share share)
-{
-    bool at_once = share.at_most && share.rows <= rows_that_fit(g, l, w, 1) &&
-                   share.rows * w->row_bytes <= 2 * l->tile_bytes;
-    int rows = at_once ? share.rows : tile_rows(g, l, w, share.rows), buffers = at_once ? 1 : 2;
-    int groups = w->cols / GROUP, span = MIN(groups, l->walkers), at = STAGE_START;
+    int groups = w->cols / GROUP, walkers = l->threads / l->matrices, span = MIN(groups, walkers);
+    int lanes = walkers / span, at = STAGE_START;
+    rows = MIN(MAX(rows < lanes ? rows : rows / lanes * lanes, 1),
+               rows_that_fit(g, l, w, other_bytes));
     for (int i = 0; i < l->matrices; i++) {
-        bool same_book = i && w[i].type == w->type;
+        bool same_book = i && w[i].type == w->type, floats = TYPE_IS_FLOAT(w[i].type);
         codebook book = same_book ? (codebook){0} : g->books[w[i].type];
-        out[i] = (streamed_matrix){
-            .weights = w[i],
-            .book = book,
-            .book_at = same_book ? out->book_at : at,
-            .rows_at = at + book_bytes(book),
-            .buffer_bytes = TYPE_IS_FLOAT(w[i].type) ? 0 : STAGED_BYTES(rows * w[i].row_bytes),
-            .tile_rows = rows,
-            .groups = groups,
-            .term_pitch = TERM_PITCH(w->cols),
-            .span = span,
-            .lanes = l->walkers / span,
-            .per_span = DIV_UP(1 << 20, span),
-            .rounds = DIV_UP(w->rows, l->walkers / span)};
-        at = out[i].rows_at + buffers * out[i].buffer_bytes;
+        out[i] = (staged_matrix){.weights = w[i],
+                                 .book = book,
+                                 .book_at = same_book ? out->book_at : at,
+                                 .rows_at = floats ? 0 : at + book_bytes(book),
+                                 .tile_rows = rows,
+                                 .groups = groups,
+                                 .term_pitch = TERM_PITCH(w->cols),
+                                 .span = span,
+                                 .lanes = lanes,
+                                 .per_span = DIV_UP(1 << 16, span)};
+        at += book_bytes(book) + (floats ? 0 : STAGED_BYTES(rows * w[i].row_bytes));
     }
-    l->terms_at = MAX(l->terms_at, at);
-    l->term_bytes = MAX(l->term_bytes, (2 + buffers * rows * l->matrices) * slot_bytes(l, w));
+    out->terms_at = at;
+    l->local_bytes = MAX(l->local_bytes, at + (1 + rows * l->matrices) * slot_bytes(l, w));
 }
 
 tiled_matrix gpu_tile(const gpu_device *g, matrix w)
@@ -132,42 +98,38 @@ void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_a
                       THREADS, local_bytes, args);
 }
 
-static int64_t cost_of(matrix w)
+/* A matrix that can be on chip all at once is spread so that it is. A larger one goes in tiles of
+ * which several fit on a processor. */
+static int dense_tile_rows(const gpu_device *g, const staged_launch *l, matrix w, size_t all_bytes)
 {
-    return (int64_t)w.rows * (TYPE_IS_FLOAT(w.type) ? FLOAT_ROW_COST : 1);
+    size_t spread = all_bytes / (size_t)((l->tokens == 1 ? 4 : 3) * g->facts.processors);
+    int bytes = spread <= LARGEST_TILE ? (int)spread : USUAL_TILE;
+    if (TYPE_IS_FLOAT(w.type))
+        return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
+    int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_TERM_BYTES / slot_bytes(l, &w));
+    return MIN(MAX(rows, l->threads / (w.cols / GROUP)), l->threads / l->tokens);
 }
 
 static void project_few(gpu_device *g, const project_op *op)
 {
-    int tokens = op->rows == 1 ? 1 : 4, groups = 0;
-    stream_launch l = gpu_stream_launch(g, STREAM_DENSE, op->products->weights.cols, tokens);
+    staged_launch l = gpu_staged_launch(g, op->products->weights.cols, 1, op->rows == 1 ? 1 : 4);
     project_args args = {.in = op->in, .rows = op->rows, .count = op->count};
-    int64_t cost = 0;
+    int groups = 0;
+    size_t bytes = 0;
     for (int i = 0; i < op->count; i++)
-        cost += cost_of(op->products[i].weights);
+        bytes += matrix_bytes(op->products[i].weights);
     for (int i = 0; i < op->count; i++) {
         const product *p = &op->products[i];
+        int rows = dense_tile_rows(g, &l, p->weights, bytes);
         dense_product *part = &args.parts[i];
-        bool floats = TYPE_IS_FLOAT(p->weights.type);
-        int lanes = floats ? FLOAT_TILE_ROWS : gpu_stream_lanes(&l, p->weights.cols);
-        int rounds = DIV_UP(p->weights.rows, lanes);
-        int fair = (int)DIV_UP((l.groups - groups) * cost_of(p->weights), cost);
-        *part = (dense_product){{.weights = p->weights, .lanes = lanes, .rounds = rounds},
-                                p->bias,
-                                p->out,
-                                groups,
-                                MIN(MAX(fair, 1), rounds)};
-        stream_share share = {DIV_UP(rounds, part->n_groups) * lanes, op->rows <= tokens};
-        if (!floats)
-            gpu_stream(g, &l, &part->m, &p->weights, share);
-        groups += part->n_groups;
-        cost -= cost_of(p->weights);
-        g->stage_bytes += matrix_bytes(p->weights);
+        *part = (dense_product){{p->weights, .tile_rows = rows}, p->bias, p->out, groups};
+        if (!TYPE_IS_FLOAT(p->weights.type))
+            gpu_stage_rows(g, &l, &part->m, &p->weights, rows, 0);
+        groups += DIV_UP(p->weights.rows, part->m.tile_rows);
     }
-    args.terms_at = l.terms_at;
-    gpu_launch_kernel(
-        g, tokens == 1 ? KERNEL_project1 : KERNEL_project4, (grid){.x = groups}, l.threads,
-        MAX(l.terms_at + l.term_bytes, (int)sizeof(float[PART_FLOATS(MAX_TEAMS)])), &args);
+    g->stage_bytes = bytes;
+    gpu_launch_kernel(g, l.tokens == 1 ? KERNEL_project1 : KERNEL_project4, (grid){.x = groups},
+                      l.threads, l.local_bytes, &args);
 }
 
 /* A block type gives the same bits either way, so it may go by the count of rows; a float type may
@@ -193,7 +155,7 @@ void gpu_project(device *d, const project_op *op)
             rest.products[rest.count++] = *p;
         } else if (TYPE_IS_FLOAT(p->weights.type)) { /* often small, so they share a launch */
             floats.parts[floats.count++] =
-                (dense_product){{.weights = p->weights}, p->bias, p->out, float_tiles, tiles};
+                (dense_product){{.weights = p->weights}, p->bias, p->out, float_tiles};
             float_tiles += tiles;
             float_local = MAX(float_local, gpu_tiled_bytes(g, &m));
         } else {

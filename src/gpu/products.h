@@ -2,26 +2,15 @@
 #pragma once
 #include "gpu/internal.h"
 
-/* A launch of a product with few rows of activations: see kernels/terms.h. Its work-groups all fit
- * on the card at once and have equal shares, so they begin once and end together. */
+/* A launch of a product with few rows of activations: see kernels/terms.h. */
 typedef struct {
-    int tokens, matrices, threads, walkers, groups; /* so many walkers for each matrix */
-    int budget, tile_bytes;
-    int terms_at, term_bytes; /* these grow with each gpu_stream */
-} stream_launch;
+    int tokens, matrices, threads;
+    int local_bytes; /* it grows with each gpu_stage_rows */
+} staged_launch;
 
-typedef enum { STREAM_DENSE, STREAM_GATE_UP, STREAM_DOWN } stream_kind;
-
-/* What a work-group is likely to get: its rows, and whether never more, for one set of tokens. */
-typedef struct {
-    int rows;
-    bool at_most;
-} stream_share;
-
-stream_launch gpu_stream_launch(const gpu_device *g, stream_kind kind, int cols, int tokens);
-int gpu_stream_lanes(const stream_launch *l, int cols);
-void gpu_stream(const gpu_device *g, stream_launch *l, streamed_matrix *out, const matrix *w,
-                stream_share share);
+staged_launch gpu_staged_launch(const gpu_device *g, int cols, int matrices, int tokens);
+void gpu_stage_rows(const gpu_device *g, staged_launch *l, staged_matrix *out, const matrix *w,
+                    int rows, int other_bytes);
 
 tiled_matrix gpu_tile(const gpu_device *g, matrix w);
 int gpu_tiled_bytes(const gpu_device *g, const tiled_matrix *m);

@@ -16,17 +16,12 @@ typedef struct {
     bool may_ask, checked; /* the CPU, and how */
 } expert_layer;
 
-/* Most experts of a window have one use, and room for more would cost registers. */
-static int uses_at_once(const expert_layer *l)
-{
-    return l->op->rows == 1 ? 1 : l->op->rows <= MAX_WINDOW ? 2 : 4;
-}
-
 static void describe_misses(const expert_layer *l, route_args *a)
 {
     const gpu_device *g = l->g;
     const expert_set *set = &g->host.sets[l->op->layer];
     miss_split split = split_for(l->staged ? 1 : g->experts.policy.pcie_frac, a->picked);
+    a->can_miss = g->experts.can_miss;
     a->far_share = split.far_share;
     a->leans = g->experts.share_is_measured && !l->op->prompt && !l->checked;
     a->cpu_max_uses = split.cpu_max_uses;
@@ -82,7 +77,7 @@ static void plan(const expert_layer *l)
                     .hidden = hidden,
                     .experts = set->count,
                     .used = g->model->shape.experts_used,
-                    .uses_at_once = uses_at_once(l),
+                    .max_jobs = l->max_jobs,
                     .picked = op->rows > MAX_STEP_ROWS,
                     .has_shared = op->gate.data,
                     .shared = {op->gate.data, op->up.data, op->down.data},
@@ -105,19 +100,19 @@ static void plan(const expert_layer *l)
         gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->rows, at_once)},
                           at_once * g->facts.lanes, local, &a);
     }
-    local = MAX(local, g->facts.local_bytes * 7 / 8 - PLAN_BYTES); /* it shares no processor */
     gpu_launch_kernel(g, KERNEL_plan, (grid){.x = 1}, WIDE_THREADS, local, &a);
     if (l->checked)
         post_question(l);
 }
 
-/* Enough work-groups for the job with the least work to get one. */
-static grid stream_groups(const expert_layer *l, const stream_launch *launch)
+static int expert_tile_rows(const matrix *w, bool down)
 {
-    int uses = l->op->rows * (l->g->model->shape.experts_used + 1);
-    return (grid){.x = MAX(launch->groups, uses + uses / 16 + 1)};
+    enum { UP_BYTES = 20 << 10, UP_ROWS = 16, DOWN_BYTES = 24 << 10, DOWN_ROWS = 128 };
+    return down ? MIN(DOWN_BYTES / w->row_bytes, DOWN_ROWS)
+                : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
 }
 
+/* Gate and up together, or down. */
 static void stream_part(const expert_layer *l, int part)
 {
     static const kernel_id kernels[2][3] = {{KERNEL_gate_up1, KERNEL_gate_up2, KERNEL_gate_up4},
@@ -125,33 +120,26 @@ static void stream_part(const expert_layer *l, int part)
     gpu_device *g = l->g;
     const gpu_scratch *s = l->scratch;
     bool down = part == DOWN, has_shared = l->op->gate.data;
-    int cols = l->parts[1][part].cols, tokens = uses_at_once(l);
-    int widest = MAX(cols, has_shared ? l->parts[0][part].cols : 0);
+    /* Most experts of a window have one use, and room for more would cost work-groups. */
+    int tokens = l->op->rows == 1 ? 1 : l->op->rows <= MAX_WINDOW ? 2 : 4, tiles = 0;
+    int cols = l->parts[1][part].cols, widest = MAX(cols, has_shared ? l->parts[0][part].cols : 0);
     int inputs = down ? tokens * (widest + widest / GROUP * (int)sizeof(float)) : 0;
-    stream_launch launch = gpu_stream_launch(g, down ? STREAM_DOWN : STREAM_GATE_UP, cols, tokens);
+    staged_launch launch = gpu_staged_launch(g, cols, down ? 1 : 2, tokens);
     experts_args a = {.jobs = s->jobs,
                       .uses = s->uses,
-                      .state = g->routing,
-                      .max_jobs = l->max_jobs,
-                      .rows = l->op->rows,
+                      .shared_uses = has_shared ? l->op->rows : 0,
                       .in = l->op->in,
                       .h = s->h.x,
                       .h_step = gpu_h_step(g),
                       .sums = s->sums};
-    grid groups = stream_groups(l, &launch);
-    launch.budget -= inputs;
     for (int kind = !has_shared; kind < 2; kind++) {
         const matrix *w = &l->parts[kind][part];
-        int sharers = MAX(groups.x / (l->max_jobs - !down), 1);
-        gpu_stream(g, &launch, a.parts[kind], w, (stream_share){DIV_UP(w->rows, sharers), false});
-        a.has_floats |= !a.parts[kind][0].buffer_bytes || (!down && !a.parts[kind][1].buffer_bytes);
+        gpu_stage_rows(g, &launch, a.parts[kind], w, expert_tile_rows(w, down), inputs);
+        tiles = MAX(tiles, DIV_UP(w->rows, a.parts[kind]->tile_rows));
     }
-    a.terms_at = launch.terms_at;
-    a.inputs_at = launch.terms_at + launch.term_bytes;
-    if (has_shared)
-        a.shared_groups = MIN(groups.x * 3 / 4, a.parts[0]->rounds);
-    gpu_launch_kernel(g, kernels[down][tokens / 2], groups, launch.threads, a.inputs_at + inputs,
-                      &a);
+    a.inputs_at = launch.local_bytes;
+    gpu_launch_kernel(g, kernels[down][tokens / 2], (grid){.x = tiles, .y = l->max_jobs},
+                      launch.threads, a.inputs_at + inputs, &a);
 }
 
 static void stream_experts(const expert_layer *l)

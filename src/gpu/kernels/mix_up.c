@@ -17,9 +17,9 @@ FN int stage_rows(const mix_args *a)
     staging_open();
     ROLLED
     for (int s = 0; a->tile_step && s < a->op.streams; s++)
-        stage(0, a->rows_at + s * a->tile_step, tile + (size_t)s * a->op.hidden * w->row_bytes,
+        stage(a->rows_at + s * a->tile_step, tile + (size_t)s * a->op.hidden * w->row_bytes,
               tile_bytes);
-    staging_close(0);
+    staging_close();
     return staged_at(a->rows_at, tile);
 }
 
@@ -158,7 +158,7 @@ FN void mix_up(int most, const mix_args *a, uint64_t *stamp)
         stream_value value = value_at(a, base + MIN(t, n - 1), c, d);
         float sums[TEAM] = {0};
         gather_low(most, a, base, low);
-        await_staged(0);
+        await_staged();
         start_next_kernel();
         if (step && w->type == TYPE_BF16)
             multiply_up(TYPE_BF16, most, staged, step, op, low, sums);
@@ -232,7 +232,7 @@ FN void mix_up_tiled(const mix_args *a, uint64_t *stamp)
             AWAIT_INPUTS();
         stream_value values[2] = {value_at(a, token, c, d), value_at(a, token, c + 2, d)};
         gather_halves(a, base);
-        await_staged(0);
+        await_staged();
         float sums[2][4] = {{0}}, x = 0;
         for (int at = 0; at < op->up.row_bytes; at += 64) {
             word_quad u = *(const word_quad *)(upper + at), l = *(const word_quad *)(lower + at),

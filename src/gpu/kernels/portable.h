@@ -71,13 +71,13 @@
 
 /* The next kernel's weights can fill the memory system for microseconds. A kernel that is short of
  * time awaits alone, and calls start_next_kernel once its own inputs have arrived. */
-#define AWAIT_ALONE() await_inputs(stamp)
+#define AWAIT_ALONE() await_inputs(stamp, !(group_x() | group_y() | group_z()))
 #define AWAIT_INPUTS() (AWAIT_ALONE(), start_next_kernel())
 
-FN void await_inputs(uint64_t *stamp)
+FN void await_inputs(uint64_t *stamp, bool keeps_time)
 {
     await_previous_kernel();
-    if (stamp && !(thread_id() | group_x() | group_y() | group_z()))
+    if (stamp && keeps_time && !thread_id())
         *stamp = clock_ns();
 }
 

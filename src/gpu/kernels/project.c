@@ -26,18 +26,18 @@ FN float float_rows(weight_type type, int most, const matrix *w, int first, cons
     }
     float sum = team_sums(sums, count);
     barrier();
-    parts_of(table, MAX_TEAMS, thread_id() % TEAM * count / TEAM)[thread_id() / TEAM] = sum;
+    parts_of(table, thread_id() % TEAM * count / TEAM)[thread_id() / TEAM] = sum;
     barrier();
-    return thread_id() < count ? sum_of_parts(table, MAX_TEAMS, thread_id()) : 0;
+    return thread_id() < count ? sum_of_parts(table, thread_id()) : 0;
 }
 
-FN void project_floats(int most, const project_args *a, const dense_product *p, row_range rows,
+FN void project_floats(int most, const project_args *a, const dense_product *p, int first,
                        uint64_t *stamp)
 {
     const matrix *w = &p->m.weights;
-    int first = rows.first, end = rows.end, t = thread_id() / FLOAT_TILE_ROWS;
+    int end = MIN(first + p->m.tile_rows, w->rows), t = thread_id() / FLOAT_TILE_ROWS;
     prefetch_all(w->data + (size_t)first * w->row_bytes, (end - first) * w->row_bytes);
-    clear_absent_parts((float *)local_memory(), MAX_TEAMS, thread_count() / TEAM, 1);
+    clear_absent_teams((float *)local_memory(), 1);
     ROLLED
     for (int from = 0; from < a->rows; from += most) {
         ROLLED
@@ -55,54 +55,45 @@ FN void project_floats(int most, const project_args *a, const dense_product *p, 
     }
 }
 
+/* A tile has no more slots than there are threads. */
 FN void project(int most, const project_args *a, uint64_t *stamp)
 {
     const dense_product *p = product_of_group(a);
-    const streamed_matrix *m = &p->m;
-    int height = m->weights.rows;
-    row_range rows = share_of(group_x() - p->first_group, p->n_groups, m);
-    if (TYPE_IS_FLOAT(m->weights.type)) {
-        project_floats(most, a, p, rows, stamp);
+    row_tile tile = tile_of(&p->m, 1, most, group_x() - p->first_group);
+    int height = p->m.weights.rows;
+    if (!p->m.rows_at) {
+        project_floats(most, a, p, tile.first, stamp);
         return;
     }
-    row_stream s = new_stream(m, 1, most, a->terms_at);
-    held_groups held = {{{0}}, {0}};
-    s.weights = &m->weights.data;
-    s.rest = rows;
+    tile.weights[0] = p->m.weights.data;
     staging_open();
-    start_stream(&s, a->rows);
+    fetch_tile(&tile);
     ROLLED
-    for (; s.rest.first < s.rest.end; next_tile(&s)) {
-        ROLLED
-        for (int from = 0; from < a->rows; from += most) {
-            token_set tokens = tokens_from(&s, a->in, from, a->rows);
-            UNROLL
-            for (int t = 0; t < most; t++)
-                tokens.starts[t] = MIN(from + t, a->rows - 1) * m->groups;
-            if (!s.steps)
-                AWAIT_ALONE();
-            make_terms(&s, &held, &tokens, false);
-            start_next_kernel();
-            term_owner slot = my_slot(&s, &tokens);
-            int row = s.rest.first + slot.row;
-            address to = {{0}, NULL};
-            if (slot.filled)
-                to = address_of(&p->out, from + slot.token, height, row);
-            end_terms(&s, &tokens);
-            if (slot.filled) {
-                float y = fold_terms(&s, slot);
-                send(&p->out, to, height, p->bias ? y + p->bias[row] : y);
-            }
-        }
+    for (int from = 0; from < a->rows; from += most) {
+        token_set tokens = {a->in, {0}, MIN(most, a->rows - from)};
+        UNROLL
+        for (int t = 0; t < most; t++)
+            tokens.starts[t] = MIN(from + t, a->rows - 1) * p->m.groups;
+        if (!from)
+            AWAIT_ALONE();
+        make_terms(&tile, &tokens, false);
+        slot_owner slot = owner_of(&tile, &tokens, thread_id());
+        barrier();
+        if (!slot.filled)
+            continue;
+        int row = tile.first + slot.row;
+        address to = address_of(&p->out, from + slot.token, height, row);
+        float y = fold_terms(&tile, slot);
+        send(&p->out, to, height, p->bias ? y + p->bias[row] : y);
     }
 }
 
-KERNEL(project1, project_args, WIDE_THREADS, 2)
+KERNEL(project1, project_args, THREADS, 4)
 {
     project(1, a, stamp);
 }
 
-KERNEL(project4, project_args, STREAM_THREADS, 2)
+KERNEL(project4, project_args, THREADS, 3)
 {
     project(4, a, stamp);
 }

@@ -2,8 +2,6 @@
  *
  * The planner looks each chosen expert up in the table of slots. Only if some miss is to be the
  * CPU's does it ring the host, and only then does the join wait. */
-#include <assert.h>
-
 #include "gpu/kernels/balance.h"
 #include "gpu/kernels/mail.h"
 #include "gpu/kernels/pick.h"
@@ -31,10 +29,9 @@ typedef struct {
     bool ranks_high[MAX_EXPERTS];
     int32_t picks[MAX_STEP_ROWS * MAX_EXPERTS_USED]; /* of a window */
     float routes[MAX_STEP_ROWS * MAX_EXPERTS_USED];
-    int hits, misses, skipped, gpu_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces, work;
+    int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
     float lean;
 } plan_memory;
-static_assert(sizeof(plan_memory) <= PLAN_BYTES, "the launch counts on it");
 
 /* Counts each expert's uses, after picking if nothing has. */
 FN void count_uses(const route_args *a, plan_memory *m)
@@ -83,12 +80,7 @@ FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
     m->first_use[e] = first + CPU_MARK;
 }
 
-/* Unpacking a weight takes about four times as long as using it. */
-FN int work_of(const route_args *a, int uses)
-{
-    return 4 * ((uses + a->uses_at_once - 1) >> a->uses_at_once / 2) + uses;
-}
-
+/* Where there can be misses, hits take the back of the jobs, so that the link starts at once. */
 FN void plan_expert(const route_args *a, plan_memory *m, int e)
 {
     int uses = m->uses[e];
@@ -103,7 +95,8 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         leave_to_cpu(a, m, e);
         return;
     }
-    int index = 1 + atomic_add(&m->gpu_jobs, 1);
+    int index = slot && a->can_miss ? a->max_jobs - 1 - atomic_add(&m->back_jobs, 1)
+                                    : 1 + atomic_add(&m->front_jobs, 1);
     atomic_add(&m->hits, slot != NULL);
     gpu_job job;
     UNROLL
@@ -113,8 +106,6 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
                                         : a->far[part] + (size_t)e * a->far_steps[part];
     job.first_use = m->first_use[e] = a->rows + atomic_add(&m->gpu_uses, uses);
     job.n_uses = uses;
-    job.work_from = atomic_add(&m->work, work_of(a, uses));
-    job.work_to = job.work_from + work_of(a, uses);
     a->jobs[index] = job;
     cut_pieces(a, m, index, uses);
 }
@@ -128,9 +119,8 @@ FN void plan_shared(const route_args *a, plan_memory *m)
     }
     if (thread_id() < thread_count() - 1)
         return;
-    int uses = a->has_shared ? a->rows : 0;
     gpu_job job = {
-        {a->shared[GATE], a->shared[UP], a->shared[DOWN]}, 0, uses, -work_of(a, uses), 0};
+        {a->shared[GATE], a->shared[UP], a->shared[DOWN]}, 0, a->has_shared ? a->rows : 0};
     a->jobs[0] = job;
     cut_pieces(a, m, 0, job.n_uses);
 }
@@ -152,9 +142,7 @@ FN void ring_host(const route_args *a, const plan_memory *m)
 FN void keep_count(const route_args *a, const plan_memory *m)
 {
     routing_state *s = a->state;
-    int far_jobs = m->gpu_jobs - m->hits, misses = far_jobs + m->cpu_jobs;
-    s->n_jobs = 1 + m->gpu_jobs;
-    s->work = m->work;
+    int far_jobs = m->front_jobs + m->back_jobs - m->hits, misses = far_jobs + m->cpu_jobs;
     s->waiting = m->cpu_jobs;
     s->missed_at = misses ? clock_ns() : 0;
     s->n_pieces = m->pieces;
@@ -182,8 +170,8 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         m->ranks_high[e] = false;
     }
     if (!thread_id())
-        m->hits = m->misses = m->skipped = m->work = m->gpu_jobs = m->cpu_jobs = m->gpu_uses =
-            m->cpu_uses = m->pieces = 0;
+        m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
+            m->gpu_uses = m->cpu_uses = m->pieces = 0;
     if (thread_id() == thread_count() - 1)
         m->lean = a->leans ? lean_of(a->state, a->layer) : 0;
     barrier();
@@ -203,6 +191,10 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         if (at >= 0)
             *(at >= CPU_MARK ? a->mail.uses + (at - CPU_MARK) : a->uses + at) = use;
     }
+    ROLLED
+    for (int job = 1 + m->front_jobs + (thread_id() ^ WIDE_THREADS / 2);
+         job < a->max_jobs - m->back_jobs; job += WIDE_THREADS)
+        a->jobs[job].n_uses = 0;
     if (thread_id() == thread_count() - 1)
         keep_count(a, m);
     if (m->cpu_jobs)

@@ -96,9 +96,9 @@ FN void strip_publish(activation out, size_t at, const float v[STRIP], bool acti
     }
 }
 
-/* ---- Staging: a work-group copies runs of bytes to local memory, from STAGE_START on. After
- * staging_open, each turn is any number of stage, staging_close, and then await_staged as often as
- * is handy. Turns count from 0, and two can be under way. */
+/* ---- Staging: a work-group copies runs of bytes to local memory, from STAGE_START on. The calls
+ * are staging_open, any number of stage, staging_close, and then await_staged as often as is handy.
+ */
 
 FN void copy_by_threads(int to, const void *from, int bytes)
 {
@@ -106,25 +106,21 @@ FN void copy_by_threads(int to, const void *from, int bytes)
         copy_start16(local_memory() + to + at, (const uint8_t *)from + at);
 }
 
-#if BULK_COPIES /* by the last thread, which has least else to do */
-#define is_copier() (thread_id() == thread_count() - 1)
-#define BY_COPIER(call) (is_copier() ? (call) : (void)0)
-#define staging_open() BY_COPIER(bulk_open())
-#define staging_copy(turn, to, from, bytes, once) \
-    BY_COPIER(bulk_copy(turn, local_memory() + (to), from, bytes, once))
-#define staging_close(turn) BY_COPIER(bulk_close(turn))
-#define copier_await(turn) BY_COPIER(bulk_await(turn))
-#define await_staged(turn) (copier_await(turn), barrier())
+#if BULK_COPIES
+#define BY_ONE_THREAD(call) (thread_id() ? (void)0 : (call))
+#define staging_open() BY_ONE_THREAD(bulk_open())
+#define staging_copy(to, from, bytes, once) \
+    BY_ONE_THREAD(bulk_copy(local_memory() + (to), from, bytes, once))
+#define staging_close() BY_ONE_THREAD(bulk_close())
+#define await_staged() (BY_ONE_THREAD(bulk_await()), barrier())
 #else
-#define is_copier() true
 #define staging_open() ((void)0)
-#define staging_copy(turn, to, from, bytes, once) copy_by_threads(to, from, bytes)
-#define staging_close(turn) copies_commit()
-#define copier_await(turn) ((void)0)
-#define await_staged(turn) \
-    do {                   \
-        copies_await(0);   \
-        barrier();         \
+#define staging_copy(to, from, bytes, once) copy_by_threads(to, from, bytes)
+#define staging_close() copies_commit()
+#define await_staged()   \
+    do {                 \
+        copies_await(0); \
+        barrier();       \
     } while (0)
 #endif
 
@@ -134,11 +130,11 @@ FN int staged_at(int to, const void *from)
 }
 
 /* Copies weights to offset `to`, which has STAGED_BYTES. The first lands at staged_at. */
-FN void stage(int turn, int to, const void *from, int bytes)
+FN void stage(int to, const void *from, int bytes)
 {
     unsigned lead = (uintptr_t)from % LINE;
-    staging_copy(turn, to, (const uint8_t *)from - lead,
-                 (int)ROUND_UP(lead + (unsigned)bytes, LINE), true);
+    staging_copy(to, (const uint8_t *)from - lead, (int)ROUND_UP(lead + (unsigned)bytes, LINE),
+                 true);
 }
 
 /* Asks the cache for weights that will be read in place. */
@@ -146,7 +142,7 @@ FN void prefetch_all(const uint8_t *from, int bytes)
 {
 #if BULK_COPIES
     unsigned lead = (uintptr_t)from % 16;
-    BY_COPIER(bulk_prefetch(from - lead, (int)ROUND_UP(lead + (unsigned)bytes, 16)));
+    BY_ONE_THREAD(bulk_prefetch(from - lead, (int)ROUND_UP(lead + (unsigned)bytes, 16)));
 #else
     for (int at = thread_id() * LINE; at < bytes; at += thread_count() * LINE)
         prefetch(from + at);

@@ -75,29 +75,29 @@ FN float group_sum(float value, group_sum_memory *memory)
     return value;
 }
 
-/* Sums over a work-group, in a table of PART_FLOATS. `parts` is a constant, and 4 divides it. */
-FN float *parts_of(float *table, int parts, int sum)
+/* Sums over a work-group go through tables of TABLE_FLOATS: TEAM sums, with a part for each team.
+ */
+FN float *parts_of(float *tables, int sum)
 {
-    return table + sum * (parts + 4);
+    return tables + sum * (TABLE_FLOATS / TEAM);
 }
 
-/* For so many tables in a row, of which only the first `present` parts will be written. */
-FN void clear_absent_parts(float *table, int parts, int present, int tables)
+FN void clear_absent_teams(float *tables, int count)
 {
     ROLLED
-    for (int sum = thread_id(); sum < tables * TEAM; sum += thread_count()) {
+    for (int sum = thread_id(); sum < count * TEAM; sum += thread_count()) {
         ROLLED
-        for (int part = present; part < parts; part++)
-            parts_of(table, parts, sum)[part] = 0;
+        for (int team = thread_count() / TEAM; team < MAX_TEAMS; team++)
+            parts_of(tables, sum)[team] = 0;
     }
 }
 
-FN float sum_of_parts(float *table, int parts, int sum)
+FN float sum_of_parts(float *tables, int sum)
 {
     float total = 0;
     UNROLL
-    for (int i = 0; i < parts / 4; i++) {
-        float_quad q = ((const float_quad *)parts_of(table, parts, sum))[i];
+    for (int i = 0; i < MAX_TEAMS / 4; i++) {
+        float_quad q = ((const float_quad *)parts_of(tables, sum))[i];
         total += (q.v[0] + q.v[1]) + (q.v[2] + q.v[3]);
     }
     return total;

@@ -42,16 +42,12 @@ FN void deal_bytes(uint32_t words[8], int apart, uint32_t to_first, uint32_t to_
     }
 }
 
-FN void weave(uint32_t groups[][8], int count, int how)
+FN void weave(uint32_t words[8], int how)
 {
     UNROLL
-    for (int apart = 4; apart; apart /= 2) {
-        if (!(how & apart))
-            continue;
-        UNROLL
-        for (int i = 0; i < count; i++)
-            deal_bytes(groups[i], apart, 0x5140, 0x7362);
-    }
+    for (int apart = 4; apart; apart /= 2)
+        if (how & apart)
+            deal_bytes(words, apart, 0x5140, 0x7362);
 }
 
 FN void unweave(uint32_t words[8], int how)

@@ -147,25 +147,24 @@ FN void prefetch(const void *address)
 #else
 #define BULK_COPIES 1
 
-/* Even and odd turns each count their bytes under way, at the start of local memory. */
-#define BULK_COUNT(turn) LOCAL_ADDRESS(launch_memory + ((turn)&1) * 8)
+/* The count of bytes under way lives in the first word of local memory. */
+#define BULK_COUNT LOCAL_ADDRESS(launch_memory)
 
 FN void bulk_open(void)
 {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%0 + 8], 1;"
-                 "fence.proxy.async.shared::cta;" ::"r"(BULK_COUNT(0))
-                 : "memory");
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(BULK_COUNT)
+        : "memory");
 }
 
 /* Bytes that are read once leave the cache first, so that code and activations stay in it. */
-FN void bulk_copy(int turn, void *local, const void *from, int bytes, bool once)
+FN void bulk_copy(void *local, const void *from, int bytes, bool once)
 {
     const uint64_t evict_first = 0x12f0000000000000, evict_normal = 0x1000000000000000;
     asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
                  "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                  "[%0], [%1], %2, [%3], %4;" ::"r"(LOCAL_ADDRESS(local)),
-                 "l"(from), "r"(bytes), "r"(BULK_COUNT(turn)),
-                 "l"(once ? evict_first : evict_normal)
+                 "l"(from), "r"(bytes), "r"(BULK_COUNT), "l"(once ? evict_first : evict_normal)
                  : "memory");
 }
 
@@ -176,18 +175,16 @@ FN void bulk_prefetch(const void *from, int bytes)
                  : "memory");
 }
 
-FN void bulk_close(int turn)
+FN void bulk_close(void)
 {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(BULK_COUNT(turn)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(BULK_COUNT) : "memory");
 }
 
-FN void bulk_await(int turn)
+FN void bulk_await(void)
 {
-    asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-        "@!done bra again; }" ::"r"(BULK_COUNT(turn)),
-        "r"(turn >> 1 & 1)
-        : "memory");
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
+                 "@!done bra again; }" ::"r"(BULK_COUNT)
+                 : "memory");
 }
 #endif
 
