@@ -4,7 +4,7 @@
 #
 # These scenarios must be named. Each makes a twin of its own and removes it, in RAM_FOLDER
 # (/dev/shm; up to 70 GB) or DISK_FOLDER (/var/tmp; up to 66 GB), with tools/make_twin.py:
-#   ssd table ud-iq4_xs skew-0.6 q2_0
+#   ssd table ud-iq4_xs skew-0.6 q2_0 coder-iq1_m
 set -euo pipefail
 
 given=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
@@ -60,8 +60,8 @@ for scenario; do
         use_twin iq3_xxs "$in_ram" --skew 0.6
         bench "${small_card[@]}" 12288 --windows 1,4
         ;;
-    q2_0)
-        use_twin q2_0 "$in_ram"
+    q2_0 | coder-iq1_m)
+        use_twin "$scenario" "$in_ram"
         bench "${small_card[@]}" 12288 --windows 1,4
         bench
         ;;
@@ -76,8 +76,9 @@ for scenario; do
         drop_from_page_cache
         bench "${small_card[@]}" 12288 --windows 1,4
         ;;
-    ud-iq4_xs) # its peak must stay within 32 GiB of RAM
+    ud-iq4_xs) # on card12 its peak must stay within 32 GiB of RAM
         use_twin ud-iq4_xs "$on_disk" --no-mtp
+        bench
         drop_from_page_cache
         bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 25
         ;;

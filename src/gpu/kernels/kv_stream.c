@@ -41,6 +41,14 @@ FN void replace(kv_set *set, float heat, fetch_memory *m)
         set->tags.of_way[way] = m->missing[colder] - way;
 }
 
+/* Clang passes a struct through a gfx906's memory unless its members are named, and nvcc moves 16
+ * bytes at once only as a struct. */
+FN void copy_quad(word_quad *to, const word_quad *from)
+{
+    word_quad whole = *from, named = {{whole.v[0], whole.v[1], whole.v[2], whole.v[3]}};
+    *to = named;
+}
+
 /* All of a thread's loads are under way at once, since each takes microseconds. */
 FN void copy_line(word_quad *to, const word_quad *from, int quads)
 {
@@ -50,11 +58,11 @@ FN void copy_line(word_quad *to, const word_quad *from, int quads)
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
             if (first + i * FETCH_THREADS < quads)
-                loaded[i] = from[first + i * FETCH_THREADS];
+                copy_quad(&loaded[i], &from[first + i * FETCH_THREADS]);
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
             if (first + i * FETCH_THREADS < quads)
-                to[first + i * FETCH_THREADS] = loaded[i];
+                copy_quad(&to[first + i * FETCH_THREADS], &loaded[i]);
     }
 }
 
