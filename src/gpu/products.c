@@ -1,8 +1,6 @@
 /* products.c - how a product is cut into work-groups, and the launch of dense ones. */
 #include "gpu/products.h"
 
-enum { USUAL_TILE = 24 << 10, LARGEST_TILE = 36 << 10, MOST_TERM_BYTES = 24 << 10 };
-
 /* It has the count of threads from 128 up that leaves fewest idle when each keeps one group. */
 staged_launch gpu_staged_launch(const gpu_device *g, int cols, int matrices, int tokens)
 {
@@ -98,12 +96,14 @@ void gpu_launch_tiles(gpu_device *g, grid groups, int local_bytes, const tiled_a
                       THREADS, local_bytes, args);
 }
 
-/* A matrix that can be on chip all at once is spread so that it is. A larger one goes in tiles of
- * which several fit on a processor. */
+/* A matrix that can be on chip all at once is spread so that it is. One that takes a few rounds
+ * goes in small tiles, since the last round leaves processors idle; over many rounds that is no
+ * matter. */
 static int dense_tile_rows(const gpu_device *g, const staged_launch *l, matrix w, size_t all_bytes)
 {
+    enum { SMALL = 16 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MOST_TERM_BYTES = 24 << 10 };
     size_t spread = all_bytes / (size_t)((l->tokens == 1 ? 4 : 3) * g->facts.processors);
-    int bytes = spread <= LARGEST_TILE ? (int)spread : USUAL_TILE;
+    int bytes = spread <= LARGEST ? (int)spread : spread <= 8 * LARGE ? SMALL : LARGE;
     if (TYPE_IS_FLOAT(w.type))
         return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
     int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_TERM_BYTES / slot_bytes(l, &w));

@@ -107,7 +107,7 @@ static void plan(const expert_layer *l)
 
 static int expert_tile_rows(const matrix *w, bool down)
 {
-    enum { UP_BYTES = 20 << 10, UP_ROWS = 16, DOWN_BYTES = 24 << 10, DOWN_ROWS = 128 };
+    enum { UP_BYTES = 20 << 10, UP_ROWS = 8, DOWN_BYTES = 24 << 10, DOWN_ROWS = 48 };
     return down ? MIN(DOWN_BYTES / w->row_bytes, DOWN_ROWS)
                 : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
 }

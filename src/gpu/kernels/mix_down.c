@@ -67,8 +67,7 @@ KERNEL(mix_down, mix_args, WIDE_THREADS, 1)
     UNROLL
     for (int i = 0; i < MIX_ROWS * STRIP; i++)
         weights[i / STRIP][i % STRIP] *= norm[i % STRIP];
-    start_next_kernel(); /* mix_up looks at nothing but weights until this kernel is done */
-    AWAIT_ALONE();
+    AWAIT_INPUTS();
 
     strip_load(next, op->residual + col);
     ROLLED
