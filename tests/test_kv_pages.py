@@ -52,6 +52,18 @@ def test_the_plan_leaves_unused_context_to_the_experts(crowded):
     assert re.search(growth, text)
 
 
+@pytest.mark.parametrize("borrow", [True, False])
+def test_the_plan_counts_in_ram_the_experts_that_a_prompt_displaces(crowded, borrow):
+    options = ("--device", "emu", "--prefill", 64, "--max-context", 2048)
+    options += least_budget(crowded, *options)
+    every_expert = plan(crowded, *options)["experts_in_ram"]
+    options += ("--resident-experts", "--prefill-borrow" if borrow else "--no-prefill-borrow")
+    stored = plan(crowded, *options)
+    lent = stored["prompt_buffers"] if borrow else 0
+    assert stored["experts_in_ram"] == every_expert - stored["experts_at_full_context"] + lent
+    assert stored["experts_on_disk"] == 0
+
+
 @on_a_card
 def test_a_conversation_borrows_slots_and_returns_them(tmp_path, device, crowded):
     def ask(server, prompt):

@@ -125,7 +125,6 @@ static bool time_depths(bench *b, error *err)
         if (!time_prompt(b, b->o->depths.at[i], figures, err) || !time_windows(b, figures, err) ||
             !time_drafting(b, figures, err))
             return false;
-        fflush(stdout);
     }
     return true;
 }
@@ -190,6 +189,7 @@ bool command_bench(const options *o, error *err)
 {
     if (o->tune)
         return tune(o, err);
+    setlinebuf(stdout);
     bench b = {.o = o, .result = json_object_new_object()};
     bool ok = run_bench(&b, err);
     json_object_put(b.result);

@@ -219,26 +219,28 @@ static bool fit_vram(engine *e, error *err)
                          DIV_UP(kept_bytes(p) + p->prompt_buffers + d->vram_held + slack, MIB),
                          p->weights / MIB, p->kv / MIB, d->vram_budget / MIB);
     const expert_policy *policy = &e->config.experts;
-    room -= kept_bytes(p) + (policy->never_lent ? p->prompt_buffers : 0);
     size_t most =
         MIN(cache_bytes_for(e->model, policy->slots), model_count_bytes(e->model).experts);
+    p->unlent_experts = MIN(room - kept_bytes(p) - p->prompt_buffers, most);
+    room -= kept_bytes(p) + (policy->never_lent ? p->prompt_buffers : 0);
     p->least_experts = MIN(room, most);
     p->experts = MIN(room + p->kv, most);
     return true;
 }
 
 /* The card's misses come from pinned RAM, which the system cannot take back, so some is left over.
- * If the rest cannot hold every expert, it holds those that VRAM lacks, or the hottest of them. */
+ * If the rest cannot hold every expert, it holds those that VRAM lacks during a prompt, or the
+ * hottest of them. */
 static void place_other_experts(engine *e, size_t room)
 {
     memory_plan *p = &e->plan;
     expert_policy *policy = &e->config.experts;
-    size_t all = model_count_bytes(e->model).experts, others = all - p->least_experts;
+    size_t all = model_count_bytes(e->model).experts, others = all - p->unlent_experts;
     room -= MIN(room / 4, 3 * GIB);
     policy->ram_bytes = policy->stored ? MIN(policy->ram_bytes, room) : room;
     p->stored = policy->stored = policy->stored || all > room;
     p->experts_in_ram = p->stored ? MIN(others, policy->ram_bytes) : others ? all : 0;
-    p->experts_on_disk = p->stored ? others - p->experts_in_ram : 0;
+    p->experts_on_disk = all - MIN(all, p->least_experts + p->experts_in_ram);
 }
 
 /* Weights that are read in place do not count: the system can read their pages again. */
