@@ -163,7 +163,7 @@ static void tile_part(const expert_layer *l, int part, activation in, int in_ste
                     .state = g->routing,
                     .part = part,
                     .sums = part == DOWN ? s->sums : NULL};
-    int rows = 0, local = 0, uses = l->op->rows * (g->model->shape.experts_used + 1);
+    int rows = 1, local = 0, uses = l->op->rows * (g->model->shape.experts_used + 1);
     for (int kind = !l->op->gate.data; kind < 2; kind++) {
         a.m[kind] = gpu_tile(g, l->parts[kind][part]);
         rows = MAX(rows, a.m[kind].weights.rows);
