@@ -14,7 +14,7 @@ from serving import TEXT, Server, body_for, wait_for
 from support import BUILD
 
 LAYERS = 24  # with @crawl@, a batch takes 12 s
-KNOWN, LONG = "k" * 100, "@crawl@" + "y" * 600
+KNOWN, LONG = "k" * 100, "@crawl@" + "y" * 100  # short, so that the crawl sets a layer's time
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +41,8 @@ def test_a_server_reports_a_batch_and_gives_it_up(deep, tmp_path):
         server.ask(TEXT, body_for(TEXT, KNOWN, 1))
         _, before = ask()
         with server.connect(TEXT, body_for(TEXT, KNOWN + LONG, 1)):
-            shown = wait_for(lambda: re.search(r"reading for .* (\d+) of 707 tokens", server.log()))
-            assert 100 < int(shown[1]) < 707
+            shown = wait_for(lambda: re.search(r"reading for .* (\d+) of 207 tokens", server.log()))
+            assert 100 < int(shown[1]) < 207
         wait_for(lambda: server.figure("requests_running") == 0, 1)
         cached, after = ask()
         assert cached > 100 and after == before

@@ -8,6 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 from serving import END, Server, script, thought, wait_for
 from support import GOLDEN
 
+expect.set_options(timeout=30_000)  # as wait_for: under a sanitizer, a prompt takes seconds
+
 ANSWER = """## Why 480 experts are enough
 
 A token visits **10 of 512** experts in each layer, so *most* of the model rests.
