@@ -7,7 +7,7 @@
  *   @@HEX@@   the replies to the turns from there on, separated by byte 0x1E. Special tokens are
  *             parsed, and invalid UTF-8 is kept. When a reply runs out, sampling takes over.
  *   @slow@    each batch and window takes 20 ms longer
- *   @crawl@   a batch of over 100 tokens takes 0.5 s longer between any two layers
+ *   @crawl@   a batch of over 500 tokens takes 0.5 s longer between any two layers
  *   @fault@   the third window fails
  *   @lost@    the same, and the device stays broken
  *
@@ -125,7 +125,7 @@ static bool crawl(void *context, int position, double seconds_left)
 {
     const sequence *s = context;
     const prompt_watch *real = &actors[s->slot].watch;
-    if (s->length - s->position > 100)
+    if (s->length - s->position > 500)
         usleep(25 * PAUSE_MICROSECONDS);
     return real->goes_on(real->context, position, seconds_left);
 }

@@ -13,6 +13,10 @@ GOLDEN = ROOT / "tests/golden"
 CHAT = ROOT.parent / "shared/chat"
 
 
+def sanitized():
+    return "HEARTH_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+
+
 def hearth(*args, status=0, **kwargs):
     """Runs the program, checks its exit status and returns the finished process."""
     command = [BUILD / "hearth", *map(str, args)]

@@ -12,7 +12,7 @@ import subprocess
 
 import pytest
 from model_files import F32, Checkpoint, Gguf, Tensor, write_safetensors
-from support import BUILD, GOLDEN, refusal
+from support import BUILD, GOLDEN, refusal, sanitized
 
 MODEL = GOLDEN / "qwen4exp-tiny/model.gguf"
 MUTATIONS = int(os.environ.get("HEARTH_MUTATIONS", 40))
@@ -33,12 +33,9 @@ RUN = [
 HTML = b"\xef\xbb\xbf\r\n<!DOCTYPE html>\n<html><title>Sign in</title></html>"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 
-# AddressSanitizer maps terabytes of shadow memory, which a limit would count.
-SANITIZED = re.search(r"HEARTH_SANITIZE:STRING=\w", (BUILD / "CMakeCache.txt").read_text())
-
 
 def limit_memory():
-    if not SANITIZED:
+    if not sanitized():  # AddressSanitizer maps terabytes, which a limit would count
         resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))
 
 

@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator, FormatChecker
 from make_twin import tokenizer_metadata
 from model_files import Gguf
-from support import BUILD, ROOT
+from support import ROOT, sanitized
 from text_support import TINY, drive, reply_parts, strict_json, tool
 
 STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
@@ -320,7 +320,7 @@ def milliseconds_per_token(model):
 
 
 def test_speed_at_full_size(tmp_path):
-    if "HEARTH_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text():
+    if sanitized():
         pytest.skip("sanitizers change the speed")
     times = milliseconds_per_token(full_size_vocabulary(tmp_path / "twin.gguf"))
     for name, (shortlist, mask) in times.items():

@@ -11,10 +11,10 @@ import pytest
 from golden_models import QWEN35MOE
 from model_files import Gguf
 from serving import TEXT, Server, body_for, wait_for
-from support import BUILD
+from support import BUILD, sanitized
 
 LAYERS = 24  # with @crawl@, a batch takes 12 s
-KNOWN, LONG = "k" * 100, "@crawl@" + "y" * 100  # short, so that the crawl sets a layer's time
+KNOWN, LONG = "k" * 100, "@crawl@" + "y" * 600
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +37,14 @@ def test_a_server_reports_a_batch_and_gives_it_up(deep, tmp_path):
         reply = server.ask(TEXT, body)
         return reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["choices"]
 
+    soon = 30 if sanitized() else 1  # the promise of a second is the plain build's
     with Server(deep, tmp_path, "--prefill", 1024, "--cache-disk-mib", 0) as server:
         server.ask(TEXT, body_for(TEXT, KNOWN, 1))
         _, before = ask()
         with server.connect(TEXT, body_for(TEXT, KNOWN + LONG, 1)):
-            shown = wait_for(lambda: re.search(r"reading for .* (\d+) of 207 tokens", server.log()))
-            assert 100 < int(shown[1]) < 207
-        wait_for(lambda: server.figure("requests_running") == 0, 1)
+            shown = wait_for(lambda: re.search(r"reading for .* (\d+) of 707 tokens", server.log()))
+            assert 100 < int(shown[1]) < 707
+        wait_for(lambda: server.figure("requests_running") == 0, soon)
         cached, after = ask()
         assert cached > 100 and after == before
 
@@ -51,7 +52,7 @@ def test_a_server_reports_a_batch_and_gives_it_up(deep, tmp_path):
             wait_for(lambda: server.figure("requests_running") == 1)
             time.sleep(0.6)
             server.process.terminate()
-            wait_for(lambda: "stopped in" in server.log(), 1)
+            wait_for(lambda: "stopped in" in server.log(), soon)
             assert server.process.wait(30) == 0
 
 
