@@ -33,9 +33,12 @@ RUN = [
 HTML = b"\xef\xbb\xbf\r\n<!DOCTYPE html>\n<html><title>Sign in</title></html>"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 
+# AddressSanitizer maps terabytes of shadow memory, which a limit would count.
+SANITIZED = sanitized()
+
 
 def limit_memory():
-    if not sanitized():  # AddressSanitizer maps terabytes, which a limit would count
+    if not SANITIZED:
         resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))
 
 

@@ -6,9 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from serving import END, Server, script, thought, wait_for
-from support import GOLDEN
+from support import GOLDEN, sanitized
 
-expect.set_options(timeout=30_000)  # as wait_for: under a sanitizer, a prompt takes seconds
+if sanitized():  # a prompt then takes seconds
+    expect.set_options(timeout=30_000)
 
 ANSWER = """## Why 480 experts are enough
 
