@@ -154,9 +154,9 @@ def test_key_is_asked_for_and_a_refused_message_is_kept(page, quick, tmp_path):
 def test_expert_map(page, tmp_path):
     options = ["--device", "emu", "--expert-cache", 20, "--mtp", "none", "--cache-disk-mib", 0]
     with Server(GOLDEN / "qwen4exp-tiny/model.gguf", tmp_path, *options) as server:
-        layers = wait_for(lambda: [row for row in server.figure("experts") if "v" in row])
-        in_vram = "".join(layers).count("v")
-        assert 0 < in_vram <= 20
+        wait_for(lambda: "the expert cache is full" in server.log())
+        in_vram = 20
+        wait_for(lambda: "".join(server.figure("experts")).count("v") == in_vram)
         page.goto(server.url)
         expect(page.locator("#places dd").first).to_have_text(str(in_vram))
         assert sum(map(int, page.locator("#places dd").all_inner_texts())) == 4 * 16
