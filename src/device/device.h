@@ -45,6 +45,8 @@ typedef struct {
 
     bool stored; /* the others are not read where the file is mapped, but as in experts/store.h */
     size_t ram_bytes; /* the most that the store may hold */
+    size_t
+        unlent_bytes; /* of the slots that neither prompts nor KV borrow; the store skips those */
     bool no_read_ahead;
     const char *pack; /* its path, or "none"; by default beside the model */
 

@@ -40,7 +40,6 @@ typedef struct {
     size_t kv;                      /* at most: taken page by page, from the experts */
     size_t prompt_buffers;          /* borrowed from the experts while a prompt is read */
     size_t experts, least_experts;  /* their room with no KV, and with all of it */
-    size_t unlent_experts;          /* what the prompt's buffers leave of the least */
     size_t experts_in_ram, experts_on_disk;
     bool stored;           /* RAM holds some experts, rather than the whole file */
     size_t far_kv, inputs; /* in RAM; the first at most */

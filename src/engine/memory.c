@@ -218,10 +218,10 @@ static bool fit_vram(engine *e, error *err)
                          e->model->file->path,
                          DIV_UP(kept_bytes(p) + p->prompt_buffers + d->vram_held + slack, MIB),
                          p->weights / MIB, p->kv / MIB, d->vram_budget / MIB);
-    const expert_policy *policy = &e->config.experts;
+    expert_policy *policy = &e->config.experts;
     size_t most =
         MIN(cache_bytes_for(e->model, policy->slots), model_count_bytes(e->model).experts);
-    p->unlent_experts = MIN(room - kept_bytes(p) - p->prompt_buffers, most);
+    policy->unlent_bytes = MIN(room - kept_bytes(p) - p->prompt_buffers, most);
     room -= kept_bytes(p) + (policy->never_lent ? p->prompt_buffers : 0);
     p->least_experts = MIN(room, most);
     p->experts = MIN(room + p->kv, most);
@@ -235,7 +235,7 @@ static void place_other_experts(engine *e, size_t room)
 {
     memory_plan *p = &e->plan;
     expert_policy *policy = &e->config.experts;
-    size_t all = model_count_bytes(e->model).experts, others = all - p->unlent_experts;
+    size_t all = model_count_bytes(e->model).experts, others = all - policy->unlent_bytes;
     room -= MIN(room / 4, 3 * GIB);
     policy->ram_bytes = policy->stored ? MIN(policy->ram_bytes, room) : room;
     p->stored = policy->stored = policy->stored || all > room;

@@ -246,7 +246,7 @@ void store_free(expert_store *s)
     if (!s)
         return;
     monitor_enter(&s->lock);
-    s->reads_ahead = false;
+    s->ahead_limit = 0;
     while (s->wanted_reads + s->ahead_reads)
         monitor_wait(&s->lock, INFINITY);
     monitor_leave(&s->lock);

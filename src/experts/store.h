@@ -32,7 +32,7 @@ typedef struct {
 
 expert_store *store_new(const store_config *config, error *err);
 void store_free(expert_store *s);       /* accepts NULL */
-void store_read_ahead(expert_store *s); /* from now on */
+void store_read_ahead(expert_store *s); /* until a feed has to read */
 
 /* What goes wrong with a pack costs only speed, and goes into the device's notices. */
 bool store_check(expert_store *s, device *d, error *err);

@@ -57,7 +57,7 @@ struct expert_store {
     feed feed;
     int wanted_reads, ahead_reads; /* experts under way */
     atomic_uint arrivals;          /* the one member that may be read without the lock */
-    bool reads_ahead;
+    int ahead_limit;
     double busy_since;
     disk_counters counted;
 

@@ -5,7 +5,9 @@
 #include "base/system.h"
 #include "experts/store_internal.h"
 
-/* Few, so that a read that someone waits for has little in front of it. */
+/* A read that someone waits for should have nothing in front of it, and the next layer's is a
+ * fraction of a read's time away. So such a read stops the reading ahead until its pass ends; it
+ * then starts with one expert, and grows to this many at once. */
 enum { MOST_AHEAD = 3 };
 
 static const double SECONDS_BEFORE_SLEEP = 0.003;
@@ -77,6 +79,7 @@ void store_start_read(expert_store *s, int slot, int expert, bool ahead)
         s->counted.ahead_read++;
     } else {
         s->busy_since = s->wanted_reads++ ? s->busy_since : clock_seconds();
+        s->ahead_limit = 0;
         s->counted.reads++;
         s->counted.bytes += expert_bytes(&s->model->experts[expert / s->stride]);
     }
@@ -126,10 +129,12 @@ static void note_failure(expert_store *s, const store_slot *slot, int failure)
 
 static void arrived(expert_store *s, store_slot *slot)
 {
-    if (slot->ahead)
+    if (slot->ahead) {
         s->ahead_reads--;
-    else if (!--s->wanted_reads)
+        s->ahead_limit += s->ahead_limit && s->ahead_limit < MOST_AHEAD;
+    } else if (!--s->wanted_reads) {
         s->counted.seconds += clock_seconds() - s->busy_since;
+    }
     if (!s->failed && slot->block.on_device && s->tenants[slot - s->slots] != NOWHERE)
         publish(s, slot);
     store_fill_ahead(s);
@@ -196,7 +201,7 @@ static int most_wanted(const expert_store *s)
 
 void store_fill_ahead(expert_store *s)
 {
-    while (s->reads_ahead && !s->failed && !s->wanted_reads && s->ahead_reads < MOST_AHEAD) {
+    while (!s->failed && !s->wanted_reads && s->ahead_reads < s->ahead_limit) {
         int expert = most_wanted(s);
         if (expert == NOWHERE)
             return;
@@ -209,7 +214,7 @@ void store_fill_ahead(expert_store *s)
 void store_read_ahead(expert_store *s)
 {
     monitor_enter(&s->lock);
-    s->reads_ahead = true;
+    s->ahead_limit = MAX(s->ahead_limit, 1);
     store_fill_ahead(s);
     monitor_leave(&s->lock);
 }

@@ -205,7 +205,7 @@ static const expert_pack *open_pack(gpu_device *g)
     return NULL;
 }
 
-bool host_experts_open_store(gpu_device *g, int unlent_slots, error *err)
+bool host_experts_open_store(gpu_device *g, error *err)
 {
     host_experts *h = &g->host;
     const residency *r = &g->experts;
@@ -213,7 +213,7 @@ bool host_experts_open_store(gpu_device *g, int unlent_slots, error *err)
     h->table =
         gpu_alloc(&g->base, MEMORY_SHARED, experts * sizeof *h->table, "the expert table", err);
     store_config config = {.cache = &r->cache,
-                           .unlent_slots = unlent_slots,
+                           .unlent_slots = cache_slots_within(&r->cache, r->policy.unlent_bytes),
                            .ram_bytes = r->policy.ram_bytes,
                            .pack = open_pack(g),
                            .table = h->table,

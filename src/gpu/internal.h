@@ -209,7 +209,7 @@ bool gpu_save_profile(device *d, const char *path, error *err);
 
 /* host_experts.c */
 void host_experts_pin(gpu_device *g, progress_report *progress);
-bool host_experts_open_store(gpu_device *g, int unlent_slots, error *err);
+bool host_experts_open_store(gpu_device *g, error *err);
 void host_experts_release(gpu_device *g);
 const uint8_t *host_experts_address(const gpu_device *g, const uint8_t *weights); /* or NULL */
 

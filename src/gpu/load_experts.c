@@ -9,9 +9,8 @@
 /* A prompt batch on a slow CPU and a cold disk needs seconds. */
 static const double DEFAULT_PATIENCE_SECONDS = 120;
 
-/* Returns, in `claimed`, the bytes at the block's end that the longest context and the largest
- * prompt batch take. */
-static bool take_block(gpu_device *g, size_t most_lent, size_t *claimed, error *err)
+/* The longest context and the largest prompt batch take the block's end. */
+static bool take_block(gpu_device *g, size_t most_lent, error *err)
 {
     enum { DRIVER_STEP = 2 << 20 };
     residency *r = &g->experts;
@@ -23,10 +22,9 @@ static bool take_block(gpu_device *g, size_t most_lent, size_t *claimed, error *
     r->can_miss = g->model->shape.experts_used &&
                   (slots < cache_bytes_for(g->model, -1) ||
                    slots + gpu_loan_bytes(g, largest, most_lent) + g->limits.kv_bytes > room);
-    size_t loan = gpu_loan_bytes(g, largest, most_lent);
-    *claimed = loan + g->limits.kv_bytes;
+    size_t loan = gpu_loan_bytes(g, largest, most_lent), claimed = loan + g->limits.kv_bytes;
     r->kept_loan = r->policy.never_lent ? loan : 0;
-    r->block_bytes = MAX(MIN(slots + *claimed, room), *claimed);
+    r->block_bytes = MAX(MIN(slots + claimed, room), claimed);
     r->block = gpu_alloc(&g->base, MEMORY_DEVICE, r->block_bytes + OVERREAD,
                          "experts, the KV cache and prompt buffers", err);
     if (r->block)
@@ -91,7 +89,7 @@ static bool open_mailbox(gpu_device *g, error *err)
     return g->misses;
 }
 
-static bool place_in_ram(gpu_device *g, size_t claimed, progress_report *progress, error *err)
+static bool place_in_ram(gpu_device *g, progress_report *progress, error *err)
 {
     const residency *r = &g->experts;
     if (!r->policy.stored)
@@ -105,8 +103,7 @@ static bool place_in_ram(gpu_device *g, size_t claimed, progress_report *progres
                    "with --host-experts off the card must read every missed expert itself, but %s",
                    r->policy.stored ? "RAM is not to hold them all"
                                     : "the driver would not pin them");
-    int unlent = cache_slots_within(&r->cache, r->block_bytes - claimed);
-    return (!r->policy.stored || host_experts_open_store(g, unlent, err)) && open_mailbox(g, err);
+    return (!r->policy.stored || host_experts_open_store(g, err)) && open_mailbox(g, err);
 }
 
 static void split_misses(gpu_device *g)
@@ -126,11 +123,10 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
 {
     gpu_device *g = (gpu_device *)d;
     residency *r = &g->experts;
-    size_t claimed;
     r->policy = policy;
     r->policy.patience = policy.patience > 0 ? policy.patience : DEFAULT_PATIENCE_SECONDS;
     r->stages = policy.pcie_frac != 0 || !d->host_experts;
-    if (!take_block(g, most_lent, &claimed, err))
+    if (!take_block(g, most_lent, err))
         return false;
     if (!g->model->shape.experts_used)
         return true;
@@ -141,13 +137,11 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
         deal_by_profile(g);
     if (policy.fills_later && r->can_miss)
         leave_empty(r);
-    if (!place_in_ram(g, claimed, progress, err))
+    if (!place_in_ram(g, progress, err))
         return false;
     split_misses(g);
     residency_fill(g, progress);
     if (!r->can_miss)
         host_experts_release(g);
-    if (g->host.store && !policy.no_read_ahead)
-        store_read_ahead(g->host.store);
     return true;
 }

@@ -126,6 +126,8 @@ bool gpu_finish(device *d, error *err)
     if ((g->model && !model_check_files(g->model, err)) ||
         (g->host.store && !store_check(g->host.store, d, err)))
         return false;
+    if (g->host.store && !g->experts.policy.no_read_ahead)
+        store_read_ahead(g->host.store);
     return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", d->name,
                                             miss_server_has_torn_question(g->misses)
                                                 ? "the card's question did not reach the CPU whole"
