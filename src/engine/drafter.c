@@ -27,7 +27,7 @@ static chain start_chain(sequence *s, int sequences)
     int room = MIN(is_thrifty(s) ? MAX_DRAFTS : s->reply.drafts, MAX_DRAFTS);
     room = MIN(room, MIN(MAX_STEP_ROWS / sequences, s->engine->plan.context - s->length) - 1);
     s->drafts = s->guesses = 0;
-    inputs_expect(s->engine->model, s->tokens, s->length - 1);
+    sequence_expect(s, s->length - 1);
     return (chain){s, sequence_wants_step(s) ? room : 0, 1};
 }
 
@@ -42,7 +42,7 @@ static bool offer(chain *c, int32_t token, draft_class kind, bool confident)
     c->reach *= economy_chance(economy, kind);
     if (!confident || (is_thrifty(s) && !economy_row_pays(economy, c->reach)))
         return false;
-    inputs_expect(s->engine->model, s->tokens, s->length + s->drafts);
+    sequence_expect(s, s->length + s->drafts);
     return ++s->drafts < c->room;
 }
 

@@ -83,12 +83,18 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
 
 bool engine_load(engine *e, error *err)
 {
+    if (e->model->ngram_table.data &&
+        !(e->hints = ngram_hints_new(e->model, HINTED_BATCHES * e->plan.chunk, err)))
+        return false;
     return routing_log_open(e, err) && memory_load(e, err);
 }
 
 void engine_free(engine *e)
 {
-    if (!e || (e->device && e->device->stuck))
+    if (!e)
+        return;
+    ngram_hints_free(e->hints);
+    if (e->device && e->device->stuck)
         return;
     routing_log_close(e);
     if (e->device)

@@ -2,7 +2,6 @@
  * the two tables that are too large for a device. */
 #include <math.h>
 
-#include "base/file.h"
 #include "engine/pass.h"
 
 enum { POOL_ROWS = 16 }; /* fewer rows are not worth waking the workers for */
@@ -25,17 +24,6 @@ int ngram_rows(const ngram_shape *shape, const int32_t *tokens, int position, ui
 static const uint8_t *row_of(matrix table, uint64_t row)
 {
     return table.data + row * (uint64_t)table.row_bytes;
-}
-
-/* Asking the system costs more than a row in RAM does, so one row speaks for the token's others. */
-void inputs_expect(const model *m, const int32_t *tokens, int position)
-{
-    uint64_t rows[MAX_NGRAM_HEADS];
-    matrix table = m->ngram_table;
-    int count = table.data ? ngram_rows(&m->shape.ngram, tokens, position, rows) : 0;
-    if (count && !mapping_is_in_ram(row_of(table, rows[count - 1])))
-        for (int i = 0; i < count; i++)
-            mapping_hint(row_of(table, rows[i]), (size_t)table.row_bytes, ACCESS_SOON);
 }
 
 static void write_ngrams(const model *m, const int32_t *tokens, int position, float *out)
@@ -90,13 +78,6 @@ static void write_row(void *context, int index, int worker)
         write_ngrams(m, s->tokens, position, io->ngrams + row * (size_t)m->outer.ngram.key.cols);
 }
 
-static void expect_row(void *context, int index, int worker)
-{
-    (void)worker;
-    const row_writer *w = context;
-    inputs_expect(w->e->model, w->p->spans->tokens, w->p->spans->position + index);
-}
-
 int inputs_write(engine *e, const pass *p)
 {
     int rows = 0;
@@ -110,8 +91,6 @@ int inputs_write(engine *e, const pass *p)
         e->io.places[i].span_start = first;
 
     row_writer writer = {e, p};
-    if (p->prompt && p->kind == PASS_MODEL && e->model->ngram_table.data)
-        pool_run(e->workers, p->spans->count, expect_row, &writer);
     if (rows >= POOL_ROWS)
         pool_run(e->workers, rows, write_row, &writer);
     else

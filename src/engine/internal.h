@@ -5,6 +5,10 @@
 #include "base/carver.h"
 #include "engine/draft_economy.h"
 #include "engine/kv_pages.h"
+#include "engine/ngram_hints.h"
+
+/* The disk works on the next batch's n-grams while the device computes this one. */
+enum { HINTED_BATCHES = 2 };
 
 /* The buffers of one batch. Each has a row for each of the batch's rows. */
 typedef struct {
@@ -62,6 +66,7 @@ struct engine {
     candidate *candidates; /* the sampler's scratch: one for each token */
 
     draft_economy economy;
+    ngram_hints *hints; /* NULL without a table */
 
     FILE *routing_log;
     uint32_t *logged_demand;

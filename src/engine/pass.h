@@ -48,8 +48,5 @@ const float *pass_logits(engine *e, int pick); /* on the host, until the next ca
 /* inputs.c: fills e->io for a pass, and returns its count of rows. */
 int inputs_write(engine *e, const pass *p);
 
-/* Starts the disk on the n-gram rows of a token that a later pass will have. */
-void inputs_expect(const model *m, const int32_t *tokens, int position);
-
 /* The table rows that the token at `position` reads. Returns their count. */
 int ngram_rows(const ngram_shape *shape, const int32_t *tokens, int position, uint64_t *rows);

@@ -176,6 +176,8 @@ bool sequence_read(sequence *s, int limit, error *err)
     int pending = s->length - s->position, count = MIN(MIN(pending, limit), e->plan.chunk);
     if (count <= 0)
         return true;
+    ngram_hints_add(e->hints, s->tokens, s->position,
+                    s->position + MIN(pending, HINTED_BATCHES * count));
     bool samples = count == pending;
     span read = span_of(s, s->position, count);
     pass p = {.kind = PASS_MODEL,
@@ -217,7 +219,7 @@ static span open_window(sequence *s, int most_rows)
         s->drafts = hooks->edit_drafts(hooks->context, s->length, s->tokens + s->length, s->drafts);
         s->guesses = 0;
         for (int i = 0; i < s->drafts; i++)
-            inputs_expect(s->engine->model, s->tokens, s->length + i);
+            sequence_expect(s, s->length + i);
     }
     s->drafts = MIN(s->drafts, MIN(most_rows, s->engine->plan.context - s->length) - 1);
     return span_of(s, s->position, 1 + s->drafts);

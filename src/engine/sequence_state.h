@@ -29,6 +29,12 @@ static inline span span_of(const sequence *s, int position, int count)
     return (span){s->slot, position, count, s->settled, s->tokens, 0};
 }
 
+/* The next window will have the token at this position. */
+static inline void sequence_expect(const sequence *s, int position)
+{
+    ngram_hints_add(s->engine->hints, s->tokens, position, position + 1);
+}
+
 /* drafter.c: lets the draft layer catch up with the pass that just ran, and drafts for the next
  * window. spans[i] are the positions that sequence i kept, and their first row in that pass. */
 bool drafter_follow(sequence *const *all, const span *spans, int count, bool prompt, error *err);

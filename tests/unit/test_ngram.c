@@ -1,4 +1,7 @@
 /* N-grams of tokens: the rows of the embedding table that they name, and drafts by lookup. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "golden.h"
 
 #include "engine/lookup.h"
@@ -59,6 +62,42 @@ static void rows_of_the_golden_prompt(void **state)
     }
     safetensors_close(trace);
     golden_close(&g);
+}
+
+/* A row is a page of untouched memory here, so the pages that come to be mapped are the hinted. */
+static void hints_name_the_rows_that_a_pass_will_read(void **state)
+{
+    (void)state;
+    enum { TOKENS = 128, HEAD_ROWS = 1009, ROWS = HEADS * HEAD_ROWS };
+    static const int ranges[][2] = {{1, 33}, {64, 128}};
+    int page = getpagesize();
+    size_t bytes = (size_t)ROWS * (size_t)page;
+    uint8_t *table = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(table, bytes, MADV_NOHUGEPAGE);
+    model m = {.shape.ngram = real_shape(), .ngram_table = {table, .row_bytes = page}};
+    for (int h = 0; h < HEADS; h++) {
+        m.shape.ngram.sizes[h] = HEAD_ROWS;
+        m.shape.ngram.offsets[h] = (uint64_t)h * HEAD_ROWS;
+    }
+    int32_t tokens[TOKENS];
+    for (int t = 0; t < TOKENS; t++)
+        tokens[t] = t == 63 ? END_OF_TEXT : t * 1931;
+
+    bool wanted[ROWS] = {0};
+    ngram_hints *hints = ngram_hints_new(&m, TOKENS, &err);
+    assert_ok(hints);
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        ngram_hints_add(hints, tokens, ranges[i][0], ranges[i][1]);
+        for (int t = ranges[i][0]; t < ranges[i][1]; t++) {
+            uint64_t rows[MAX_NGRAM_HEADS];
+            for (int h = ngram_rows(&m.shape.ngram, tokens, t, rows); h--;)
+                wanted[rows[h]] = true;
+        }
+    }
+    ngram_hints_free(hints);
+    for (size_t row = 0; row < ROWS; row++)
+        assert_int_equal(mapping_is_in_ram(table + row * (size_t)page), wanted[row]);
+    munmap(table, bytes);
 }
 
 /* ---- Lookup. Here a letter is a token. */
@@ -140,6 +179,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_of_the_real_table),
         cmocka_unit_test(rows_of_the_golden_prompt),
+        cmocka_unit_test(hints_name_the_rows_that_a_pass_will_read),
         cmocka_unit_test(lookup_finds_the_longest_and_then_the_latest),
         cmocka_unit_test(a_quotation_is_drafted_from_the_prompt),
     };
