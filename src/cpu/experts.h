@@ -3,12 +3,8 @@
 #pragma once
 #include "base/pool.h"
 #include "cpu/kernels.h"
-
-/* A token's use of an expert. */
-typedef struct {
-    int32_t row;
-    float route;
-} expert_use;
+#include "device/ops.h"
+#include "model/model.h"
 
 typedef struct {
     const uint8_t *gate, *up, *down; /* [width][hidden] twice, then [hidden][width] */
@@ -16,6 +12,12 @@ typedef struct {
     int width, n_uses;
     const expert_use *uses;
 } expert_job;
+
+static inline expert_job expert_job_for(expert_weights w, const expert_use *uses, int n_uses)
+{
+    return (expert_job){w.gate.data, w.up.data,   w.down.data, w.gate.type, w.up.type,
+                        w.down.type, w.gate.rows, n_uses,      uses};
+}
 
 typedef struct cpu_experts cpu_experts;
 

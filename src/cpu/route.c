@@ -28,8 +28,7 @@ static void pick_experts(void *context, int row, int worker)
 static expert_job job_for(cpu_device *cpu, expert_weights w, const expert_use *uses, int n_uses)
 {
     cpu->stage_bytes += matrix_bytes(w.gate) + matrix_bytes(w.up) + matrix_bytes(w.down);
-    return (expert_job){w.gate.data, w.up.data,   w.down.data, w.gate.type, w.up.type,
-                        w.down.type, w.gate.rows, n_uses,      uses};
+    return expert_job_for(w, uses, n_uses);
 }
 
 /* Marks the experts that some row ranks among its first `ranks`. */

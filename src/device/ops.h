@@ -198,6 +198,12 @@ typedef struct {
     destination out;
 } experts_op;
 
+/* A token's use of an expert. */
+typedef struct {
+    int32_t row;
+    float route;
+} expert_use;
+
 typedef struct {
     int32_t token;
     float logit;

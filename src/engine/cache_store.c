@@ -102,7 +102,7 @@ static void prune(cache_store *s)
     }
 }
 
-void store_drop(cache_store *s, checkpoint *c)
+void cache_store_drop(cache_store *s, checkpoint *c)
 {
     remove_part(s, c, PART_CARRIED);
     prune(s);
@@ -168,7 +168,7 @@ static void finish_writing(cache_store *s)
     s->written = false;
 }
 
-void store_drop_marked(cache_store *s)
+void cache_store_drop_marked(cache_store *s)
 {
     finish_writing(s);
     for (int i = 0; i < s->count; i++)
@@ -177,7 +177,7 @@ void store_drop_marked(cache_store *s)
     prune(s);
 }
 
-double store_tend(cache_store *s)
+double cache_store_tend(cache_store *s)
 {
     if (s->written)
         finish_writing(s);
@@ -235,7 +235,7 @@ static bool drop_least(cache_store *s, double below)
         }
     }
     if (least)
-        store_drop(s, least);
+        cache_store_drop(s, least);
     return least;
 }
 
@@ -298,8 +298,8 @@ static bool save_part(cache_store *s, checkpoint *c, part_kind part, const seque
     return true;
 }
 
-checkpoint *store_add(cache_store *s, checkpoint *parent, const sequence *from,
-                      checkpoint_kind kind)
+checkpoint *cache_store_add(cache_store *s, checkpoint *parent, const sequence *from,
+                            checkpoint_kind kind)
 {
     file_label label = {.id = random_seed() | 1,
                         .used = s->requests,
@@ -327,11 +327,11 @@ static void drop_dependants(cache_store *s, const checkpoint *damaged, part_kind
         checkpoint *c = s->all[i];
         c->marked = c == damaged || (part == PART_CELLS && c->parent && c->parent->marked);
     }
-    store_drop_marked(s);
+    cache_store_drop_marked(s);
 }
 
-bool store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
-                const int32_t *tokens)
+bool cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
+                      const int32_t *tokens)
 {
     mapping file = {0};
     error fault;
@@ -375,7 +375,7 @@ static bool adopt(void *context, const file_label *label, const int32_t *tokens)
     return true;
 }
 
-void store_open(cache_store *s, const engine *e, const cache_config *config)
+void cache_store_open(cache_store *s, const engine *e, const cache_config *config)
 {
     s->engine = e;
     s->config = *config;
@@ -394,7 +394,7 @@ void store_open(cache_store *s, const engine *e, const cache_config *config)
     cache_files_limit_strays(s->files, config->disk_limit - s->bytes);
 }
 
-void store_close(cache_store *s)
+void cache_store_close(cache_store *s)
 {
     finish_writing(s);
     for (int i = s->count; i-- && s->can_write;)

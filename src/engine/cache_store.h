@@ -70,21 +70,21 @@ static inline int end_of(const checkpoint *c)
 }
 
 /* `s` starts zeroed. Trouble with the disk is logged, and the store goes on without it. */
-void store_open(cache_store *s, const engine *e, const cache_config *config);
-void store_close(cache_store *s); /* after writing all that is not yet on disk */
+void cache_store_open(cache_store *s, const engine *e, const cache_config *config);
+void cache_store_close(cache_store *s); /* after writing all that is not yet on disk */
 
 /* Saves the sequence, whose cells up to `parent` are that checkpoint's. NULL if there is no room,
  * short of dropping checkpoints that are worth more. */
-checkpoint *store_add(cache_store *s, checkpoint *parent, const sequence *from,
-                      checkpoint_kind kind);
+checkpoint *cache_store_add(cache_store *s, checkpoint *parent, const sequence *from,
+                            checkpoint_kind kind);
 
 /* Puts a part into the sequence; for the carried one, `tokens` are all up to the checkpoint's end.
  * If its file is damaged, all that depends on the part is dropped. */
-bool store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
-                const int32_t *tokens);
+bool cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
+                      const int32_t *tokens);
 
 /* Drops the carried state, and then whatever no one needs: perhaps `c` and its ancestors. */
-void store_drop(cache_store *s, checkpoint *c);
-void store_drop_marked(cache_store *s); /* the same for all that are marked */
+void cache_store_drop(cache_store *s, checkpoint *c);
+void cache_store_drop_marked(cache_store *s); /* the same for all that are marked */
 
-double store_tend(cache_store *s); /* see prefix_cache_tend */
+double cache_store_tend(cache_store *s); /* see prefix_cache_tend */

@@ -24,14 +24,14 @@ prefix_cache *prefix_cache_new(const engine *e, sequence *const *sequences,
         return NULL;
     }
     c->sequences = sequences;
-    store_open(&c->store, e, config);
+    cache_store_open(&c->store, e, config);
     return c;
 }
 
 void prefix_cache_free(prefix_cache *c)
 {
     if (c)
-        store_close(&c->store);
+        cache_store_close(&c->store);
     free(c);
 }
 
@@ -40,7 +40,7 @@ double prefix_cache_tend(prefix_cache *c, uint32_t free_slots)
     for (int slot = 0; slot < MAX_STEP_ROWS; slot++)
         if (c->store.bases[slot] && !(free_slots >> slot & 1))
             c->store.bases[slot]->touched = clock_seconds();
-    return store_tend(&c->store);
+    return cache_store_tend(&c->store);
 }
 
 cache_usage prefix_cache_usage(const prefix_cache *c)
@@ -127,11 +127,11 @@ static bool restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *
     for (checkpoint *at = best; at != s->bases[slot]; at = at->parent)
         c->path[missing++] = at;
     while (missing--) {
-        if (!store_load(s, c->path[missing], PART_CELLS, into, prompt))
+        if (!cache_store_load(s, c->path[missing], PART_CELLS, into, prompt))
             return false;
         s->bases[slot] = c->path[missing];
     }
-    return !best || store_load(s, best, PART_CARRIED, into, prompt);
+    return !best || cache_store_load(s, best, PART_CARRIED, into, prompt);
 }
 
 resumption prefix_cache_resume(prefix_cache *c, uint32_t free_slots, const int32_t *prompt,
@@ -215,14 +215,14 @@ void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind)
         return;
     checkpoint *saved = find_twin(s, s->bases[slot], from, kind);
     if (!saved)
-        saved = store_add(s, s->bases[slot], from, kind);
+        saved = cache_store_add(s, s->bases[slot], from, kind);
     if (!saved)
         return;
     s->bases[slot] = saved;
     saved->used = s->requests;
     for (checkpoint *needless;
          (needless = abandoned_reply(s, saved)) || (needless = one_too_many(c, saved));)
-        store_drop(s, needless);
+        cache_store_drop(s, needless);
 }
 
 void prefix_cache_discard(prefix_cache *c, int slot)
@@ -234,5 +234,5 @@ void prefix_cache_discard(prefix_cache *c, int slot)
         at->marked = true;
     s->bases[slot] = NULL;
     sequence_clear(c->sequences[slot]);
-    store_drop_marked(s);
+    cache_store_drop_marked(s);
 }

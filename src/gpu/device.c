@@ -6,7 +6,7 @@
 
 /* What the driver holds for us cannot be told from what other programs hold, but is never more. */
 static const size_t MOST_DRIVER_BYTES = 768 * MIB;
-static const size_t ALLOCATION_STEP = 2 * MIB;
+static const size_t ALLOCATION_STEP = 2 * MIB, HUGE_PAGE = 2 * MIB;
 
 void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, error *err)
 {
@@ -26,6 +26,19 @@ void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, err
     g->held[g->n_held++].shared = shared;
     d->vram_held += shared ? 0 : bytes < ALLOCATION_STEP ? bytes : ROUND_UP(bytes, ALLOCATION_STEP);
     return memory;
+}
+
+static void touch_piece(void *context, int index, int worker)
+{
+    (void)worker;
+    const host_range *range = context;
+    size_t at = (size_t)index * HUGE_PAGE;
+    mapping_hint(range->pages + at, MIN(range->bytes - at, HUGE_PAGE), ACCESS_WRITE);
+}
+
+void gpu_touch_pages(gpu_device *g, host_range range)
+{
+    pool_run(g->workers, (int)DIV_UP(range.bytes, HUGE_PAGE), touch_piece, &range);
 }
 
 static void gpu_free(device *d)

@@ -3,8 +3,6 @@
 #include "base/system.h"
 #include "gpu/internal.h"
 
-static const size_t PIECE = 2 * MIB; /* a huge page */
-
 static size_t page_step(const gpu_device *g)
 {
     return ROUND_UP(g->limits.page_bytes, LARGEST_PAGE);
@@ -26,20 +24,12 @@ void far_pages_free(gpu_device *g)
     pages_free(g->far.range, (size_t)g->limits.far_pages * page_step(g));
 }
 
-static void touch_piece(void *context, int index, int worker)
-{
-    (void)worker;
-    const host_range *range = context;
-    size_t at = (size_t)index * PIECE;
-    mapping_hint(range->pages + at, MIN(range->bytes - at, PIECE), ACCESS_WRITE);
-}
-
 uint8_t *gpu_take_far_page(device *d, int index, error *err)
 {
     gpu_device *g = (gpu_device *)d;
     far_page *page = &g->far.pages[index];
     host_range range = {g->far.range + (size_t)index * page_step(g), .bytes = page_step(g)};
-    pool_run(g->workers, (int)DIV_UP(range.bytes, PIECE), touch_piece, &range);
+    gpu_touch_pages(g, range);
     page->on_device = (uint8_t *)g->runtime->pin(g->card, range.pages, range.bytes, true);
     page->of_driver = !page->on_device;
     if (page->of_driver) {

@@ -157,14 +157,6 @@ void host_experts_pin(gpu_device *g, progress_report *progress)
 
 /* ---- A store */
 
-static void touch_piece(void *context, int index, int worker)
-{
-    (void)worker;
-    const host_range *range = context;
-    size_t at = (size_t)index * 32 * MIB;
-    mapping_hint(range->pages + at, MIN(range->bytes - at, 32 * MIB), ACCESS_WRITE);
-}
-
 /* Our own pages come first, since not every driver's can be the target of a direct read. */
 static host_block take_block(void *context, size_t bytes, error *err)
 {
@@ -178,7 +170,7 @@ static host_block take_block(void *context, size_t bytes, error *err)
     host_range range = {pages, NULL, bytes, RANGE_OF_OURS};
     if (!pages)
         return (host_block){0};
-    pool_run(g->workers, (int)DIV_UP(bytes, 32 * MIB), touch_piece, &range);
+    gpu_touch_pages(g, range);
     range.on_device = g->runtime->pin(g->card, pages, bytes, false);
     if (!range.on_device && (drivers = g->runtime->alloc(g->card, bytes + DISK_PAGE, true))) {
         pages_free(pages, bytes);

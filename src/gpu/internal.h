@@ -19,7 +19,7 @@ typedef struct {
     int32_t *picks;
     float *routes;
     gpu_job *jobs;
-    routed_row *uses;
+    expert_use *uses;
     job_piece *pieces;
     activation h; /* [use][h_step] */
     float *up;
@@ -132,6 +132,7 @@ typedef struct {
 
 /* device.c */
 void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, error *err);
+void gpu_touch_pages(gpu_device *g, host_range range); /* on all workers, before pinning them */
 
 /* runs.c */
 typedef struct {

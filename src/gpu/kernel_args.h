@@ -72,11 +72,6 @@ typedef struct {
 
 /* ---- Experts */
 
-typedef struct {
-    int32_t row;
-    float route;
-} routed_row;
-
 /* The routed rows first_use ... first_use + n_uses - 1 go through one expert. Job 0 is the shared
  * expert's, and a job without uses is none. */
 typedef struct {
@@ -117,7 +112,7 @@ typedef enum { MAIL_QUESTION, MAIL_USES, MAIL_X, MAIL_SUMS, MAIL_PARTS } mail_pa
 
 typedef struct {
     mailbox_head *head;
-    routed_row *uses;
+    expert_use *uses;
     float *x;                    /* [row][hidden] */
     int64_t *sums;               /* the answer, likewise */
     uint32_t *seals[MAIL_PARTS]; /* if the handshake is checked */
@@ -173,7 +168,7 @@ typedef struct {
     int tail_skip; /* if not 0, a miss that no row ranks among this many is left out */
 
     gpu_job *jobs;
-    routed_row *uses; /* the shared expert's come first */
+    expert_use *uses; /* the shared expert's come first */
     job_piece *pieces;
     uint32_t *demand; /* for each expert, its uses ever */
     routing_state *state;
@@ -186,7 +181,7 @@ typedef struct {
 
 typedef struct {
     const gpu_job *jobs;
-    const routed_row *uses;
+    const expert_use *uses;
     staged_matrix parts[2][2]; /* gate and up, or down: the shared expert's, then the others' */
     int shared_uses, inputs_at;
     activation in;
@@ -259,7 +254,7 @@ typedef struct {
 
     const gpu_job *jobs;
     const job_piece *pieces;
-    const routed_row *uses;
+    const expert_use *uses;
     const routing_state *state;
     int part;
     int64_t *sums;

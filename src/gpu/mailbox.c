@@ -14,7 +14,7 @@ mailbox mailbox_carve(carver *c, mail_shape most, bool checked)
     size_t rows = (size_t)most.rows, values = rows * (size_t)most.hidden;
     mailbox mail = {0};
     mail.head = CARVE(c, mailbox_head, 1);
-    mail.uses = CARVE(c, routed_row, (size_t)most.used * rows);
+    mail.uses = CARVE(c, expert_use, (size_t)most.used * rows);
     mail.x = CARVE(c, float, values);
     mail.sums = CARVE(c, int64_t, values);
     for (mail_part part = 0; checked && part < MAIL_PARTS; part++)

@@ -10,9 +10,6 @@
 
 static const double SECONDS_BEFORE_SLEEP = 0.003;
 
-_Static_assert(sizeof(routed_row) == sizeof(expert_use),
-               "the mailbox's uses go to the CPU as they are");
-
 struct miss_server {
     const model *model;
     const expert_set *sets;
@@ -25,17 +22,10 @@ struct miss_server {
     expert_job jobs[MAX_EXPERTS];
 };
 
-static expert_job job_for(expert_weights w, const routed_row *uses, int n_uses)
-{
-    return (expert_job){w.gate.data, w.up.data, w.down.data,
-                        w.gate.type, w.up.type, w.down.type,
-                        w.gate.rows, n_uses,    (const expert_use *)uses};
-}
-
 static expert_job asked_job(const miss_server *s, int index, expert_weights w)
 {
     const question *q = &s->mail.head->question;
-    return job_for(w, s->mail.uses + q->jobs[index].first_use, q->jobs[index].n_uses);
+    return expert_job_for(w, s->mail.uses + q->jobs[index].first_use, q->jobs[index].n_uses);
 }
 
 static void compute_in_place(miss_server *s)
@@ -135,15 +125,15 @@ void miss_server_attend(miss_server *s, bool attend)
 double miss_server_measure(miss_server *s, const expert_set *sets, int n_sets)
 {
     enum { AT_ONCE = 4, ROUNDS = 96 };
-    const routed_row use = {0, 1};
+    const expert_use use = {0, 1};
     double seconds = 0, bytes = 0;
     for (int d = 0; d < s->model->shape.hidden; d++)
         s->mail.x[d] = (float)(d % 17 - 8);
     for (int round = -AT_ONCE; round < ROUNDS; round++) {
         const expert_set *set = &sets[abs(round) % n_sets];
         for (int i = 0; i < AT_ONCE; i++)
-            s->jobs[i] = job_for(expert_at(set, ((round + ROUNDS) * AT_ONCE + i) * 37 % set->count),
-                                 &use, 1);
+            s->jobs[i] = expert_job_for(
+                expert_at(set, ((round + ROUNDS) * AT_ONCE + i) * 37 % set->count), &use, 1);
         int count = MIN(AT_ONCE, s->model->shape.experts_used);
         double start = clock_seconds();
         cpu_experts_run(s->experts, s->jobs, count, s->mail.x, 1, s->mail.sums);

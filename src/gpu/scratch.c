@@ -49,11 +49,11 @@ static void carve_experts(const gpu_device *g, carver *c, size_t rows, bool tile
     s->picks = CARVE(c, int32_t, pairs);
     s->routes = CARVE(c, float, pairs);
     s->jobs = CARVE(c, gpu_job, MAX_EXPERTS + 1);
-    s->uses = CARVE(c, routed_row, uses);
+    s->uses = CARVE(c, expert_use, uses);
     s->h.x = CARVE(c, float, values);
     if (g->base.checked_handshake) {
         s->draft.head = CARVE(c, mailbox_head, 1);
-        s->draft.uses = CARVE(c, routed_row, pairs);
+        s->draft.uses = CARVE(c, expert_use, pairs);
     }
     if (!tiled)
         return;

@@ -134,7 +134,7 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     ROLLED
     for (int use = job.first_use, end = use + job.n_uses; use < end; use += most) {
         const float *h = a->h + (size_t)use * a->h_step;
-        routed_row first = a->uses[use];
+        expert_use first = a->uses[use];
         tokens.n = MIN(most, end - use);
         UNROLL
         for (int t = 0; t < most; t++)
@@ -151,7 +151,7 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
         ROLLED
         for (int i = thread_id(); i < tokens.n * slots_each(&tile); i += thread_count()) {
             slot_owner slot = owner_of(&tile, &tokens, i);
-            routed_row to = slot.token ? a->uses[use + slot.token] : first;
+            expert_use to = slot.token ? a->uses[use + slot.token] : first;
             if (slot.filled)
                 atomic_add64(a->sums + (size_t)to.row * w->rows + tile.first + slot.row,
                              to_fixed(to.route * result_of(&tile, 0, slot)));

@@ -114,7 +114,7 @@ FN void plan_shared(const route_args *a, plan_memory *m)
 {
     ROLLED
     for (int row = WIDE_THREADS - 1 - thread_id(); row < a->rows; row += WIDE_THREADS) {
-        routed_row use = {row, a->shared_logit ? sigmoid(a->shared_logit[row]) : 1};
+        expert_use use = {row, a->shared_logit ? sigmoid(a->shared_logit[row]) : 1};
         a->uses[row] = use;
     }
     if (thread_id() < thread_count() - 1)
@@ -187,7 +187,7 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     ROLLED
     for (int i = thread_id(), row = first_row; i < pairs; i += WIDE_THREADS, row = i / a->used) {
         int at = atomic_add(&m->first_use[a->picked ? a->picks[i] : m->picks[i]], 1);
-        routed_row use = {row, a->picked ? a->routes[i] : m->routes[i]};
+        expert_use use = {row, a->picked ? a->routes[i] : m->routes[i]};
         if (at >= 0)
             *(at >= CPU_MARK ? a->mail.uses + (at - CPU_MARK) : a->uses + at) = use;
     }

@@ -54,7 +54,7 @@ FN void write_token(result_way way, const tiled_args *a, const tile_work *w, res
                     int i)
 {
     int token = w->first_token + RESULT_TOKEN(k, i), d = w->first_row + RESULT_ROW(0, 0);
-    routed_row routed = {0, 0};
+    expert_use routed = {0, 0};
     address to = {{0}, a->out.to + (size_t)token * a->out_step + d};
     if (way == TO_SUMS)
         routed = a->uses[token];
