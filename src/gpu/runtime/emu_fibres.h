@@ -28,7 +28,7 @@ void emu_run(const emu_kernel *kernel, const gpu_launch *launch);
 void emu_barrier(int site);
 
 typedef struct {
-    uint32_t words[6];
+    uint32_t words[12];
 } emu_lane;
 
 /* Gives this lane's words, and returns those of the whole sub-group. */

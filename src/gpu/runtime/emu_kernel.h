@@ -119,20 +119,23 @@ FN void tile_load_two(uint32_t tiles[4], const uint8_t *local, int pitch)
         tiles[i] = tile[i % 2 * 2 + i / 2];
 }
 
-/* Calls `pair` with each pair of words that meet in this lane's output i. */
-#define EACH_PAIR(a, b0, b1, pair)                                    \
-    const uint32_t mine[] = {(a)[0], (a)[1], (a)[2], (a)[3], b0, b1}; \
-    const emu_lane *all = emu_exchange(mine, 6);                      \
-    for (int i = 0, lane = emu.thread % LANES; i < 4; i++)            \
-        for (int k = 0; k < 8; k++)                                   \
-    pair(all[lane / 4 * 4 + k % 4].words[i / 2 + k / 4 * 2],          \
-         all[(lane % 4 * 2 + i % 2) * 4 + k % 4].words[4 + k / 4])
+/* Calls `pair` with each two words that meet in this lane's output i. Every lane has given `all`
+ * its four words of a and two of b. */
+#define EACH_PAIR(all, pair)                                                                  \
+    const emu_lane *rows = (all) + emu.thread % LANES / 4 * 4;                                \
+    const emu_lane *cols = (all) + emu.thread % 4 * 8;                                        \
+    _Pragma("GCC unroll 32") for (int n = 0, i = 0, k = 0; n < 32; n++, i = n % 4, k = n / 4) \
+        pair(&rows[k % 4].words[i / 2 + k / 4 * 2], &cols[i % 2 * 4 + k % 4].words[4 + k / 4])
+
+enum { LANE_WORDS = 6 };
 
 FN void tile_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
 {
+    const uint32_t mine[LANE_WORDS] = {a[0], a[1], a[2], a[3], b0, b1};
+    const emu_lane *all = emu_exchange(mine, LANE_WORDS);
     out[0] = out[1] = out[2] = out[3] = start;
-#define ADD_BYTES(x, y) out[i] = dot4(x, y, out[i])
-    EACH_PAIR(a, b0, b1, ADD_BYTES);
+#define ADD_BYTES(x, y) out[i] = dot4(*(x), *(y), out[i])
+    EACH_PAIR(all, ADD_BYTES);
 }
 
 FN void tile_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
@@ -140,18 +143,29 @@ FN void tile_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int sta
     tile_int8(out, (const uint32_t[]){a0, a1, 0, 0}, b, 0, start);
 }
 
-FN float times(weight_type type, uint32_t x, uint32_t y)
+FN float half_of(weight_type type, uint32_t word, bool high)
 {
     if (type == TYPE_F32)
-        return float_of(x & ~0x1fffu) * float_of(y & ~0x1fffu);
-    float (*widen)(uint16_t) = type == TYPE_F16 ? f16_to_float : bf16_to_float;
-    return widen((uint16_t)x) * widen((uint16_t)y) + widen(x >> 16) * widen(y >> 16);
+        return high ? 0 : float_of(word & ~0x1fffu);
+    uint16_t half = (uint16_t)(high ? word >> 16 : word);
+    return type == TYPE_F16 ? f16_to_float(half) : bf16_to_float(half);
 }
 
-FN void tile_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
+FN float dot2(const uint32_t *x, const uint32_t *y)
 {
-#define ADD_FLOATS(x, y) sum[i] += times(type, x, y)
-    EACH_PAIR(a, b0, b1, ADD_FLOATS);
+    return float_of(*x) * float_of(*y) + float_of(x[LANE_WORDS]) * float_of(y[LANE_WORDS]);
+}
+
+/* A lane widens its words before it shares them: the low halves, and then the high ones. */
+FN void tile_float(weight_type type, float sum[restrict 4], const uint32_t a[4], uint32_t b0,
+                   uint32_t b1)
+{
+    uint32_t mine[LANE_WORDS] = {a[0], a[1], a[2], a[3], b0, b1}, wide[2 * LANE_WORDS];
+    for (int i = 0; i < 2 * LANE_WORDS; i++)
+        wide[i] = bits_of(half_of(type, mine[i % LANE_WORDS], i >= LANE_WORDS));
+    const emu_lane *all = emu_exchange(wide, 2 * LANE_WORDS);
+#define ADD_FLOATS(x, y) sum[i] += dot2(x, y)
+    EACH_PAIR(all, ADD_FLOATS);
 }
 
 FN void tile_load_turned(uint32_t tile[4], const uint8_t *local, int pitch)
