@@ -195,3 +195,17 @@ def test_the_plan_tells_where_experts_go(model):
     assert "of those that VRAM lacks" in plan("--resident-experts")
     assert "\ndisk     experts" in plan("--stream-experts")
     assert "nothing to read ahead" in plan("--io-prefetch", "on")
+
+
+@pytest.mark.parametrize("where", ["cpu", "emu"])
+def test_the_plan_names_skipping(model, where):
+    text = hearth("info", model, "--device", where, "--route-tail-skip", 1).stdout.decode()
+    assert "below rank 1 is dropped (changes answers)" in text and "do nothing" not in text
+
+
+def test_a_plan_for_a_card_that_is_not_here(model):
+    text = hearth("info", model, "--vram-budget-mib", 1 << 20).stdout.decode()
+    assert "a supposed card" in text and f"VRAM     of {1 << 20} MiB" in text
+    assert "supposed" not in hearth("info", model).stdout.decode()
+    ran = hearth("run", model, "--raw", "-p", "a", "-n", 1, "--vram-budget-mib", 1 << 20)
+    assert b"supposed" not in ran.stderr

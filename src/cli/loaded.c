@@ -29,6 +29,7 @@ static engine_config config_of(loaded *l, const options *o, int slots)
                                                       : AFFINITY_AUTO,
         .vram_budget = (size_t)or_zero(o->vram_budget_mib) * MIB,
         .vram_reserve = (size_t)o->vram_reserve_mib * MIB,
+        .only_plans = o->command == CMD_INFO,
         .experts = expert_policy_of(l, o),
         .graphs = switch_of(o->graphs),
         .host_experts = switch_of(o->host_experts),

@@ -43,9 +43,6 @@ static void describe_ram(const loaded *l, const options *o, FILE *out)
     if (!strcmp(o->io_prefetch, "on") && !(p->stored && p->experts_in_ram))
         fprintf(out, "note     --io-prefetch has nothing to read ahead: RAM holds %s\n",
                 p->experts_on_disk ? "no experts" : "every expert that can miss");
-    if (o->route_tail_skip)
-        fprintf(out, "routing  a miss below rank %d is dropped (changes answers)\n",
-                o->route_tail_skip);
 }
 
 static void describe_kv(const loaded *l, FILE *out)
@@ -64,7 +61,7 @@ static void describe_kv(const loaded *l, FILE *out)
 static bool places_experts(const options *o)
 {
     return o->resident_experts || o->stream_experts || !isnan(o->resident_budget_gib) ||
-           o->route_tail_skip || !strcmp(o->io_prefetch, "on");
+           !strcmp(o->io_prefetch, "on");
 }
 
 void loaded_describe_plan(const loaded *l, const options *o, FILE *out)
@@ -78,6 +75,9 @@ void loaded_describe_plan(const loaded *l, const options *o, FILE *out)
             o->kv, strcmp(o->kv, "fp16") ? " (changes the numbers)" : "", p->chunk,
             l->model->has_draft ? "with the draft layer" : "no draft layer");
     describe_derived_weights(l, o, out);
+    if (o->route_tail_skip && experts)
+        fprintf(out, "routing  %s below rank %d is dropped (changes answers)\n",
+                d->has_vram ? "a miss" : "an expert", o->route_tail_skip);
     if (!d->has_vram) {
         fprintf(out, "RAM      state %zu, buffers %zu MiB; weights are read in place",
                 p->state / MIB, (p->buffers + p->prompt_buffers + p->inputs) / MIB);

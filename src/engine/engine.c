@@ -28,11 +28,20 @@ static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
     return cpu;
 }
 
+static device *find_or_suppose_device(engine *e, const cpu_kernels *kernels, error *err)
+{
+    device *d = find_device(e, kernels, err);
+    if (!d || !e->config.only_plans || d->vram_budget >= e->config.vram_budget)
+        return d;
+    d->ops->free(d);
+    return gpu_device_supposed(e->workers, e->config.vram_budget, err);
+}
+
 static device *open_device(engine *e, const cpu_kernels *kernels, error *err)
 {
     const engine_config *c = &e->config;
     if (!c->device || !strcmp(c->device, "auto"))
-        return find_device(e, kernels, err);
+        return find_or_suppose_device(e, kernels, err);
     if (!strcmp(c->device, "cpu"))
         return cpu_device_new(e->workers, kernels, err);
     return gpu_device_new(c->device, e->workers, c->vram_budget, c->vram_reserve, err);

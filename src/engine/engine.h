@@ -15,6 +15,7 @@ typedef struct {
     int workers;
     pool_affinity affinity;
     size_t vram_budget, vram_reserve;
+    bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
     expert_policy experts;
     engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
 

@@ -199,3 +199,14 @@ device *gpu_device_new(const char *kind, pool *workers, size_t budget, size_t re
     snprintf(g->base.driver, sizeof g->base.driver, "%s", g->facts.driver);
     return &g->base;
 }
+
+device *gpu_device_supposed(pool *workers, size_t budget, error *err)
+{
+    device *d = gpu_device_new("emu", workers, 0, 0, err);
+    if (!d)
+        return NULL;
+    d->vram_budget = budget;
+    d->vram_held = MOST_DRIVER_BYTES;
+    snprintf(d->name, sizeof d->name, "a supposed card, since none here has that budget");
+    return d;
+}

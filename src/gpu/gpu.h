@@ -7,6 +7,9 @@
  * The pool is borrowed, and computes the experts that are not in VRAM. */
 device *gpu_device_new(const char *kind, pool *workers, size_t budget, size_t reserve, error *err);
 
+/* A card that is not there, with that much VRAM: good for a plan, and not for loading. */
+device *gpu_device_supposed(pool *workers, size_t budget, error *err);
+
 bool gpu_module_exists(const char *kind); /* in this build */
 
 /* Rings the CPU from the card many times, with payloads of many sizes, some of them late, torn or

@@ -21,7 +21,7 @@ const char *refusal_type(const refusal *r)
     return "invalid_request_error";
 }
 
-void refuse(reader *r, const char *key, const char *format, ...)
+void refuse(field_reader *r, const char *key, const char *format, ...)
 {
     refusal *f = &r->refusal;
     if (f->status)
@@ -49,7 +49,7 @@ static size_t count_values(slice text)
     return count;
 }
 
-static bool check_object(reader *r, slice text, error *err)
+static bool check_object(field_reader *r, slice text, error *err)
 {
     json_scanner scanner = {0};
     if (!text.length || text.data[0] != '{')
@@ -65,7 +65,7 @@ static bool check_object(reader *r, slice text, error *err)
     return r->values <= MAX_JSON_VALUES || error_set(err, "more than %d values", MAX_JSON_VALUES);
 }
 
-json_object *parse_object(reader *r, slice text, error *err)
+json_object *parse_object(field_reader *r, slice text, error *err)
 {
     size_t mark = slice_starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
     text = json_trim((slice){text.data + mark, text.length - mark});
@@ -85,8 +85,8 @@ json_object *parse_object(reader *r, slice text, error *err)
     return object;
 }
 
-static json_object *field_of_type(reader *r, json_object *from, const char *key, json_type type,
-                                  const char *wanted)
+static json_object *field_of_type(field_reader *r, json_object *from, const char *key,
+                                  json_type type, const char *wanted)
 {
     json_object *value = member_of(from, key);
     if (!value || json_object_is_type(value, type))
@@ -95,22 +95,22 @@ static json_object *field_of_type(reader *r, json_object *from, const char *key,
     return NULL;
 }
 
-json_object *field_object(reader *r, json_object *from, const char *key)
+json_object *field_object(field_reader *r, json_object *from, const char *key)
 {
     return field_of_type(r, from, key, json_type_object, "an object");
 }
 
-json_object *field_array(reader *r, json_object *from, const char *key)
+json_object *field_array(field_reader *r, json_object *from, const char *key)
 {
     return field_of_type(r, from, key, json_type_array, "an array");
 }
 
-slice field_text(reader *r, json_object *from, const char *key)
+slice field_text(field_reader *r, json_object *from, const char *key)
 {
     return slice_of_string(field_of_type(r, from, key, json_type_string, "a string"));
 }
 
-const char *field_name(reader *r, json_object *from, const char *key)
+const char *field_name(field_reader *r, json_object *from, const char *key)
 {
     slice name = field_text(r, from, key);
     if (!*name.data)
@@ -120,13 +120,13 @@ const char *field_name(reader *r, json_object *from, const char *key)
     return name.data;
 }
 
-bool field_flag(reader *r, json_object *from, const char *key, bool otherwise)
+bool field_flag(field_reader *r, json_object *from, const char *key, bool otherwise)
 {
     json_object *value = field_of_type(r, from, key, json_type_boolean, "true or false");
     return value ? json_object_get_boolean(value) : otherwise;
 }
 
-double field_real(reader *r, json_object *from, const char *key, double low, double high,
+double field_real(field_reader *r, json_object *from, const char *key, double low, double high,
                   double otherwise)
 {
     json_object *value = member_of(from, key);
@@ -138,7 +138,8 @@ double field_real(reader *r, json_object *from, const char *key, double low, dou
     return otherwise;
 }
 
-int field_count(reader *r, json_object *from, const char *key, int low, int high, int otherwise)
+int field_count(field_reader *r, json_object *from, const char *key, int low, int high,
+                int otherwise)
 {
     json_object *value = member_of(from, key);
     double number;
@@ -154,7 +155,7 @@ int field_count(reader *r, json_object *from, const char *key, int low, int high
     return otherwise;
 }
 
-void each_object(reader *r, json_object *from, const char *key, object_visitor *visit,
+void each_object(field_reader *r, json_object *from, const char *key, object_visitor *visit,
                  void *context)
 {
     json_object *array = field_array(r, from, key);

@@ -21,29 +21,31 @@ typedef struct {
     refusal refusal;
     char place[48]; /* such as "messages[3]", or empty */
     size_t values;  /* parsed so far */
-} reader;
+} field_reader;
 
 /* A 400 about the field `key`. */
-void refuse(reader *r, const char *key, const char *format, ...)
+void refuse(field_reader *r, const char *key, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* An object that the caller frees, or NULL with `err` set. Invalid UTF-8 becomes U+FFFD. */
-json_object *parse_object(reader *r, slice text, error *err);
+json_object *parse_object(field_reader *r, slice text, error *err);
 
-json_object *field_object(reader *r, json_object *from, const char *key);
-json_object *field_array(reader *r, json_object *from, const char *key);
-slice field_text(reader *r, json_object *from, const char *key);       /* the default is "" */
-const char *field_name(reader *r, json_object *from, const char *key); /* required, not empty */
-bool field_flag(reader *r, json_object *from, const char *key, bool otherwise);
-double field_real(reader *r, json_object *from, const char *key, double low, double high,
+json_object *field_object(field_reader *r, json_object *from, const char *key);
+json_object *field_array(field_reader *r, json_object *from, const char *key);
+slice field_text(field_reader *r, json_object *from, const char *key); /* the default is "" */
+const char *field_name(field_reader *r, json_object *from,
+                       const char *key); /* required, not empty */
+bool field_flag(field_reader *r, json_object *from, const char *key, bool otherwise);
+double field_real(field_reader *r, json_object *from, const char *key, double low, double high,
                   double otherwise);
 /* Numbers above INT_MAX count as INT_MAX. */
-int field_count(reader *r, json_object *from, const char *key, int low, int high, int otherwise);
+int field_count(field_reader *r, json_object *from, const char *key, int low, int high,
+                int otherwise);
 
 /* Calls `visit` for each object of the array `key`, while nothing is wrong. Refusals name the
  * outermost of such places. */
 typedef void object_visitor(void *context, json_object *object);
-void each_object(reader *r, json_object *from, const char *key, object_visitor *visit,
+void each_object(field_reader *r, json_object *from, const char *key, object_visitor *visit,
                  void *context);
 
 static inline bool is_string(const json_object *value)

@@ -12,7 +12,7 @@ enum { MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_TOP_LOGPROBS = 20, MAX_BIASES 
 typedef enum { CALL_IF_NEEDED, CALL_NEVER, CALL_ALWAYS } tool_choice;
 
 typedef struct {
-    reader in;
+    field_reader in;
     const served_model *served;
     json_object *body;
     size_t body_bytes;

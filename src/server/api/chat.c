@@ -49,7 +49,7 @@ static void read_message(void *context, json_object *message)
 
 static void read_request(request *r)
 {
-    reader *in = &r->in;
+    field_reader *in = &r->in;
     openai_read_tool_choice(r);
     each_object(in, r->body, "tools", read_tool, r);
     each_object(in, r->body, "messages", read_message, r);

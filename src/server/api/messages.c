@@ -86,7 +86,7 @@ static void read_user_block(void *context, json_object *block)
 static void read_assistant_block(void *context, json_object *block)
 {
     request *r = context;
-    reader *in = &r->in;
+    field_reader *in = &r->in;
     if (has_type(block, "text"))
         history_assistant(&r->history, field_text(in, block, "text"));
     else if (has_type(block, "thinking"))
@@ -133,7 +133,7 @@ static void read_thinking(request *r)
 
 static void read_request(request *r)
 {
-    reader *in = &r->in;
+    field_reader *in = &r->in;
     read_tool_choice(r);
     each_object(in, r->body, "tools", read_tool, r);
     buffer system = {0};

@@ -99,7 +99,7 @@ static void read_item(void *context, json_object *given)
 
 static void read_request(request *r)
 {
-    reader *in = &r->in;
+    field_reader *in = &r->in;
     json_object *input = member_of(r->body, "input");
     if (member_of(r->body, "previous_response_id"))
         refuse(in, "previous_response_id", "this server stores no responses; send the whole input");
