@@ -43,7 +43,8 @@ void monitor_wait(monitor *m, double deadline)
 }
 
 struct crew {
-    monitor lock;
+    monitor lock;         /* notified when all is done */
+    pthread_cond_t added; /* a chore wakes one thread: the others' cores may be busy with a pass */
     chore *first, *last;
     int unfinished, n_threads;
     bool closing;
@@ -56,7 +57,7 @@ static void *do_chores(void *argument)
     monitor_enter(&c->lock);
     while (c->first || !c->closing) {
         if (!c->first) {
-            monitor_wait(&c->lock, INFINITY);
+            pthread_cond_wait(&c->added, &c->lock.mutex);
             continue;
         }
         chore work = *c->first;
@@ -64,8 +65,8 @@ static void *do_chores(void *argument)
         monitor_leave(&c->lock);
         work.run(work.context);
         monitor_enter(&c->lock);
-        c->unfinished--;
-        monitor_notify(&c->lock);
+        if (!--c->unfinished)
+            monitor_notify(&c->lock);
     }
     monitor_leave(&c->lock);
     return NULL;
@@ -79,6 +80,7 @@ crew *crew_new(int threads, error *err)
         return NULL;
     }
     monitor_start(&c->lock);
+    pthread_cond_init(&c->added, NULL);
     for (; c->n_threads < MIN(threads, CREW_MAX_THREADS); c->n_threads++) {
         int failure = pthread_create(&c->threads[c->n_threads], NULL, do_chores, c);
         if (failure) {
@@ -97,7 +99,7 @@ void crew_add(crew *c, chore *work)
     *(c->first ? &c->last->next : &c->first) = work;
     c->last = work;
     c->unfinished++;
-    monitor_notify(&c->lock);
+    pthread_cond_signal(&c->added);
     monitor_leave(&c->lock);
 }
 
@@ -115,10 +117,11 @@ void crew_free(crew *c)
         return;
     monitor_enter(&c->lock);
     c->closing = true;
-    monitor_notify(&c->lock);
+    pthread_cond_broadcast(&c->added);
     monitor_leave(&c->lock);
     for (int i = 0; i < c->n_threads; i++)
         pthread_join(c->threads[i], NULL);
+    pthread_cond_destroy(&c->added);
     monitor_end(&c->lock);
     free(c);
 }
