@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     uint32_t key;
     gpu_graph *graph;
+    uint64_t last_use; /* by the count of replays */
     int launches;
     traced_launch *trace; /* when profiling */
 } recorded_run;
@@ -124,7 +125,7 @@ typedef struct {
     device_counters counters;
 
     recorded_run graphs[MAX_GRAPHS], direct, *current;
-    int next_graph;
+    uint64_t replays;
     const char *stage;
     size_t stage_bytes; /* that the next launch reads */
     uint64_t *stamps, *stamps_copy;

@@ -61,12 +61,26 @@ static void issue(gpu_device *g, recorded_run *run, device_work *work, void *con
         gpu_launch_kernel(g, KERNEL_scatter, (grid){.x = 1}, g->facts.lanes, 0, &(scatter_args){0});
 }
 
+/* The key's recording, or else the one that has gone unused for longest. Several sequences with
+ * drafts make more shapes of window than there are places, but most shapes are rare. */
+static recorded_run *place_for(gpu_device *g, uint32_t key)
+{
+    recorded_run *stalest = g->graphs;
+    for (recorded_run *run = g->graphs; run < g->graphs + MAX_GRAPHS; run++) {
+        if (run->key == key)
+            return run;
+        if (run->last_use < stalest->last_use)
+            stalest = run;
+    }
+    return stalest;
+}
+
 static recorded_run *recording_of(gpu_device *g, uint32_t key, device_work *work, void *context)
 {
-    for (int i = 0; i < MAX_GRAPHS; i++)
-        if (g->graphs[i].key == key)
-            return &g->graphs[i];
-    recorded_run *run = &g->graphs[g->next_graph++ % MAX_GRAPHS];
+    recorded_run *run = place_for(g, key);
+    run->last_use = ++g->replays;
+    if (run->key == key)
+        return run;
     if (run->graph)
         g->runtime->drop(g->card, run->graph);
     g->runtime->record(g->card);
