@@ -102,6 +102,13 @@ size_t ram_peak(void)
     return (size_t)usage.ru_maxrss << 10;
 }
 
+uint64_t disk_activity(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (uint64_t)(usage.ru_inblock + usage.ru_majflt);
+}
+
 /* The program or the shared library that holds this code. The loader has no name for a program. */
 static const char *own_file(void)
 {

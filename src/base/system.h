@@ -23,6 +23,8 @@ size_t ram_available(void);  /* free or reclaimable, within this process's cgrou
 size_t ram_lock_limit(void); /* SIZE_MAX if there is none */
 size_t ram_peak(void);       /* the most that this process has held */
 
+uint64_t disk_activity(void); /* grows whenever this process has a disk read something */
+
 /* One of hearth's own files. They lie beside the program or libhearth, whichever holds this code,
  * or in ../lib/hearth from there. */
 bool installed_path(const char *name, char path[PATH_BYTES], error *err);

@@ -44,7 +44,7 @@ void monitor_wait(monitor *m, double deadline)
 
 struct crew {
     monitor lock;         /* notified when all is done */
-    pthread_cond_t added; /* a chore wakes one thread: the others' cores may be busy with a pass */
+    pthread_cond_t added; /* a chore wakes only one thread */
     chore *first, *last;
     int unfinished, n_threads;
     bool closing;

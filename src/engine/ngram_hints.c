@@ -4,10 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "base/thread.h"
 #include "engine/pass.h"
 
-enum { HINT_THREADS = 4, ORDER_TOKENS = 32 };
+enum {
+    HINT_THREADS = 4,
+    ORDER_TOKENS = 32,
+    WARY_TOKENS = 256, /* whose idle hints cost about what a window of unannounced reads does */
+};
 
 typedef struct {
     chore work;
@@ -20,16 +25,18 @@ typedef struct {
 struct ngram_hints {
     const model *model;
     crew *threads;
+    uint64_t disk_activity;
+    int wary_tokens; /* still to get hints, unless the disk reads again */
     int n_orders, next;
     order orders[]; /* a ring */
 };
 
-static void hint_rows(const order *o, access_hint hint)
+static void hint_rows(const model *m, const int32_t *tokens, int from, int to, access_hint hint)
 {
-    matrix table = o->model->ngram_table;
-    for (int at = o->first; at < o->end; at++) {
+    matrix table = m->ngram_table;
+    for (int at = from; at < to; at++) {
         uint64_t rows[MAX_NGRAM_HEADS];
-        int count = ngram_rows(&o->model->shape.ngram, o->tokens, at, rows);
+        int count = ngram_rows(&m->shape.ngram, tokens, at, rows);
         for (int i = 0; i < count; i++)
             mapping_hint(table.data + rows[i] * (uint64_t)table.row_bytes, (size_t)table.row_bytes,
                          hint);
@@ -40,13 +47,12 @@ static void hint_rows(const order *o, access_hint hint)
 static void give_hints(void *context)
 {
     order *o = context;
-    hint_rows(o, ACCESS_SOON);
-    if (o->end - o->first == ORDER_TOKENS)
-        hint_rows(o, ACCESS_NOW);
+    hint_rows(o->model, o->tokens, o->first, o->end, ACCESS_SOON);
+    hint_rows(o->model, o->tokens, o->first, o->end, ACCESS_NOW);
     o->waiting = false;
 }
 
-void ngram_hints_add(ngram_hints *h, const int32_t *tokens, int from, int to)
+void ngram_hints_for_prompt(ngram_hints *h, const int32_t *tokens, int from, int to)
 {
     for (; h && from < to && !h->orders[h->next].waiting; from += ORDER_TOKENS) {
         order *o = &h->orders[h->next];
@@ -61,15 +67,32 @@ void ngram_hints_add(ngram_hints *h, const int32_t *tokens, int from, int to)
     }
 }
 
+void ngram_hints_for_window(ngram_hints *h, const int32_t *tokens, int position)
+{
+    if (!h)
+        return;
+    uint64_t activity = disk_activity();
+    if (activity != h->disk_activity)
+        h->wary_tokens = WARY_TOKENS;
+    h->disk_activity = activity;
+    if (h->wary_tokens) {
+        h->wary_tokens--;
+        hint_rows(h->model, tokens, position, position + 1, ACCESS_SOON);
+    }
+}
+
 ngram_hints *ngram_hints_new(const model *m, int tokens, error *err)
 {
-    int n_orders = DIV_UP(tokens, ORDER_TOKENS) + MAX_STEP_ROWS; /* a window's come one by one */
+    int n_orders = DIV_UP(tokens, ORDER_TOKENS);
     ngram_hints *h = calloc(1, sizeof *h + (size_t)n_orders * sizeof(order));
     if (!h) {
         error_write(err, "out of memory");
         return NULL;
     }
-    *h = (ngram_hints){m, crew_new(HINT_THREADS, err), n_orders, 0};
+    *h = (ngram_hints){.model = m,
+                       .threads = crew_new(HINT_THREADS, err),
+                       .disk_activity = disk_activity(),
+                       .n_orders = n_orders};
     if (h->threads)
         return h;
     free(h);

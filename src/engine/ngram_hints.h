@@ -1,8 +1,8 @@
 /* ngram_hints.h - has the disk fetch tokens' rows of the n-gram table before a pass reads them.
  *
- * A hint is a system call for each row, also for one that is in RAM, so threads of its own give
- * them. Asking first whether a row is there would cost as much, and Linux answers yes for all of
- * a file that belongs to another user. */
+ * A hint is a system call for each row, also for one that is in RAM. Asking first whether a row is
+ * there would cost as much, and Linux answers yes for all of a file that belongs to another user.
+ */
 #pragma once
 #include "model/model.h"
 
@@ -11,7 +11,11 @@ typedef struct ngram_hints ngram_hints;
 /* With room for about `tokens` that wait; more are dropped. Borrows the model, which has a table.
  */
 ngram_hints *ngram_hints_new(const model *m, int tokens, error *err);
-void ngram_hints_free(ngram_hints *h); /* these two accept NULL */
+void ngram_hints_free(ngram_hints *h); /* this and those below accept NULL */
 
-/* For positions `from` to `to` - 1 of a sequence's tokens. It returns at once. */
-void ngram_hints_add(ngram_hints *h, const int32_t *tokens, int from, int to);
+/* For positions `from` to `to` - 1 of a sequence's tokens. Threads of its own give these. */
+void ngram_hints_for_prompt(ngram_hints *h, const int32_t *tokens, int from, int to);
+
+/* For one position, and only if the disk has been in use lately. The caller gives these itself: in
+ * a virtual machine, waking a thread takes several times as long. */
+void ngram_hints_for_window(ngram_hints *h, const int32_t *tokens, int position);

@@ -176,8 +176,8 @@ bool sequence_read(sequence *s, int limit, error *err)
     int pending = s->length - s->position, count = MIN(MIN(pending, limit), e->plan.chunk);
     if (count <= 0)
         return true;
-    ngram_hints_add(e->hints, s->tokens, s->position,
-                    s->position + MIN(pending, HINTED_BATCHES * count));
+    ngram_hints_for_prompt(e->hints, s->tokens, s->position,
+                           s->position + MIN(pending, HINTED_BATCHES * count));
     bool samples = count == pending;
     span read = span_of(s, s->position, count);
     pass p = {.kind = PASS_MODEL,

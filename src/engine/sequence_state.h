@@ -32,7 +32,7 @@ static inline span span_of(const sequence *s, int position, int count)
 /* The next window will have the token at this position. */
 static inline void sequence_expect(const sequence *s, int position)
 {
-    ngram_hints_add(s->engine->hints, s->tokens, position, position + 1);
+    ngram_hints_for_window(s->engine->hints, s->tokens, position);
 }
 
 /* drafter.c: lets the draft layer catch up with the pass that just ran, and drafts for the next
