@@ -19,9 +19,7 @@ static void rare_windows_do_not_push_out_a_common_one(void **state)
     (void)state;
     golden g;
     golden_open(&g, "qwen35moe-tiny");
-    engine_config config = {.device = "emu", .workers = 1, .context = 32};
-    assert_ok(g.engine = engine_new(g.model, g.tokenizer, &config, &err));
-    assert_ok(engine_load(g.engine, &err));
+    golden_load(&g, "emu", 1);
     device *d = engine_device(g.engine);
 
     int common = 0, rare = 0;
