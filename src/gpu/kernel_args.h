@@ -118,14 +118,16 @@ typedef struct {
     uint32_t *seals[MAIL_PARTS]; /* if the handshake is checked */
 } mailbox;
 
+enum { NO_RACE = -1, PROMPT_RACE = MAX_LAYERS };
+
 /* In device memory. */
 typedef struct {
     uint32_t asked;  /* the latest question's number */
     int32_t waiting; /* whether this layer asked one */
     int32_t n_pieces, overdue, posted;
     uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
-    uint64_t missed_at, miss_ns;      /* the clock at this layer's plan, if it has a miss; else 0 */
-    float leans[MAX_LAYERS], *racing; /* see kernels/balance.h */
+    uint64_t missed_at, miss_ns; /* the clock at this layer's plan, if it has a miss; else 0 */
+    float leans[PROMPT_RACE + 1], *racing; /* see kernels/balance.h */
 } routing_state;
 
 typedef struct {
@@ -163,8 +165,7 @@ typedef struct {
     size_t far_steps[EXPERT_PARTS];
     const stored_expert *stored; /* or, if this is set, only those that it has ready */
     float far_share;             /* of the misses; the CPU gets the rest */
-    bool leans;                  /* it is corrected by who finishes first */
-    int cpu_max_uses;            /* a miss with more uses is never the CPU's */
+    int race;                    /* whose lean corrects it: a layer's, PROMPT_RACE or NO_RACE */
     int tail_skip; /* if not 0, a miss that no row ranks among this many is left out */
 
     gpu_job *jobs;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "experts/profile.h"
-#include "experts/split.h"
 #include "gpu/internal.h"
 
 /* A prompt batch on a slow CPU and a cold disk needs seconds. */
@@ -115,7 +114,8 @@ static void split_misses(gpu_device *g)
         *share = g->misses ? 0 : 1;
     g->experts.share_is_measured = isnan(*share);
     if (isnan(*share))
-        *share = split_share(g->rates.link, g->rates.cpu_experts);
+        *share =
+            g->rates.link > 0 ? (float)(g->rates.link / (g->rates.link + g->rates.cpu_experts)) : 0;
 }
 
 bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progress_report *progress,

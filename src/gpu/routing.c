@@ -3,7 +3,6 @@
  * A miss has three ways. Kernels that read each weight once take it from pinned RAM in place; the
  * CPU computes it meanwhile; or, in a long prompt, it has been copied ahead with the rest of its
  * layer. */
-#include "experts/split.h"
 #include "gpu/products.h"
 
 typedef struct {
@@ -20,11 +19,11 @@ static void describe_misses(const expert_layer *l, route_args *a)
 {
     const gpu_device *g = l->g;
     const expert_set *set = &g->host.sets[l->op->layer];
-    miss_split split = split_for(l->staged ? 1 : g->experts.policy.pcie_frac, a->picked);
     a->can_miss = g->experts.can_miss;
-    a->far_share = split.far_share;
-    a->leans = g->experts.share_is_measured && !l->op->prompt && !l->checked;
-    a->cpu_max_uses = split.cpu_max_uses;
+    a->far_share = l->staged ? 1 : g->experts.policy.pcie_frac;
+    a->race = !g->experts.share_is_measured || l->checked ? NO_RACE
+              : l->op->prompt                             ? PROMPT_RACE
+                                                          : l->op->layer;
     a->tail_skip = l->op->prompt ? 0 : g->experts.policy.tail_skip;
     for (int part = 0; part < EXPERT_PARTS; part++) {
         expert_part p = expert_part_of(set, part);

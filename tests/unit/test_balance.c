@@ -28,9 +28,11 @@ static float shortest_wait(int misses, float share)
 
 static int count_far(float share, int misses)
 {
-    int far = 0;
+    int far = 0, keys[MAX_EXPERTS];
     for (int i = 0; i < misses; i++)
-        far += link_takes(share, i);
+        keys[i] = miss_key(i, 1);
+    for (int i = 0; i < misses; i++)
+        far += link_takes(share, keys, misses, keys[i]);
     return far;
 }
 
@@ -62,6 +64,34 @@ static void a_true_share_gives_the_shortest_wait(void **unused)
         }
 }
 
+/* Against every way to split them. Times are in sixths, so that all sums are exact. */
+static void misses_of_many_rows_get_the_shortest_wait(void **unused)
+{
+    (void)unused;
+    static const int rows[] = {9, 1, 300, 2, 2, 40, 1, 5, 17, 3};
+    enum { MISSES = COUNT_OF(rows) };
+    int keys[MISSES];
+    for (int i = 0; i < MISSES; i++)
+        keys[i] = miss_key(i, rows[i]);
+    for (int step = 0; step <= 64; step++) {
+        float share = (float)step / 64, waits[1 << MISSES], least = INFINITY;
+        int chosen = 0;
+        for (int far = 0; far < 1 << MISSES; far++) {
+            int link = 0, cpu = 0;
+            for (int i = 0; i < MISSES; i++)
+                if (far >> i & 1)
+                    link += 6;
+                else
+                    cpu += 5 + rows[i];
+            waits[far] = fmaxf((float)link * (1 - share), (float)cpu * share);
+            least = fminf(least, waits[far]);
+        }
+        for (int i = 0; i < MISSES; i++)
+            chosen |= link_takes(share, keys, MISSES, keys[i]) << i;
+        assert_true(waits[chosen] == least);
+    }
+}
+
 static void a_wrong_share_is_corrected(void **unused)
 {
     (void)unused;
@@ -84,6 +114,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_true_share_gives_the_shortest_wait),
+        cmocka_unit_test(misses_of_many_rows_get_the_shortest_wait),
         cmocka_unit_test(a_wrong_share_is_corrected),
         cmocka_unit_test(a_cpu_that_was_stalled_gets_its_share_back),
     };

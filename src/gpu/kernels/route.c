@@ -27,10 +27,11 @@ typedef struct {
     int uses[MAX_EXPERTS];
     int first_use[MAX_EXPERTS]; /* plus a mark, unless it is the card's */
     bool ranks_high[MAX_EXPERTS];
+    int miss_keys[MAX_EXPERTS];                      /* of those that either could take */
     int32_t picks[MAX_STEP_ROWS * MAX_EXPERTS_USED]; /* of a window */
     float routes[MAX_STEP_ROWS * MAX_EXPERTS_USED];
     int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
-    float lean;
+    float lean, share;
 } plan_memory;
 
 /* Counts each expert's uses, after picking if nothing has. */
@@ -65,10 +66,15 @@ FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
     }
 }
 
-FN bool goes_far(const route_args *a, plan_memory *m, int uses)
+/* Marks a miss that is skipped, or that is on the disk and so the CPU's, and lists any other. */
+FN void note_miss(const route_args *a, plan_memory *m, int e)
 {
-    return link_takes(leaning_share(a->far_share, m->lean), atomic_add(&m->misses, 1)) ||
-           uses > a->cpu_max_uses;
+    if (a->tail_skip && !m->ranks_high[e])
+        m->first_use[e] = SKIP_MARK;
+    else if (a->stored && !load_acquire(&a->stored[e].ready))
+        m->first_use[e] = CPU_MARK;
+    else
+        m->miss_keys[atomic_add(&m->misses, 1)] = miss_key(e, m->uses[e]);
 }
 
 FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
@@ -86,12 +92,12 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
     int uses = m->uses[e];
     const uint8_t *slot = m->slots[e];
     atomic_add(&a->demand[e], (uint32_t)uses);
-    if (!slot && a->tail_skip && !m->ranks_high[e]) {
+    if (m->first_use[e] == SKIP_MARK) {
         atomic_add(&m->skipped, 1);
-        m->first_use[e] = SKIP_MARK;
         return;
     }
-    if (!slot && ((a->stored && !load_acquire(&a->stored[e].ready)) || !goes_far(a, m, uses))) {
+    if (m->first_use[e] == CPU_MARK ||
+        (!slot && !link_takes(m->share, m->miss_keys, m->misses, miss_key(e, uses)))) {
         leave_to_cpu(a, m, e);
         return;
     }
@@ -147,9 +153,8 @@ FN void keep_count(const route_args *a, const plan_memory *m)
     s->missed_at = misses ? clock_ns() : 0;
     s->n_pieces = m->pieces;
     s->racing = NULL;
-    if (a->leans)
-        begin_race(s, a->layer, m->lean, leaning_share(a->far_share, m->lean),
-                   far_jobs && m->cpu_jobs);
+    if (a->race != NO_RACE)
+        begin_race(s, a->race, m->lean, m->share, far_jobs && m->cpu_jobs);
     atomic_add64(&s->hit, (uint64_t)m->hits);
     atomic_add64(&s->copied, (uint64_t)far_jobs);
     atomic_add64(&s->on_cpu, (uint64_t)m->cpu_jobs);
@@ -166,19 +171,28 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     int pairs = a->rows * a->used, first_row = thread_id() / a->used;
     for (int e = thread_id(); e < a->experts; e += thread_count()) {
         m->slots[e] = a->slots[e];
-        m->uses[e] = 0;
+        m->uses[e] = m->first_use[e] = 0;
         m->ranks_high[e] = false;
     }
     if (!thread_id())
         m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
             m->gpu_uses = m->cpu_uses = m->pieces = 0;
-    if (thread_id() == thread_count() - 1)
-        m->lean = a->leans ? lean_of(a->state, a->layer) : 0;
+    if (thread_id() == thread_count() - 1) {
+        m->lean = a->race == NO_RACE ? 0 : lean_of(a->state, a->race);
+        m->share = leaning_share(a->far_share, m->lean);
+    }
     barrier();
     AWAIT_INPUTS();
     count_uses(a, m);
     plan_shared(a, m);
     barrier();
+    if (a->can_miss) {
+        ROLLED
+        for (int e = thread_id(); e < a->experts; e += WIDE_THREADS)
+            if (m->uses[e] && !m->slots[e])
+                note_miss(a, m, e);
+        barrier();
+    }
     ROLLED
     for (int e = thread_id(); e < a->experts; e += WIDE_THREADS)
         if (m->uses[e])
