@@ -137,7 +137,7 @@ typedef struct {
     void (*project)(device *d, const project_op *op);
     void (*squeeze)(device *d, const mix_op *op);
     void (*blend)(device *d, const mix_op *op);
-    bool (*mix)(device *d, const mix_op *op); /* a window's whole read, or false; may be NULL */
+    bool (*mix)(device *d, const mix_op *op); /* the whole read, or false; may be NULL */
     void (*ngram)(device *d, const ngram_op *op);
     void (*delta)(device *d, const delta_op *op);
     void (*attend)(device *d, const attend_op *op);

@@ -105,6 +105,7 @@ typedef struct {
     matrix down, inject, up;
     int rows, hidden, streams;
     float eps;
+    bool prompt;
 } mix_op;
 
 /* Adds the gated n-gram value and its dilated convolution to the residual. `key` is overwritten. */

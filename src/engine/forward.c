@@ -84,8 +84,9 @@ static void read_residual(const forward *f, const mixer_weights *m)
                  .rows = f->rows.count,
                  .hidden = s->hidden,
                  .streams = s->streams,
-                 .eps = s->eps};
-    if (!f->rows.prompt && f->d->ops->mix && ISSUE(f, mix, &op))
+                 .eps = s->eps,
+                 .prompt = f->rows.prompt};
+    if (f->d->ops->mix && ISSUE(f, mix, &op))
         return;
     normalise(f, w->wide, f->residual, m->norm, s->streams);
     PROJECT(f, w->wide, {m->down, NULL, into(w->low.x)}, {m->inject, NULL, into(w->gain)});

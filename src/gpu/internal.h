@@ -9,6 +9,7 @@
 /* The kernels' own working memory for one batch. */
 typedef struct {
     float *mix_partial;
+    uint16_t *mix_normed, *mix_low;
     float *scores, *attend_partial, *attend_softmax;
     int max_blocks; /* in a row of scores */
     int32_t *chosen;
@@ -175,13 +176,15 @@ bool gpu_load_codebooks(gpu_device *g, error *err);
 bool gpu_has_tiles(const gpu_device *g); /* for block types */
 void gpu_project(device *d, const project_op *op);
 
+/* mixers.c */
+bool gpu_mix(device *d, const mix_op *op);
+
 /* ops.c */
 void gpu_gather(device *d, const gather_op *op);
 void gpu_norm(device *d, const norm_op *op);
 void gpu_activate(device *d, const activate_op *op);
 void gpu_squeeze(device *d, const mix_op *op);
 void gpu_blend(device *d, const mix_op *op);
-bool gpu_mix(device *d, const mix_op *op);
 void gpu_ngram(device *d, const ngram_op *op);
 void gpu_delta(device *d, const delta_op *op);
 void gpu_shortlist(device *d, const shortlist_op *op);

@@ -14,7 +14,7 @@
     ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
     X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
     X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)       \
-    X(mix_up_tiled)
+    X(mix_up_tiled) X(mix_norm) X(mix_shares) X(mix_low) X(mix_blend)
 /* clang-format on */
 
 #define KERNEL_ENUMERATOR(name) KERNEL_##name,
@@ -216,15 +216,22 @@ typedef struct {
     int slab_groups, slab_bytes, slab_pitch, raw_at;
 } tile_work;
 
+/* Where a work-group's tokens come from, and where their results go. */
 typedef struct __attribute__((aligned(16))) {
+    uint32_t sources[TILE_TOKENS]; /* the first group */
+    uint32_t targets[TILE_TOKENS]; /* the first row of results */
+    float gains[TILE_TOKENS][MAX_STREAMS];
+} tile_tokens;
+
+typedef struct __attribute__((aligned(16))) {
+    uint8_t inputs[2][TILE_TOKENS][TILE_GROUPS * GROUP]; /* swizzled */
     uint8_t weights[TILE_ROWS][TILE_PITCH];
-    uint8_t inputs[2][TILE_TOKENS][TILE_PITCH];
     float weight_scales[TILE_GROUPS][TILE_ROWS + 8];
     uint32_t weight_extras[TILE_GROUPS][TILE_ROWS + 8]; /* the min, or the two sub-scales */
     float input_scales[2][TILE_GROUPS][TILE_TOKENS + 8], input_sums[TILE_GROUPS][TILE_TOKENS + 8];
-    uint32_t sources[TILE_TOKENS]; /* each token's first group */
-    tile_work work;                /* here, it takes no registers */
-} int8_tiles;                      /* followed by the codebook and the rows' raw bytes */
+    tile_tokens tokens;
+    tile_work work; /* here, it takes no registers */
+} int8_tiles;       /* followed by the codebook and the rows' raw bytes */
 
 enum { SQUARE_GROUPS = THREADS / TILE_ROWS, SQUARE_PITCH = SQUARE_GROUPS * GROUP + 16 };
 
@@ -234,6 +241,7 @@ typedef struct {
     float weight_scales[SQUARE_GROUPS][TILE_ROWS];
     uint32_t weight_extras[SQUARE_GROUPS][TILE_ROWS];
     float input_scales[SQUARE_GROUPS][TILE_TOKENS], input_sums[SQUARE_GROUPS][TILE_TOKENS];
+    tile_tokens tokens;
 } square_tiles;
 
 #define SLAB_PITCH(slab_bytes) ((DIV_UP((slab_bytes) + 18, 16) | 1) * 16)
@@ -263,7 +271,16 @@ typedef struct {
 
 enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
 
-/* ---- The fused read of a window */
+enum { HALVES_STAGES = 3 };
+
+typedef union __attribute__((aligned(16))) {
+    struct {
+        uint8_t weights[TILE_ROWS][LINE], inputs[TILE_TOKENS][LINE]; /* swizzled */
+    } stages[HALVES_STAGES];
+    float results[TILE_TOKENS][TILE_ROWS + 4];
+} halves_tiles;
+
+/* ---- Fused hyper-connection reads */
 
 enum { MIX_ROWS = 10, MIX_EXTRA = 8, MIX_TOKENS = 4 };
 
@@ -275,6 +292,7 @@ typedef struct {
     mix_op op;
     float *partial; /* [row][stream][rank + MIX_EXTRA]: down, MAX_STREAMS of inject, and 1 / rms */
     int rows_at, tile_step; /* in local memory, for `up`; the second is 0 if that does not fit */
+    uint16_t *normed, *low; /* a prompt's, in F16 */
 } mix_args;
 
 /* ---- The rest */

@@ -38,46 +38,6 @@ void gpu_blend(device *d, const mix_op *op)
     launch_strips(d, KERNEL_blend, op->rows, op->hidden, op);
 }
 
-static bool reads_as_strips(matrix w)
-{
-    return TYPE_IS_FLOAT(w.type) || w.type == TYPE_Q8_0;
-}
-
-static void mix_down(gpu_device *g, const mix_op *op)
-{
-    mix_args args = {*op, g->window.mix_partial, 0, 0};
-    grid tiles = {.x = DIV_UP(op->down.rows, MIX_ROWS) + (op->inject.rows > 0), .y = op->streams};
-    g->stage_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    gpu_launch_kernel(g, KERNEL_mix_down, tiles,
-                      whole_sub_groups(g, op->hidden / STRIP, WIDE_THREADS),
-                      sizeof(float[MIX_TOKENS][TABLE_FLOATS]), &args);
-}
-
-static void mix_up(gpu_device *g, const mix_op *op)
-{
-    int own =
-        STAGE_START + MIX_TOKENS * (GROUP * (int)sizeof(float) + 2 * HALVES_PITCH(op->up.cols));
-    int step = HALF_LINE_PITCH(STAGED_BYTES(GROUP * op->up.row_bytes));
-    if (own + op->streams * step > g->facts.local_bytes || op->hidden * op->up.row_bytes % LINE)
-        step = 0;
-    mix_args args = {*op, g->window.mix_partial, own, step};
-    bool tiled = g->facts.matrix_tiles && step && op->up.type == TYPE_BF16;
-    kernel_id plain = op->rows == 1 ? KERNEL_mix_up1 : KERNEL_mix_up4;
-    g->stage_bytes = matrix_bytes(op->up);
-    gpu_launch_kernel(g, tiled ? KERNEL_mix_up_tiled : plain, (grid){.x = op->hidden / GROUP},
-                      tiled ? THREADS : WIDE_THREADS, own + op->streams * step, &args);
-}
-
-bool gpu_mix(device *d, const mix_op *op)
-{
-    if (!reads_as_strips(op->down) || !reads_as_strips(op->inject) || !reads_as_strips(op->up) ||
-        op->hidden > WIDE_THREADS * STRIP)
-        return false;
-    mix_down((gpu_device *)d, op);
-    mix_up((gpu_device *)d, op);
-    return true;
-}
-
 void gpu_ngram(device *d, const ngram_op *op)
 {
     gpu_device *g = (gpu_device *)d;

@@ -5,7 +5,7 @@
 #pragma once
 #include "gpu/kernel_args.h"
 
-enum { GPU_RUNTIME_VERSION = 3 };
+enum { GPU_RUNTIME_VERSION = 4 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;

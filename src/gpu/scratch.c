@@ -41,6 +41,17 @@ static void carve_delta(const gpu_device *g, carver *c, size_t rows, gpu_scratch
     s->delta_rates = CARVE(c, float, (size_t)d->value_heads * 4 * rows);
 }
 
+static void carve_mixer(const gpu_device *g, carver *c, size_t rows, bool prompt, gpu_scratch *s)
+{
+    const model_shape *shape = &g->model->shape;
+    size_t streams = rows * (size_t)shape->streams, rank = (size_t)shape->mixer_rank;
+    s->mix_partial = CARVE(c, float, (rank + MIX_EXTRA) * streams);
+    if (!prompt)
+        return;
+    s->mix_normed = CARVE(c, uint16_t, (size_t)shape->hidden * streams);
+    s->mix_low = CARVE(c, uint16_t, rank * rows);
+}
+
 static void carve_experts(const gpu_device *g, carver *c, size_t rows, bool tiled, gpu_scratch *s)
 {
     const model_shape *shape = &g->model->shape;
@@ -70,17 +81,19 @@ gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, batch_size size, b
     gpu_scratch s = {0};
     if (shape->experts_used)
         s.sums = CARVE(c, int64_t, (size_t)rows * (size_t)shape->hidden);
-    carver attention = *c, delta = *c; /* these and the experts take turns, and keep nothing */
+    carver attention = *c, delta = *c, mixer = *c; /* these and the experts take turns */
     carve_attention(g, &attention, size, prompt, &s);
     if (prompt)
         carve_delta(g, &delta, (size_t)rows, &s);
+    if (prompt && shape->mixer_rank && g->facts.matrix_tiles)
+        carve_mixer(g, &mixer, (size_t)rows, true, &s);
     if (shape->experts_used)
         carve_experts(g, c, (size_t)rows, prompt && gpu_has_tiles(g), &s);
-    c->used = MAX(c->used, MAX(attention.used, delta.used));
+    c->used = MAX(MAX(c->used, mixer.used), MAX(attention.used, delta.used));
     if (prompt && g->experts.can_miss && rows >= STAGED_ROWS)
         s.staging = carve(c, staging_bytes(g->model));
     if (!prompt) {
-        s.mix_partial = CARVE(c, float, rows * shape->streams * (shape->mixer_rank + MIX_EXTRA));
+        carve_mixer(g, c, (size_t)rows, false, &s);
         s.peaks = CARVE(c, float, rows *DIV_UP(shape->vocabulary, SLICE));
     }
     return s;

@@ -141,20 +141,17 @@ static void list_best(rig *r, const void *parameters)
 
 /* ---- Hyper-connection reads */
 
-typedef enum { READ_FUSED, READ_STEPS, READ_PROMPT, READ_KINDS } read_kind;
-
 typedef struct {
     int hidden, streams, rank, rows;
     weight_type type;
-    bool injects;
-    read_kind kind;
+    bool injects, in_steps, prompt;
 } mix_case;
 
 typedef struct {
     mix_op op;
     activation normed;
     float *gates;
-    read_kind kind;
+    bool in_steps;
 } residual_read;
 
 static product plain(matrix w, float *to)
@@ -166,18 +163,18 @@ static void read_residual(device *d, const void *context)
 {
     const residual_read *read = context;
     const mix_op *op = &read->op;
-    bool prompt = read->kind == READ_PROMPT;
-    if (read->kind == READ_FUSED && d->ops->mix && d->ops->mix(d, op))
+    if (!read->in_steps && d->ops->mix && d->ops->mix(d, op))
         return;
     d->ops->norm(d, &(norm_op){read->normed, op->residual, op->norm, op->rows * op->streams,
                                op->hidden, op->streams, op->eps});
     d->ops->project(d, &(project_op){read->normed,
                                      op->rows,
                                      op->inject.data ? 2 : 1,
-                                     prompt,
+                                     op->prompt,
                                      {plain(op->down, op->low.x), plain(op->inject, op->gain)}});
     d->ops->squeeze(d, op);
-    d->ops->project(d, &(project_op){op->low, op->rows, 1, prompt, {plain(op->up, read->gates)}});
+    d->ops->project(d,
+                    &(project_op){op->low, op->rows, 1, op->prompt, {plain(op->up, read->gates)}});
     d->ops->blend(d, op);
 }
 
@@ -188,7 +185,7 @@ static void mix_rows(rig *r, const void *parameters)
     size_t rows = (size_t)c->rows;
     rig_load(r, (model_shape){.hidden = c->hidden, .streams = c->streams, .mixer_rank = c->rank},
              c->rows);
-    residual_read read = {.normed = rig_output(r, rows * (size_t)wide), .kind = c->kind};
+    residual_read read = {.normed = rig_output(r, rows * (size_t)wide), .in_steps = c->in_steps};
     read.gates = rig_output(r, rows * (size_t)wide).x;
     mix_op all = {.out = rig_output(r, rows * (size_t)c->hidden),
                   .low = rig_output(r, rows * (size_t)c->rank),
@@ -198,7 +195,8 @@ static void mix_rows(rig *r, const void *parameters)
                   .rows = step,
                   .hidden = c->hidden,
                   .streams = c->streams,
-                  .eps = 0.01f};
+                  .eps = 0.01f,
+                  .prompt = c->prompt};
     all.residual = rig_around(r, 0, 3, rows * (size_t)wide);
     all.norm = rig_around(r, 8, 2, (size_t)wide); /* so that the gates leave their middle */
     all.down = rig_matrix(r, WEIGHTS_SANE, c->type, c->rank, wide);
@@ -210,34 +208,40 @@ static void mix_rows(rig *r, const void *parameters)
         read.op.out = activation_from(all.out, first, c->hidden);
         read.op.gain += (size_t)first * (size_t)c->streams;
         read.op.residual += (size_t)first * (size_t)wide;
-        rig_run(r, c->kind == READ_PROMPT, step, read_residual, &read);
+        rig_run(r, c->prompt, step, read_residual, &read);
     }
-    double tolerance = !TYPE_IS_FLOAT(c->type)  ? INT8_ROUNDING
-                       : c->kind == READ_PROMPT ? TILE_ROUNDING
-                                                : float_rounding(wide + c->rank);
+    double tolerance = !TYPE_IS_FLOAT(c->type) ? INT8_ROUNDING
+                       : c->prompt             ? TILE_ROUNDING
+                                               : float_rounding(wide + c->rank);
     rig_keep_activation(r, "read", all.out, rows * (size_t)c->hidden, tolerance);
     rig_keep(r, "gains", all.gain, rows * (size_t)c->streams, tolerance);
 }
 
 static void check_mixes(const check_options *options)
 {
-    static const char *const kind_names[READ_KINDS] = {"fused", "steps", "prompt"};
     static const mix_case cases[] = {
-        {96, 4, 32, 1, TYPE_BF16, true, 0},    {64, 4, 64, 6, TYPE_BF16, true, 0},
-        {160, 3, 32, 9, TYPE_F16, true, 0},    {32, 2, 32, 2, TYPE_F32, false, 0},
-        {64, 4, 96, 3, TYPE_Q8_0, true, 0},    {64, 1, 32, 4, TYPE_Q4_0, true, 0},
-        {2560, 4, 320, 1, TYPE_BF16, true, 0}, {2560, 4, 320, 4, TYPE_BF16, true, 0},
-        {2560, 4, 320, 32, TYPE_F16, true, 0}, {2560, 4, 320, 8, TYPE_Q8_0, true, 0},
-        {2560, 4, 320, 5, TYPE_F32, false, 0},
+        {96, 4, 32, 1, TYPE_BF16, true, 0, 0},    {64, 4, 64, 6, TYPE_BF16, true, 0, 0},
+        {160, 3, 32, 9, TYPE_F16, true, 0, 0},    {32, 2, 32, 2, TYPE_F32, false, 0, 0},
+        {64, 4, 96, 3, TYPE_Q8_0, true, 0, 0},    {64, 1, 32, 4, TYPE_Q4_0, true, 0, 0},
+        {32, 2, 256, 3, TYPE_BF16, false, 0, 0},  {32, 4, 128, 131, TYPE_BF16, true, 0, 0},
+        {2560, 4, 320, 1, TYPE_BF16, true, 0, 0}, {2560, 4, 320, 4, TYPE_BF16, true, 0, 0},
+        {2560, 4, 320, 32, TYPE_F16, true, 0, 0}, {2560, 4, 320, 8, TYPE_Q8_0, true, 0, 0},
+        {2560, 4, 320, 5, TYPE_F32, false, 0, 0}, {2560, 4, 320, 200, TYPE_BF16, true, 0, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases) && (options->full || cases[i].hidden < 1000); i++)
-        for (mix_case c = cases[i]; c.kind < READ_KINDS; c.kind++)
-            if (case_begin("gpu/mix/%s/%s, %d rows of %dx%d", kind_names[c.kind],
-                           type_table[c.type].name, c.rows, c.streams, c.hidden)) {
+        for (int way = 0; way < 4; way++) {
+            mix_case c = cases[i];
+            c.in_steps = way & 1;
+            c.prompt = way & 2;
+            if ((c.prompt || c.rows <= MAX_STEP_ROWS) &&
+                case_begin("gpu/mix/%s %s/%s, %d rows of %dx%d", c.prompt ? "prompt" : "window",
+                           c.in_steps ? "in steps" : "fused", type_table[c.type].name, c.rows,
+                           c.streams, c.hidden)) {
                 rig_against_cpu(options, mix_rows, &c);
-                if (options->full || c.kind == READ_FUSED)
+                if (options->full || (!c.in_steps && c.rows <= MAX_STEP_ROWS))
                     rig_against_single_rows(options, mix_rows, &c);
             }
+        }
 }
 
 void check_gpu_rows(const check_options *options)

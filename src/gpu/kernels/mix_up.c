@@ -1,11 +1,6 @@
 /* mix_up.c - the second kernel of a window's hyper-connection read: see mix_down.c. A work-group
  * makes one group of the output, from GROUP rows of `up` in each stream. */
-#include "gpu/kernels/strips.h"
-
-FN const float *partial_of(const mix_args *a, int row, int stream)
-{
-    return a->partial + (row * a->op.streams + stream) * (a->op.down.rows + MIX_EXTRA);
-}
+#include "gpu/kernels/mix.h"
 
 /* Starts copying the work-group's rows. Returns where the first lands; a stream's lie `tile_step`
  * after the last's, since all start alike in a line. */
@@ -23,31 +18,6 @@ FN int stage_rows(const mix_args *a)
     return staged_at(a->rows_at, tile);
 }
 
-/* Sums the streams' shares of the strip at `col`. The strip after the last holds the gains, which
- * the first work-group writes. */
-FN void find_low(float low[STRIP], const mix_args *a, int row, int col)
-{
-    const mix_op *op = &a->op;
-    float sums[STRIP] = {0};
-    UNROLL
-    for (int c = 0; c < MAX_STREAMS; c++) {
-        float part[STRIP], share = c < op->streams ? quick_divide(1, (float)op->streams) : 0;
-        strip_load(part, partial_of(a, row, MIN(c, op->streams - 1)) + col);
-        UNROLL
-        for (int i = 0; i < STRIP; i++)
-            sums[i] = fmaf(part[i], share, sums[i]);
-    }
-    UNROLL
-    for (int i = 0; i < STRIP; i++)
-        low[i] = silu(sums[i]);
-    if (col < op->down.rows || group_x())
-        return;
-    UNROLL
-    for (int c = 0; c < MAX_STREAMS; c++)
-        if (c < op->inject.rows)
-            op->gain[row * op->streams + c] = 2 * sigmoid(sums[c]);
-}
-
 /* A stream's normed residual at `d` is the product of these. Loading them waits for nothing. */
 typedef struct {
     float residual, scale;
@@ -58,7 +28,7 @@ FN stream_value value_at(const mix_args *a, int row, int stream, int d)
     const mix_op *op = &a->op;
     stream = MIN(stream, op->streams - 1);
     stream_value value = {op->residual[(row * op->streams + stream) * op->hidden + d],
-                          partial_of(a, row, stream)[op->down.rows + MAX_STREAMS]};
+                          *inverse_rms_of(a, row, stream)};
     return value;
 }
 
@@ -108,7 +78,7 @@ FN void gather_low(int most, const mix_args *a, int base, float *low)
     ROLLED
     for (int col = thread_id() / most * STRIP; col <= rank; col += WIDE_THREADS / most * STRIP) {
         float v[STRIP];
-        find_low(v, a, MIN(base + t, a->op.rows - 1), col);
+        find_low(v, a, MIN(base + t, a->op.rows - 1), col, !group_x());
         UNROLL
         for (int i = 0; i < STRIP; i++)
             if (col < rank)
@@ -201,7 +171,7 @@ FN void gather_halves(const mix_args *a, int base)
          col += THREADS / MIX_TOKENS * STRIP) {
         float v[STRIP];
         word_quad rounded, rests;
-        find_low(v, a, MIN(base + t, a->op.rows - 1), col);
+        find_low(v, a, MIN(base + t, a->op.rows - 1), col, !group_x());
         UNROLL
         for (int i = 0; i < 4; i++) {
             rounded.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);

@@ -17,6 +17,7 @@
  * Lane l holds word l % 4 of each 16-byte piece of row l / 4:
  *   tile_load    16 rows: [0] and [2] are the halves of a row, [1] and [3] those of the row 8 below
  *   tile_load_two    two tiles of 8 rows: [0] and [1] are the halves of the first's row
+ *   tile_load_swizzled    the same from rows of 128 bytes, with piece p of row r at place p ^ r % 8
  *   tile_int8, tile_int8_half, tile_float
  *                out[i] is row l / 4 + 8 (i / 2), column 2 (l % 4) + i % 2
  *   tile_load_turned    the same loads, with each 8 x 8 block of 16-bit values transposed
@@ -43,6 +44,10 @@
 
 #ifndef UNROLL_IF_ROOMY /* a back end that is short of registers unrolls such a loop less */
 #define UNROLL_IF_ROOMY UNROLL
+#endif
+
+#ifndef AMPLE_LOCAL_MEMORY /* a processor has more than 128 KiB */
+#define AMPLE_LOCAL_MEMORY 0
 #endif
 
 #ifndef funnel_left

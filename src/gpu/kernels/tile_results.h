@@ -30,66 +30,83 @@ FN int first_token_of(int token_tile)
 
 enum { ROWS_EACH = 1 };
 #define RESULT_ROW(row_tile, i) square_row(row_tile)
+#define TOKEN_STEP(token_tile) ((token_tile) / 2 * 32 + (token_tile) % 2 * 4)
 #define RESULT_TOKEN(token_tile, i) (first_token_of(token_tile) + (i))
 #else
+FN int first_row_of(int row_tile)
+{
+    return (int)(thread_id_anew() / LANES % 4 * 32) + row_tile * 16;
+}
+
 FN int lane_row(int row_tile, int i)
 {
-    return thread_id() / LANES % 4 * 32 + row_tile * 16 + thread_id() % LANES / 4 + i / 2 * 8;
+    return first_row_of(row_tile) + (int)(thread_id_anew() % LANES / 4) + i / 2 * 8;
 }
 
 FN int first_token_of(int token_tile)
 {
-    return (token_tile / 2 * 2 + thread_id() / LANES / 4) * 16 + token_tile % 2 * 8;
+    return (token_tile / 2 * 2 + (int)(thread_id_anew() / LANES / 4 % 2)) * 16 + token_tile % 2 * 8;
 }
 
 enum { ROWS_EACH = 2 }; /* of a lane's four results of a tile */
 #define RESULT_ROW lane_row
-#define RESULT_TOKEN(token_tile, i) (first_token_of(token_tile) + thread_id() % 4 * 2 + (i))
+#define TOKEN_STEP(token_tile) ((token_tile) / 2 * 32 + (token_tile) % 2 * 8)
+#define RESULT_TOKEN(token_tile, i) \
+    (first_token_of(token_tile) + (int)(thread_id_anew() % 4) * 2 + (i))
 #endif
+
+/* Tokens past the end are copies of the last. A barrier must follow. */
+FN void find_tokens(tile_tokens *t, const tiled_args *a, const tile_work *w)
+{
+    int mine = thread_id(), token = w->first_token + MIN(mine, w->tokens - 1);
+    if (mine >= TILE_TOKENS)
+        return;
+    expert_use use = {token, 1};
+    if (a->jobs)
+        use = a->uses[token];
+    address to = address_of(&a->out, token, 0, 0);
+    t->sources[mine] = (uint32_t)((a->sums ? token : use.row) * (a->in_step / GROUP));
+    t->targets[mine] = (uint32_t)(a->sums ? use.row : token * MAX(a->out.streams, 1));
+    UNROLL
+    for (int c = 0; c < MAX_STREAMS; c++)
+        t->gains[mine][c] = a->sums ? use.route : to.gains[c] * a->out.scale;
+}
 
 typedef enum { TO_ROWS, TO_STREAMS, TO_SUMS } result_way;
 
 /* An expert's last results go to the sums. Call it with a constant way. */
-FN void write_token(result_way way, const tiled_args *a, const tile_work *w, results y, int k,
-                    int i)
+FN void write_tokens(result_way way, bool all_rows, const tiled_args *a, const tile_work *w,
+                     const tile_tokens *t, results y)
 {
-    int token = w->first_token + RESULT_TOKEN(k, i), d = w->first_row + RESULT_ROW(0, 0);
-    expert_use routed = {0, 0};
-    address to = {{0}, a->out.to + (size_t)token * a->out_step + d};
-    if (way == TO_SUMS)
-        routed = a->uses[token];
-    if (way == TO_STREAMS)
-        to = address_of(&a->out, token, a->out_step, d);
-    UNROLL
-    for (int j = 0; j < ROW_TILES * ROWS_EACH; j++) {
-        int below = j * 16 / ROWS_EACH;
-        float value = y[j / ROWS_EACH][k][j % ROWS_EACH * 2 + i];
-        address at = to;
-        at.to += below;
-        if (RESULT_ROW(0, 0) + below >= w->rows)
-            continue;
-        if (way == TO_SUMS)
-            atomic_add64(a->sums + (size_t)routed.row * a->out_step + d + below,
-                         to_fixed(routed.route * value));
-        else if (way == TO_ROWS)
-            *at.to = a->out.scale * value;
-        else
-            send(&a->out, at, a->out_step, value);
-    }
-}
-
-FN void write_tokens(result_way way, const tiled_args *a, const tile_work *w, results y)
-{
-    UNROLL
-    for (int k = 0; k < TOKEN_TILES; k++) {
+    int row = RESULT_ROW(0, 0), first = RESULT_TOKEN(0, 0);
+    ROLLED
+    for (int c = 0; c < (way == TO_STREAMS ? a->out.streams : 1); c++) {
         UNROLL
-        for (int i = 0; i < 4 / ROWS_EACH; i++)
-            if (RESULT_TOKEN(k, i) < w->tokens)
-                write_token(way, a, w, y, k, i);
+        for (int n = 0; n < TOKEN_TILES * 4 / ROWS_EACH; n++) {
+            int k = n / (4 / ROWS_EACH), i = n % (4 / ROWS_EACH), token = first + TOKEN_STEP(k) + i;
+            if (token >= w->tokens)
+                break;
+            size_t at = (size_t)(t->targets[token] + (unsigned)c) * (unsigned)a->out_step +
+                        (unsigned)(w->first_row + row);
+            float gain = t->gains[token][c];
+            UNROLL
+            for (int j = 0; j < ROW_TILES * ROWS_EACH; j++) {
+                int below = j * 16 / ROWS_EACH;
+                float value = gain * y[j / ROWS_EACH][k][j % ROWS_EACH * 2 + i];
+                if (!all_rows && row + below >= w->rows)
+                    continue;
+                if (way == TO_SUMS)
+                    atomic_add64(a->sums + at + below, to_fixed(value));
+                else if (way == TO_STREAMS)
+                    add_once(a->out.to + at + below, value);
+                else
+                    a->out.to[at + below] = value;
+            }
+        }
     }
 }
 
-FN void write_results(const tiled_args *a, const tile_work *w, results y)
+FN void write_results(const tiled_args *a, const tile_work *w, const tile_tokens *t, results y)
 {
     UNROLL
     for (int j = 0; a->bias && j < ROW_TILES * 4; j++) {
@@ -98,10 +115,13 @@ FN void write_results(const tiled_args *a, const tile_work *w, results y)
         for (int k = 0; k < TOKEN_TILES; k++)
             y[j / 4][k][j % 4] += bias;
     }
-    if (a->sums)
-        write_tokens(TO_SUMS, a, w, y);
-    else if (a->out.streams)
-        write_tokens(TO_STREAMS, a, w, y);
+    result_way way = a->sums ? TO_SUMS : a->out.streams ? TO_STREAMS : TO_ROWS;
+    if (w->rows < TILE_ROWS)
+        write_tokens(way, false, a, w, t, y);
+    else if (way == TO_SUMS)
+        write_tokens(TO_SUMS, true, a, w, t, y);
+    else if (way == TO_STREAMS)
+        write_tokens(TO_STREAMS, true, a, w, t, y);
     else
-        write_tokens(TO_ROWS, a, w, y);
+        write_tokens(TO_ROWS, true, a, w, t, y);
 }

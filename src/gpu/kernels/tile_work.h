@@ -35,22 +35,24 @@ FN tile_work find_work(const tiled_args *a, int book_at)
     return w;
 }
 
-/* The slab that starts at byte `start` of each row. Eight threads share a row. Rows past the end
- * are not fetched: whatever lies in their place spoils only results that are dropped. */
+/* The slab that starts at byte `start` of each row, and a little more. Eight threads share a row.
+ * Rows past the end are copies of the last. */
 FN void fetch_slab(const tile_work *w, int start)
 {
-    unsigned thread = thread_id_anew();
-    int bytes = MIN(w->slab_bytes, w->row_bytes - start), at = (int)(thread % 8 * 16);
+    unsigned thread = thread_id_anew(), at = thread % 8 * 16, row = thread / 8;
+    unsigned lead = (uintptr_t)w->weights % 16, step = (unsigned)w->row_bytes;
+    unsigned bytes = (unsigned)MIN(w->slab_bytes, w->row_bytes - start) + 14;
+    unsigned from = lead + (unsigned)start + at, last = from + (unsigned)(w->rows - 1) * step;
+    const uint8_t *weights = w->weights - lead;
+    uint8_t *to = local_memory() + w->raw_at + row * w->slab_pitch + at;
+    int pitch = w->slab_pitch;
     UNROLL
     for (int first = 0; first < TILE_ROWS; first += THREADS / 8) {
-        int row = first + (int)(thread / 8);
-        const uint8_t *from = w->weights + (unsigned)(row * w->row_bytes + start);
-        int lead = (int)((uintptr_t)from % 16), end = row < w->rows ? lead + bytes - at : 0;
-        uint8_t *to = local_memory() + w->raw_at + row * w->slab_pitch + at;
+        const uint8_t *line = weights + (MIN(from + (row + first) * step, last) & ~15u);
         UNROLL
-        for (int line = 0; line < 2 * LINE; line += LINE)
-            if (line < end)
-                copy_start16(to + line, from + (at - lead) + line);
+        for (unsigned more = 0; more < 2 * LINE; more += LINE)
+            if (at + more < bytes)
+                copy_start16(to + first * pitch + more, line + more);
     }
 }
 

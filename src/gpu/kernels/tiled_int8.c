@@ -5,7 +5,8 @@
  * A work-group takes TILE_ROWS rows and TILE_TOKENS tokens. In each step it unpacks TILE_GROUPS
  * groups of its rows to bytes, while the next step's raw bytes and activations are on their way.
  * Each of the eight sub-groups then takes 32 rows and every other 16 tokens. It is bound by the
- * fold, at two to four instructions for each term. */
+ * rate of instructions, of which the fold takes two to four for each term. The sums take half of
+ * the registers, so all else is kept in local memory or computed anew. */
 #include "gpu/kernels/tile_results.h"
 #include "gpu/kernels/tile_work.h"
 
@@ -21,32 +22,44 @@ enum { HALF_BIAS = 1 << 18 };
 #define SUB_SCALE 0x1p119f
 #define SPLIT_SCALE 0x1p30f
 
+/* A slab has four groups or eight. */
+FN int slab_start(const tile_work *w, int group)
+{
+    return (group >> (w->slab_groups > TILE_GROUPS ? 3 : 2)) * w->slab_bytes;
+}
+
 FN int8_tiles *tiles(void)
 {
     return (int8_tiles *)local_memory();
 }
 
-/* Eight threads share a token's bytes, and four its scales. */
+/* Eight threads share the bytes of a run of tokens, and four the scales of a shorter one. */
 FN void fetch_inputs(const tiled_args *a, int first_group, int buffer)
 {
+    enum { RUN = TILE_TOKENS * 8 / THREADS };
     int8_tiles *t = tiles();
-    unsigned thread = thread_id_anew(), tokens = (unsigned)t->work.tokens;
-    int groups = t->work.groups - first_group;
-    const int8_t *bytes = a->in.q + first_group * GROUP + thread % 8 * 16;
-    const float *scales = a->in.scale + first_group + thread % 4;
+    unsigned thread = thread_id_anew(), piece = thread % 8, first = thread / 8 * RUN;
+    unsigned groups = (unsigned)(t->work.groups - first_group), g = thread % TILE_GROUPS;
+    const int8_t *bytes = a->in.q + first_group * GROUP + piece * 16;
+    const float *scales = a->in.scale + first_group + g;
+    uint32_t sources[RUN], owners[RUN / 2];
+    if (first >= (unsigned)t->work.tokens)
+        return;
     UNROLL
-    for (unsigned k = 0; k < TILE_TOKENS; k += THREADS / 8) {
-        unsigned token = k + thread / 8;
-        if (token < tokens && (int)(thread % 8 / 2) < groups)
-            copy_start16(t->inputs[buffer][token] + thread % 8 * 16,
-                         bytes + (size_t)t->sources[token] * GROUP);
+    for (unsigned k = 0; k < RUN; k++) {
+        sources[k] = t->tokens.sources[first + k];
+        owners[k / 2] = t->tokens.sources[thread / 4 * (RUN / 2) + k / 2];
     }
     UNROLL
-    for (unsigned k = 0; k < TILE_TOKENS; k += THREADS / 4) {
-        unsigned token = k + thread / 4;
-        if (token < tokens && (int)(thread % 4) < groups)
-            copy_start4(&t->input_scales[buffer][thread % 4][token], scales + t->sources[token]);
-    }
+    for (unsigned k = 0; k < RUN; k++)
+        if (piece / 2 < groups)
+            copy_start16(t->inputs[buffer][first + k] + (piece ^ first % 8 ^ k) * 16,
+                         bytes + (size_t)sources[k] * GROUP);
+    UNROLL
+    for (unsigned k = 0; k < RUN / 2; k++)
+        if (g < groups)
+            copy_start4(&t->input_scales[buffer][g][thread / 4 * (RUN / 2) + k],
+                        scales + owners[k]);
 }
 
 FN void unpack_step(weight_type type, int start, int first_group)
@@ -55,8 +68,9 @@ FN void unpack_step(weight_type type, int start, int first_group)
     const tile_work w = t->work;
     unsigned thread = thread_id_anew();
     int g = (int)(thread % TILE_GROUPS);
-    ROLLED
-    for (int row = (int)(thread / TILE_GROUPS); row < TILE_ROWS; row += THREADS / TILE_GROUPS) {
+    UNROLL
+    for (int first = 0; first < TILE_ROWS; first += THREADS / TILE_GROUPS) {
+        int row = first + (int)(thread / TILE_GROUPS);
         unpacked u =
             unpack_from_slab(type, &w, start, row, (first_group & (w.slab_groups - 1)) + g, t + 1);
         word_quad low = {{u.w[0], u.w[1], u.w[2], u.w[3]}},
@@ -79,8 +93,8 @@ FN void sum_inputs(int buffer)
     UNROLL
     for (int first = 0; first < TILE_TOKENS; first += THREADS / TILE_GROUPS) {
         int token = first + (int)(thread / TILE_GROUPS), sum = 0;
-        const word_quad *group = (const word_quad *)t->inputs[buffer][token] + 2 * g;
-        word_quad halves[2] = {group[0], group[1]};
+        const word_quad *pieces = (const word_quad *)t->inputs[buffer][token];
+        word_quad halves[2] = {pieces[2 * g ^ token % 8], pieces[(2 * g + 1) ^ token % 8]};
         UNROLL
         for (int i = 0; i < 8; i++)
             sum = dot4(halves[i / 4].v[i % 4], BYTES(1), sum);
@@ -125,88 +139,88 @@ FN void make_terms(group_form form, float terms[4], const uint32_t weights[4],
     }
 }
 
-FN void fold_group(group_form form, int g, int buffer, int tokens, results y)
+/* Folds a step's groups into the first `pairs` pairs of token tiles. */
+FN void fold_pairs(group_form form, int pairs, int groups, int buffer, results y)
 {
     const int8_tiles *t = tiles();
-    uint32_t weights[ROW_TILES][4];
-    row_factors rows[ROW_TILES][2];
-    UNROLL
-    for (int r = 0; r < ROW_TILES; r++) {
-        tile_load(weights[r], t->weights[thread_id() / LANES % 4 * 32 + r * 16] + g * GROUP,
-                  TILE_PITCH);
-        rows[r][0] = factors_of(form, g, lane_row(r, 0));
-        rows[r][1] = factors_of(form, g, lane_row(r, 2));
-    }
-    UNROLL
-    for (int pair = 0; pair < TOKEN_TILES; pair += 2) {
-        if (pair && tokens != INT32_MAX &&
-            (pair == TOKEN_TILES - 2 || first_token_of(pair) >= tokens))
-            break;
-        uint32_t inputs[4];
-        tile_load_two(inputs, t->inputs[buffer][first_token_of(pair)] + g * GROUP, TILE_PITCH);
+    int first_row = first_row_of(0), row = lane_row(0, 0);
+    int first_token = first_token_of(0), token = RESULT_TOKEN(0, 0);
+    ROLLED
+    for (int g = 0; g < groups; g++) {
+        uint32_t weights[ROW_TILES][4], inputs[4];
+        row_factors rows[ROW_TILES][2];
         UNROLL
-        for (int k = 0; k < 2; k++) {
-            int token = first_token_of(pair + k) + thread_id() % 4 * 2;
-            float_pair scales = *(const float_pair *)&t->input_scales[buffer][g][token];
-            float_pair sums =
-                form == FORM_MIN ? *(const float_pair *)&t->input_sums[g][token] : scales;
+        for (int r = 0; r < ROW_TILES; r++) {
+            tile_load(weights[r], t->weights[first_row + 16 * r] + g * GROUP, TILE_PITCH);
+            rows[r][0] = factors_of(form, g, row + 16 * r);
+            rows[r][1] = factors_of(form, g, row + 16 * r + 8);
+        }
+        UNROLL
+        for (int k = 0; k < 2 * pairs; k++) {
+            if (k % 2 == 0)
+                tile_load_swizzled(inputs, t->inputs[buffer][first_token + TOKEN_STEP(k)], 2 * g);
+            float_pair scales =
+                *(const float_pair *)&t->input_scales[buffer][g][token + TOKEN_STEP(k)];
+            float_pair sums = form == FORM_MIN
+                                  ? *(const float_pair *)&t->input_sums[g][token + TOKEN_STEP(k)]
+                                  : scales;
             UNROLL
             for (int r = 0; r < ROW_TILES; r++) {
                 float terms[4];
-                make_terms(form, terms, weights[r], inputs + 2 * k, rows[r], sums);
+                make_terms(form, terms, weights[r], inputs + k % 2 * 2, rows[r], sums);
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    y[r][pair + k][i] = fmaf(terms[i], scales.v[i % 2], y[r][pair + k][i]);
+                    y[r][k][i] = fmaf(terms[i], scales.v[i % 2], y[r][k][i]);
             }
         }
     }
 }
 
-FN void fold_step(group_form form, int groups, int buffer, int tokens, results y)
+/* There is a loop without branches for each count of 32 tokens. */
+FN void fold_step(group_form form, int groups, int buffer, results y)
 {
-    if (tokens > first_token_of(TOKEN_TILES - 2)) {
-        ROLLED
-        for (int g = 0; g < groups; g++)
-            fold_group(form, g, buffer, INT32_MAX, y);
-        return;
-    }
-    ROLLED
-    for (int g = 0; g < groups && tokens > first_token_of(0); g++)
-        fold_group(form, g, buffer, tokens, y);
+    int tokens = tiles()->work.tokens;
+    if (tokens > 96)
+        fold_pairs(form, 4, groups, buffer, y);
+    else if (tokens > 64)
+        fold_pairs(form, 3, groups, buffer, y);
+    else if (tokens > 32)
+        fold_pairs(form, 2, groups, buffer, y);
+    else
+        fold_pairs(form, 1, groups, buffer, y);
 }
 
-FN void multiply(const tiled_args *a, results y)
+/* Call it with a constant form. */
+FN void multiply(group_form form, const tiled_args *a, results y)
 {
     const tile_work *w = &tiles()->work;
-    copy_by_threads((int)sizeof(int8_tiles), w->book.words, w->book.count * 4);
-    fetch_slab(w, 0);
     fetch_inputs(a, 0, 0);
+    /* Unlike w->groups, this is known to be the same in all lanes, and so takes no register. */
+    int groups = a->m[a->jobs && a->pieces[group_y()].job > 0].groups;
     ROLLED
-    for (int first = 0, start = 0; first < w->groups; first += TILE_GROUPS) {
+    for (int first = 0; first < groups; first += TILE_GROUPS) {
         int next = first + TILE_GROUPS, buffer = first / TILE_GROUPS & 1;
         copies_commit();
         copies_await(0);
         barrier();
-        fetch_inputs(a, next, buffer ^ 1);
-#define FOR_TYPE(constant) unpack_step(constant, start, first)
+        if (next < w->groups)
+            fetch_inputs(a, next, buffer ^ 1);
+#define FOR_TYPE(constant)         \
+    if (form_of(constant) == form) \
+    unpack_step(constant, slab_start(w, first), first)
         WITH_CONSTANT_TYPE(w->type)
-        if (form_of(w->type) == FORM_MIN)
+        if (form == FORM_MIN)
             sum_inputs(buffer);
         barrier();
         if (next < w->groups && !(next & (w->slab_groups - 1)))
-            fetch_slab(w, start += w->slab_bytes);
+            fetch_slab(w, slab_start(w, next));
         int count = MIN(TILE_GROUPS, w->groups - first);
-        if (form_of(w->type) == FORM_PLAIN)
-            fold_step(FORM_PLAIN, count, buffer, w->tokens, y);
-        else if (form_of(w->type) == FORM_MIN)
-            fold_step(FORM_MIN, count, buffer, w->tokens, y);
-        else
-            fold_step(FORM_SPLIT, count, buffer, w->tokens, y);
+        fold_step(form, count, buffer, y);
     }
 }
 #endif
 
-KERNEL(tiled_int8, tiled_args, THREADS, 2)
+KERNEL(tiled_int8, tiled_args, THREADS, AMPLE_LOCAL_MEMORY ? 2 : 1)
 {
     AWAIT_INPUTS();
 #if MATRIX_TILES
@@ -215,16 +229,18 @@ KERNEL(tiled_int8, tiled_args, THREADS, 2)
         return;
     if (!thread_id())
         tiles()->work = w;
-    if (thread_id() < w.tokens) {
-        int token = w.first_token + thread_id();
-        tiles()->sources[thread_id()] =
-            (uint32_t)((a->jobs && a->part != DOWN ? a->uses[token].row : token) *
-                       (a->in_step / GROUP));
-    }
+    copy_by_threads((int)sizeof(int8_tiles), w.book.words, w.book.count * 4);
+    fetch_slab(&w, 0);
+    find_tokens(&tiles()->tokens, a, &w);
     barrier();
     results y = {{{0}}};
-    multiply(a, y);
+    if (form_of(w.type) == FORM_PLAIN)
+        multiply(FORM_PLAIN, a, y);
+    else if (form_of(w.type) == FORM_MIN)
+        multiply(FORM_MIN, a, y);
+    else
+        multiply(FORM_SPLIT, a, y);
     w = tiles()->work;
-    write_results(a, &w, y);
+    write_results(a, &w, &tiles()->tokens, y);
 #endif
 }

@@ -103,8 +103,7 @@ FN void multiply(const tiled_args *a, const tile_work *w, results y)
 {
     weight_type type = w->type;
     int groups = w->groups, g = thread_id() % SQUARE_GROUPS;
-    int token = w->first_token + MIN(thread_id() / SQUARE_GROUPS, w->tokens - 1);
-    int source = a->jobs && a->part != DOWN ? a->uses[token].row : token;
+    find_tokens(&tiles()->tokens, a, w);
     copy_by_threads((int)sizeof(square_tiles), w->book.words, w->book.count * 4);
     ROLLED
     for (int first = 0; first < groups; first += SQUARE_GROUPS) {
@@ -115,7 +114,9 @@ FN void multiply(const tiled_args *a, const tile_work *w, results y)
         copies_await(0);
         barrier();
         if (first + g < groups) {
-            fetch_input(&a->in, (size_t)source * (size_t)(a->in_step / GROUP) + first + g, g);
+            fetch_input(&a->in,
+                        (size_t)tiles()->tokens.sources[thread_id() / SQUARE_GROUPS] + first + g,
+                        g);
 #define FOR_TYPE(constant) unpack_group(constant, w, start, first + g)
             WITH_CONSTANT_TYPE(type)
         }
@@ -136,6 +137,6 @@ KERNEL(tiled_squares, tiled_args, THREADS, 1)
         return;
     results y = {{{0}}};
     multiply(a, &w, y);
-    write_results(a, &w, y);
+    write_results(a, &w, &tiles()->tokens, y);
 #endif
 }

@@ -18,6 +18,10 @@
 #define SQUARE_TILES 0
 #endif
 
+#if GENERATION == 800 || (GENERATION >= 900 && GENERATION < 1200)
+#define AMPLE_LOCAL_MEMORY 1
+#endif
+
 #define LANES 32
 #define FN static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -226,6 +230,14 @@ FN void tile_load_two(uint32_t tiles[4], const uint8_t *local, int pitch)
 {
     int lane = thread_id() % LANES;
     load_matrices(tiles, local + (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16);
+}
+
+FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *local, int piece)
+{
+    unsigned lane = threadIdx.x % LANES;
+    load_matrices(
+        tiles,
+        local + ((lane % 8 + lane / 16 * 8) * 128 + (lane / 8 % 2 ^ lane % 8) * 16 ^ piece * 16));
 }
 
 FN void tile_load_turned(uint32_t tile[4], const uint8_t *local, int pitch)

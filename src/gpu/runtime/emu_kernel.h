@@ -119,6 +119,15 @@ FN void tile_load_two(uint32_t tiles[4], const uint8_t *local, int pitch)
         tiles[i] = tile[i % 2 * 2 + i / 2];
 }
 
+FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *local, int piece)
+{
+    int lane = emu.thread % LANES;
+    for (int i = 0; i < 4; i++)
+        tiles[i] =
+            ((const uint32_t *)
+                 local)[(lane / 4 + i / 2 * 8) * 32 + ((piece + i % 2) ^ lane / 4) * 4 + lane % 4];
+}
+
 /* Calls `pair` with each two words that meet in this lane's output i. Every lane has given `all`
  * its four words of a and two of b. */
 #define EACH_PAIR(all, pair)                                                                  \

@@ -1,0 +1,149 @@
+/* mix_prompt.c - a prompt's hyper-connection read, for matrices of 16 bits, on tile instructions.
+ *
+ * The normed streams and `low` are kept as F16, and the gates never leave the chip. As in a window,
+ * each stream's share of `down` is a product of its own. */
+#include "gpu/kernels/mix.h"
+
+#if MATRIX_TILES
+#include "gpu/kernels/halves_product.h"
+
+FN void store_halves(uint16_t *to, const float v[STRIP])
+{
+    word_quad halves;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        halves.v[i] = pack_halves(v[2 * i], v[2 * i + 1], false);
+    *(word_quad *)to = halves;
+}
+
+/* Past the end it is the last. */
+FN int token_at(const mix_op *op, int place)
+{
+    return MIN(group_y() * TILE_TOKENS + place, op->rows - 1);
+}
+
+FN size_t stream_at(const mix_op *op, int token, int stream)
+{
+    return (size_t)(token * op->streams + stream) * (size_t)op->hidden;
+}
+
+/* The rows of `inject` count on from those of `down`. */
+FN const uint8_t *row_of_down(const mix_op *op, int row)
+{
+    row = MIN(row, op->down.rows + op->inject.rows - 1);
+    return row < op->down.rows ? op->down.data + (size_t)row * op->down.row_bytes
+                               : op->inject.data + (row - op->down.rows) * op->inject.row_bytes;
+}
+
+/* Four threads take a token's group. */
+FN void blend_strip(const mix_args *a, int place)
+{
+    const mix_op *op = &a->op;
+    int token = token_at(op, place), col = thread_id() % 4 * STRIP, d = group_x() * GROUP + col;
+    float v[STRIP] = {0}, gates[STRIP], x[STRIP], norm[STRIP];
+    UNROLL
+    for (int c = 0; c < MAX_STREAMS; c++) {
+        int stream = MIN(c, op->streams - 1);
+        float share =
+            c == stream ? quick_divide(*inverse_rms_of(a, token, stream), (float)op->streams) : 0;
+        strip_load(x, op->residual + stream_at(op, token, stream) + d);
+        strip_load(norm, op->norm + stream * op->hidden + d);
+        strip_load(gates, tiles()->results[place] + c * GROUP + col);
+        UNROLL
+        for (int i = 0; i < STRIP; i++)
+            v[i] = fmaf(sigmoid(gates[i]), x[i] * share * norm[i], v[i]);
+    }
+    strip_publish(op->out, (size_t)token * op->hidden + d, v,
+                  token == group_y() * TILE_TOKENS + place);
+}
+#endif
+
+/* A work-group takes a stream of a token. */
+KERNEL(mix_norm, mix_args, WIDE_THREADS, 2)
+{
+    AWAIT_INPUTS();
+#if MATRIX_TILES
+    LOCAL(group_sum_memory, memory);
+    const mix_op *op = &a->op;
+    int token = group_x() / op->streams, stream = group_x() % op->streams;
+    bool active = thread_id() * STRIP < op->hidden;
+    int col = active ? thread_id() * STRIP : 0;
+    float x[STRIP], norm[STRIP];
+    strip_load(x, op->residual + stream_at(op, token, stream) + col);
+    strip_load(norm, op->norm + stream * op->hidden + col);
+    float scale =
+        inverse_rms(group_sum(active ? strip_dot(x, x, 0) : 0, memory), op->hidden, op->eps);
+    UNROLL
+    for (int i = 0; i < STRIP; i++)
+        x[i] = x[i] * scale * norm[i];
+    if (active)
+        store_halves(a->normed + stream_at(op, token, stream) + col, x);
+    if (!thread_id())
+        *inverse_rms_of(a, token, stream) = scale;
+#endif
+}
+
+/* The grid is tiles of rows, tiles of tokens, and streams. */
+KERNEL(mix_shares, mix_args, THREADS, 2)
+{
+    AWAIT_INPUTS();
+#if MATRIX_TILES
+    const mix_op *op = &a->op;
+    int first = group_x() * TILE_ROWS, stream = group_z();
+    halves_source from;
+    from.bytes = 2 * op->hidden;
+    UNROLL
+    for (int k = 0; k < LINES_EACH; k++) {
+        from.weights[k] = row_of_down(op, first + line_of(k)) + stream * from.bytes;
+        from.inputs[k] =
+            (const uint8_t *)(a->normed + stream_at(op, token_at(op, line_of(k)), stream));
+    }
+    multiply_halves(op->down.type, &from);
+    int quad = thread_id() % LANES, tokens = MIN(op->rows - group_y() * TILE_TOKENS, TILE_TOKENS);
+    if (first + 4 * quad > op->down.rows)
+        return;
+    for (int place = thread_id() / LANES; place < tokens; place += THREADS / LANES)
+        ((float_quad *)(partial_of(a, token_at(op, place), stream) + first))[quad] =
+            ((const float_quad *)tiles()->results[place])[quad];
+#endif
+}
+
+/* A thread takes a strip of `low`, or a token's gains. */
+KERNEL(mix_low, mix_args, THREADS, 4)
+{
+    AWAIT_INPUTS();
+#if MATRIX_TILES
+    int rank = a->op.down.rows, strips = rank / STRIP + 1, i = group_x() * THREADS + thread_id();
+    int token = i / strips, col = i % strips * STRIP;
+    float low[STRIP];
+    if (token >= a->op.rows)
+        return;
+    find_low(low, a, token, col, true);
+    if (col < rank)
+        store_halves(a->low + token * rank + col, low);
+#endif
+}
+
+/* A work-group makes one group of a tile of tokens, from GROUP rows of `up` in each stream. */
+KERNEL(mix_blend, mix_args, THREADS, 2)
+{
+    AWAIT_INPUTS();
+#if MATRIX_TILES
+    const mix_op *op = &a->op;
+    halves_source from;
+    from.bytes = op->up.row_bytes;
+    UNROLL
+    for (int k = 0; k < LINES_EACH; k++) {
+        int stream = MIN(k, op->streams - 1), token = token_at(op, line_of(k));
+        size_t row = (size_t)(stream * op->hidden + group_x() * GROUP + line_of(0));
+        from.weights[k] = op->up.data + row * op->up.row_bytes;
+        from.inputs[k] = (const uint8_t *)(a->low + token * op->up.cols);
+        if (thread_id() % 8 < op->streams)
+            prefetch(op->residual + stream_at(op, token, thread_id() % 8) + group_x() * GROUP);
+    }
+    multiply_halves(op->up.type, &from);
+    UNROLL
+    for (int first = 0; first < TILE_TOKENS; first += THREADS / 4)
+        blend_strip(a, first + thread_id() / 4);
+#endif
+}
