@@ -86,7 +86,7 @@ static void answer(void *context)
     if (r->manner == TORN || r->manner == LOST_WORD)
         memset(r->answer.shared + half, 0,
                (size_t)(r->manner == TORN ? words - half : 1) * sizeof(uint32_t));
-    __atomic_store_n(&r->shared->head.answered, r->number, __ATOMIC_RELEASE);
+    mailbox_answer(&r->shared->head, r->number);
     if (r->manner == LATE || r->manner == TORN) {
         usleep(DELAY_US);
         write_answer(r, 0, words);

@@ -99,11 +99,17 @@ typedef struct {
 
 typedef enum { MAIL_SOUND, MAIL_UNANSWERED, MAIL_TORN } mail_fault;
 
+/* Reads of one line over PCIe take turns, at a microsecond each. So work-groups that wait for the
+ * answer watch different flags. */
+enum { ANSWER_FLAGS = 32 };
+
 /* Where the GPU asks the CPU for the experts that it lacks, in shared memory. The GPU fills it and
  * then stores a new number in `asked`, with release order; the CPU answers with the same number. */
 typedef struct {
-    uint32_t asked, gap1[31];
-    uint32_t answered, gap2[31];
+    uint32_t asked, gap[31];
+    struct {
+        uint32_t number, gap[31];
+    } answered[ANSWER_FLAGS];
     mail_fault fault; /* why the GPU has given up waiting */
     question question;
 } mailbox_head;

@@ -23,6 +23,12 @@ mailbox mailbox_carve(carver *c, mail_shape most, bool checked)
     return mail;
 }
 
+void mailbox_answer(mailbox_head *head, uint32_t number)
+{
+    for (int flag = 0; flag < ANSWER_FLAGS; flag++)
+        __atomic_store_n(&head->answered[flag].number, number, __ATOMIC_RELEASE);
+}
+
 const char *mail_fault_text(mail_fault fault)
 {
     return fault == MAIL_TORN ? "the CPU's answer did not reach the card whole"

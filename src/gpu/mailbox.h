@@ -9,4 +9,5 @@ typedef struct {
 
 mailbox mailbox_carve(carver *c, mail_shape most, bool checked);
 parcel mailbox_parcel(const mailbox *mail, mail_part part, mail_shape shape);
+void mailbox_answer(mailbox_head *head, uint32_t number); /* once the sums are written */
 const char *mail_fault_text(mail_fault fault);

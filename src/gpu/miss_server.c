@@ -82,7 +82,7 @@ static bool answer(miss_server *s)
     mailbox_head *head = s->mail.head;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
     bool checked = s->mail.seals[MAIL_SUMS];
-    if (asked == head->answered || (checked && !has_arrived(s, asked)))
+    if (asked == head->answered->number || (checked && !has_arrived(s, asked)))
         return false;
     if (s->store)
         compute_as_they_come(s);
@@ -92,7 +92,7 @@ static bool answer(miss_server *s)
         parcel sums = part_of(s, MAIL_SUMS, head->question.rows);
         parcel_seal(&sums, asked);
     }
-    __atomic_store_n(&head->answered, asked, __ATOMIC_RELEASE);
+    mailbox_answer(head, asked);
     return true;
 }
 

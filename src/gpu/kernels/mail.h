@@ -2,6 +2,12 @@
 #pragma once
 #include "gpu/kernels/portable.h"
 
+FN bool is_answered(const mail_wait *w)
+{
+    int flag = (group_y() * groups_x() + group_x()) % ANSWER_FLAGS;
+    return load_acquire(&w->head->answered[flag].number) == w->state->asked;
+}
+
 /* After one wait has failed, no other lasts. */
 FN bool gives_up(const mail_wait *w, uint64_t start, mail_fault fault)
 {
@@ -18,7 +24,7 @@ FN bool gives_up(const mail_wait *w, uint64_t start, mail_fault fault)
 FN bool gives_up_on_sheet(const mail_wait *w, uint64_t start)
 {
     uint64_t waited = poll_clock_ns() - start, until = MIN(waited + waited / 4, w->patience_ns);
-    while (load_acquire(&w->head->answered) == w->state->asked && poll_clock_ns() - start < until)
+    while (is_answered(w) && poll_clock_ns() - start < until)
         continue;
     return gives_up(w, start, MAIL_TORN);
 }
@@ -28,8 +34,7 @@ FN bool await_answer(const mail_wait *w)
 {
     bool waited = false;
     uint64_t start = poll_clock_ns();
-    while (load_acquire(&w->head->answered) != w->state->asked &&
-           !gives_up(w, start, MAIL_UNANSWERED))
+    while (!is_answered(w) && !gives_up(w, start, MAIL_UNANSWERED))
         waited = true;
     return waited;
 }
