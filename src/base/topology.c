@@ -63,6 +63,12 @@ cpu_places topology_places(pool_affinity affinity)
     return places;
 }
 
+int topology_offered_with_spare(pool_affinity affinity)
+{
+    int offered = topology_places(affinity).offered;
+    return offered - (offered > 1 && offered == topology_places(AFFINITY_ALL).offered);
+}
+
 void topology_pin(int cpu)
 {
     cpu_set_t set;

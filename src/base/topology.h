@@ -10,6 +10,10 @@ typedef struct {
 
 cpu_places topology_places(pool_affinity affinity);
 
+/* What the affinity offers, if a hardware thread is to be left for another thread that spins. A
+ * worker that shared one with it would hold up the others for whole time slices. */
+int topology_offered_with_spare(pool_affinity affinity);
+
 /* Keeps the calling thread on one of `cpus`. A refusal only costs speed, so it is not reported. */
 void topology_pin(int cpu);
 

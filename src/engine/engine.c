@@ -3,11 +3,27 @@
 #include <string.h>
 
 #include "base/machine.h"
+#include "base/topology.h"
 #include "cpu/cpu.h"
 #include "cpu/kernels.h"
 #include "device/card_defaults.h"
 #include "engine/internal.h"
 #include "gpu/gpu.h"
+
+/* While the CPU computes a card's misses, the engine's own thread spins until the card is done. */
+static bool start_workers(engine *e, bool for_card, error *err)
+{
+    const engine_config *c = &e->config;
+    int count = for_card && !c->workers ? topology_offered_with_spare(c->affinity) : c->workers;
+    pool_free(e->workers);
+    e->workers = pool_new(count, c->affinity, err);
+    return e->workers;
+}
+
+static device *open_cpu(engine *e, const cpu_kernels *kernels, error *err)
+{
+    return start_workers(e, false, err) ? cpu_device_new(e->workers, kernels, err) : NULL;
+}
 
 /* The first card that opens, or else the CPU. A module that this build lacks is no news. */
 static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
@@ -22,7 +38,7 @@ static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
         if (d)
             return d;
     }
-    device *cpu = cpu_device_new(e->workers, kernels, err);
+    device *cpu = open_cpu(e, kernels, err);
     if (cpu)
         device_notice(cpu, "no GPU is used (%.200s); `hearth doctor` tells more", why_not.text);
     return cpu;
@@ -40,10 +56,12 @@ static device *find_or_suppose_device(engine *e, const cpu_kernels *kernels, err
 static device *open_device(engine *e, const cpu_kernels *kernels, error *err)
 {
     const engine_config *c = &e->config;
+    if (c->device && !strcmp(c->device, "cpu"))
+        return open_cpu(e, kernels, err);
+    if (!start_workers(e, true, err))
+        return NULL;
     if (!c->device || !strcmp(c->device, "auto"))
         return find_or_suppose_device(e, kernels, err);
-    if (!strcmp(c->device, "cpu"))
-        return cpu_device_new(e->workers, kernels, err);
     return gpu_device_new(c->device, e->workers, c->vram_budget, c->vram_reserve, err);
 }
 
@@ -77,8 +95,7 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
     e->config.slots = MAX(config->slots, 1);
     economy_start(&e->economy);
     const cpu_kernels *kernels = cpu_kernels_named(config->cpu_kernels, err);
-    e->workers = kernels ? pool_new(config->workers, config->affinity, err) : NULL;
-    e->device = e->workers ? open_device(e, kernels, err) : NULL;
+    e->device = kernels ? open_device(e, kernels, err) : NULL;
     if (e->device && e->device->has_vram)
         apply_card_defaults(e);
     if (e->device && memory_plan_make(e, err)) {

@@ -145,6 +145,8 @@ static void performance_cores_fill_first(void **state)
     setenv("HWLOC_XMLFILE", path, 1);
     cpu_places cores = topology_places(AFFINITY_AUTO), fast = topology_places(AFFINITY_P_CORES);
     cpu_places threads = topology_places(AFFINITY_ALL);
+    int cores_with_spare = topology_offered_with_spare(AFFINITY_AUTO);
+    int threads_with_spare = topology_offered_with_spare(AFFINITY_ALL);
     unsetenv("HWLOC_XMLFILE");
     fclose(file);
 
@@ -154,6 +156,8 @@ static void performance_cores_fill_first(void **state)
     /* A cgroup's quota may lower all three. */
     assert_int_equal(cores.offered, MIN(3, threads.offered));
     assert_int_equal(fast.offered, MIN(2, threads.offered));
+    assert_int_equal(threads_with_spare, MAX(threads.offered - 1, 1));
+    assert_int_equal(cores_with_spare, MIN(3, threads_with_spare));
 }
 
 static void too_many_workers_are_refused(void **state)
