@@ -135,8 +135,8 @@ KERNEL(mix_blend, mix_args, THREADS, 2)
     UNROLL
     for (int k = 0; k < LINES_EACH; k++) {
         int stream = MIN(k, op->streams - 1), token = token_at(op, line_of(k));
-        size_t row = (size_t)(stream * op->hidden + group_x() * GROUP + line_of(0));
-        from.weights[k] = op->up.data + row * op->up.row_bytes;
+        int row = stream * op->hidden + group_x() * GROUP + line_of(0);
+        from.weights[k] = op->up.data + (size_t)row * op->up.row_bytes;
         from.inputs[k] = (const uint8_t *)(a->low + token * op->up.cols);
         if (thread_id() % 8 < op->streams)
             prefetch(op->residual + stream_at(op, token, thread_id() % 8) + group_x() * GROUP);
