@@ -304,21 +304,6 @@ static void attend(device *d, const void *op)
     d->ops->attend(d, op);
 }
 
-/* A tolerance supposes that errors are of one size throughout. These follow a value's gate, and
- * fall as its row sees more positions. So the gates are taken out, and rows are judged one by one.
- */
-static void keep_attention(const player *p, const attend_op *op, const float *q)
-{
-    size_t size = (size_t)op->shape.head_size;
-    int width = op->shape.heads * op->shape.head_size;
-    /* A stored key may round the other way. */
-    rig_keep_activation(p->rig, "output", op->out, values_of(p, width),
-                        op->kv.type == KV_FP16 ? TILE_ROUNDING : INT8_ROUNDING);
-    float *kept = rig_judge_by_rows(p->rig, width);
-    for (size_t i = 0; op->shape.gated && i < values_of(p, width); i++)
-        kept[i] *= 1 + expf(-q[(i / size + 1) * size + i]);
-}
-
 static void play_attention(rig *r, const void *parameters)
 {
     const attend_case *c = parameters;
@@ -333,10 +318,7 @@ static void play_attention(rig *r, const void *parameters)
     for (player p = {r, .next = c->script}; next_batch(&p);) {
         op.rows = p.rows;
         op.out = p.unread ? (activation){0} : rig_output(r, values_of(&p, queries));
-        size_t q_values = p.unread ? 0 : values_of(&p, queries << s->gated);
-        float *q = rig_host(r, q_values * sizeof *q);
-        fill_input(INPUT_NORMAL, q, q_values);
-        op.q = p.unread ? NULL : rig_upload(r, q, q_values * sizeof *q);
+        op.q = p.unread ? NULL : random_rows(&p, queries << s->gated);
         op.k = random_rows(&p, keys);
         op.v = random_rows(&p, keys);
         op.turns = make_turns(&p, s);
@@ -345,8 +327,9 @@ static void play_attention(rig *r, const void *parameters)
             op.index_k = make_index_keys(&p, s, palette);
         }
         rig_run(r, p.rows.prompt, p.rows.count, attend, &op);
-        if (!p.unread)
-            keep_attention(&p, &op, q);
+        if (!p.unread) /* a stored key may round the other way */
+            rig_keep_activation(r, "output", op.out, values_of(&p, queries),
+                                c->kv == KV_FP16 ? TILE_ROUNDING : INT8_ROUNDING);
     }
 }
 

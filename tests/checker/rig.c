@@ -14,7 +14,6 @@ struct kept_result {
     const char *what;
     size_t count;
     double tolerance;
-    size_t width; /* of the runs that each have their own rms */
     float values[];
 };
 
@@ -237,7 +236,7 @@ static void fetch(rig *r, const char *what, void *to, const void *from, size_t b
 void rig_keep(rig *r, const char *what, const float *values, size_t count, double tolerance)
 {
     kept_result *kept = rig_host(r, sizeof *kept + count * sizeof *values);
-    *kept = (kept_result){r->kept, what, count, tolerance, count};
+    *kept = (kept_result){r->kept, what, count, tolerance};
     fetch(r, what, kept->values, values, count * sizeof *values);
     r->kept = kept;
 }
@@ -272,12 +271,6 @@ void rig_keep_activation(rig *r, const char *what, activation a, size_t count, d
             case_fail("%s: the int8 form of group %zu is not that of its floats", what, at / GROUP);
 }
 
-float *rig_judge_by_rows(rig *r, int width)
-{
-    r->kept->width = (size_t)width;
-    return r->kept->values;
-}
-
 double float_rounding(int roundings)
 {
     return 4 * 0x1p-24 * sqrt(roundings);
@@ -293,10 +286,8 @@ static double finite_rms(const float *values, size_t count)
 
 static void expect_close(const char *what, const float *got, const kept_result *want)
 {
-    double rms = 0;
+    double rms = finite_rms(want->values, want->count);
     for (size_t i = 0; i < want->count; i++) {
-        if (i % want->width == 0)
-            rms = finite_rms(want->values + i, want->width);
         double wanted = want->values[i], allowed = want->tolerance * (fabs(wanted) + rms);
         bool close = isfinite(wanted) ? fabs(got[i] - wanted) <= allowed : !isfinite(got[i]);
         if (!close)

@@ -77,9 +77,6 @@ void rig_keep_destination(rig *r, destination out, int rows, int width, double t
 /* Also checks that the int8 form, if the device has one, is that of the floats. */
 void rig_keep_activation(rig *r, const char *what, activation a, size_t count, double tolerance);
 
-/* Each row of the last result is to have its own rms. Returns the values that were kept. */
-float *rig_judge_by_rows(rig *r, int width);
-
 /* Tolerances. A rounding to b bits errs by at most 2^-b, and independent errors add in squares. So
  * four times their root sum lies beyond six standard deviations. */
 double float_rounding(int roundings);
