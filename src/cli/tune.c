@@ -108,7 +108,7 @@ static void propose_for_misses(tuner *t, device *d)
 {
     static const double STEP = 0.15;
     device_rates rates = d->ops->measure(d);
-    double share = rates.link / (rates.link + rates.cpu_experts);
+    double share = link_share(rates);
     if (d->host_experts)
         propose(t, KNOB_HOST_EXPERTS, "off");
     else if (gpu_test_handshake(d, &(double){0}, &(error){0}))

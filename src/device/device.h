@@ -87,6 +87,12 @@ typedef struct {
     double memory, link, cpu_experts, disk;
 } device_rates;
 
+/* The share of the misses with which the link finishes when the CPU does. */
+static inline double link_share(device_rates rates)
+{
+    return rates.link > 0 ? rates.link / (rates.link + rates.cpu_experts) : 0;
+}
+
 typedef enum {
     EXPERT_IN_VRAM,
     EXPERT_MAPPED, /* in RAM, as long as the system keeps the file's pages there */

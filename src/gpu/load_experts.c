@@ -114,8 +114,7 @@ static void split_misses(gpu_device *g)
         *share = g->misses ? 0 : 1;
     g->experts.share_is_measured = isnan(*share);
     if (isnan(*share))
-        *share =
-            g->rates.link > 0 ? (float)(g->rates.link / (g->rates.link + g->rates.cpu_experts)) : 0;
+        *share = (float)link_share(g->rates);
 }
 
 bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progress_report *progress,

@@ -3,7 +3,7 @@
  * The matrices are small, so the time is that of waiting. Both kernels have their weights on chip
  * before the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor
  * of that stream's share of `down`, which one work-group computes along with it. */
-#include "gpu/kernels/strips.h"
+#include "gpu/kernels/mix.h"
 
 /* A work-group's MIX_ROWS rows of `down`, or of `inject`, over one stream. */
 typedef struct {
@@ -32,7 +32,7 @@ FN void deliver_sums(const mix_args *a, some_rows tile, float *tables, int base,
         int t = i / TEAM, r = i % TEAM, rank = op->down.rows;
         float sum = sum_of_parts(tables, i), squares = sum_of_parts(tables, t * TEAM + MIX_ROWS);
         float scale = inverse_rms(squares, op->hidden, op->eps);
-        float *partial = a->partial + ((base + t) * op->streams + group_y()) * (rank + MIX_EXTRA);
+        float *partial = partial_of(a, base + t, group_y());
         if (r < tile.rows)
             partial[tile.first + r] = sum * scale;
         if (r == MIX_ROWS && !group_x())
