@@ -23,3 +23,10 @@ def test_a_filter_that_matches_nothing_fails():
 def test_gpu_operations_equal_the_cpus(device):
     done = checker("--device", device, "gpu/")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
+def test_attention_over_thousands_of_f16_cells_stays_in_bounds(device):
+    """Short sequences do not show what rounding the queries to f16 loses."""
+    done = checker("--device", device, "--full", "gpu/attend/real dense/fp16, far")
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -2,10 +2,6 @@
 #pragma once
 #include "device/ops.h"
 
-#define ATTEND_KERNELS(X) \
-    X(record)             \
-    X(score) X(score_tiled) X(choose) X(attend) X(attend_tiled) X(combine) X(fetch_kv) X(stage_kv)
-
 /* A window's row has a split for each tile of the 2,051 positions that Flash-Next sees. */
 enum { SPLIT_POSITIONS = 2051, ATTEND_TILE = 32, SPLITS_EACH = 5, SCORE_BLOCKS = 64 };
 

@@ -42,8 +42,9 @@ static void attend_chosen(gpu_device *g, const attend_args *args)
     kv_type type = args->op.kv.type;
     int stored = STORED_PITCH(kv_bits(type, KV_KEYS)) + STORED_PITCH(kv_bits(type, KV_VALUES));
     if (g->facts.matrix_tiles)
-        gpu_launch_kernel(g, KERNEL_attend_tiled, (grid){args->count, args->splits, s->kv_heads},
-                          THREADS, (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
+        gpu_launch_kernel(g, type == KV_FP16 ? KERNEL_attend_tiled_f16 : KERNEL_attend_tiled,
+                          (grid){args->count, args->splits, s->kv_heads}, THREADS,
+                          (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
     else
         gpu_launch_kernel(g, KERNEL_attend, (grid){args->splits, s->kv_heads, args->count}, THREADS,
                           sizeof(attend_tiles), args);

@@ -11,7 +11,8 @@
     X(gather) X(norm) X(activate) X(squeeze) X(blend) X(mix_down) X(mix_up1) X(mix_up4)          \
     X(project1) X(project4) X(tiled_int8) X(tiled_float) X(ngram_gate) X(ngram_convolve)         \
     X(delta_prepare) X(delta_recur) X(delta_finish) X(remember) X(delta)                         \
-    ATTEND_KERNELS(X) X(pick) X(plan)                                                            \
+    X(record) X(score) X(score_tiled) X(choose) X(fetch_kv) X(stage_kv)                          \
+    X(attend) X(attend_tiled) X(attend_tiled_f16) X(combine) X(pick) X(plan)                     \
     X(gate_up1) X(gate_up2) X(gate_up4) X(down1) X(down2) X(down4) X(join)                       \
     X(slice_peaks) X(shortlist) X(scatter) X(read_all) X(post) X(collect) X(tiled_squares)       \
     X(mix_up_tiled) X(mix_norm) X(mix_shares) X(mix_low) X(mix_blend)

@@ -5,7 +5,10 @@
  * scores, a sub-group takes half of the positions and KV_GROUP dimensions; for the values, all
  * positions and 32 dimensions. The next keys arrive while values are added, and the next values
  * while keys are scored. A prompt is bound by those copies. A window runs through the code once,
- * and is bound by its length. */
+ * and is bound by its length.
+ *
+ * Cells in f16 are exact in a tile, so that rounding the queries and weights would be the only
+ * loss. With them, a second product adds what that rounding has left. */
 #include "gpu/kernels/kv.h"
 
 #if MATRIX_TILES
@@ -24,6 +27,11 @@ typedef struct {
     kv_place head;
     int bits, pitch;
 } stored;
+
+/* A sub-group's queries: a tile for each 16 dimensions. */
+typedef struct {
+    uint32_t rounded[STEPS][4], rests[STEPS][4];
+} query_tiles;
 
 FN int lane_row(void)
 {
@@ -82,7 +90,7 @@ FN uint32_t decode(int bits, uint32_t word, int i, int apart, uint32_t scales)
 }
 
 /* In the order in which `decode` has the dimensions of a key. Heads past the last repeat it. */
-FN void load_queries(const query *q, int key_bits, uint32_t queries[STEPS][4])
+FN void load_queries(const query *q, int key_bits, query_tiles *queries)
 {
     const attention_shape *s = &q->a->op.shape;
     int pairs = 16 / key_bits, first = MIN(thread_id() / LANES / 2 * KV_GROUP, q->size - KV_GROUP);
@@ -95,13 +103,15 @@ FN void load_queries(const query *q, int key_bits, uint32_t queries[STEPS][4])
         UNROLL
         for (int i = 0; i < 2 * STEPS; i++) {
             float_pair pair = from[i / pairs * 4 * pairs + i % pairs];
-            queries[i / 2][i % 2 * 2 + h] = pack_halves(pair.v[0], pair.v[1], false);
+            uint32_t word = pack_halves(pair.v[0], pair.v[1], false);
+            queries->rounded[i / 2][i % 2 * 2 + h] = word;
+            queries->rests[i / 2][i % 2 * 2 + h] = pack_rests(pair.v[0], pair.v[1], word, false);
         }
     }
 }
 
 /* Sixteen positions, from `first` on. */
-FN void score_keys(stored keys, int first, int group, uint32_t queries[STEPS][4],
+FN void score_keys(stored keys, int first, int group, const query_tiles *queries,
                    float scores[2][4])
 {
     int bits = keys.bits, pairs = 16 / bits;
@@ -121,15 +131,17 @@ FN void score_keys(stored keys, int first, int group, uint32_t queries[STEPS][4]
             UNROLL
             for (int i = 0; i < 2 * pairs; i += 2) {
                 uint32_t scale = scales[n][(step + i / 2) / 2];
-                tile_float(TYPE_F16, scores[n], queries[step + i / 2],
+                tile_float(TYPE_F16, scores[n], queries->rounded[step + i / 2],
                            decode(bits, raw[2 * n + i / pairs], i % pairs, 1, scale),
                            decode(bits, raw[2 * n + (i + 1) / pairs], (i + 1) % pairs, 1, scale));
             }
+            if (bits == 16)
+                tile_float(TYPE_F16, scores[n], queries->rests[step], raw[2 * n], raw[2 * n + 1]);
         }
     }
 }
 
-FN void score_part(stored keys, const query *q, uint32_t queries[STEPS][4])
+FN void score_part(stored keys, const query *q, const query_tiles *queries)
 {
     int group = thread_id() / LANES / 2;
     ROLLED
@@ -147,8 +159,8 @@ FN void score_part(stored keys, const query *q, uint32_t queries[STEPS][4])
 }
 
 /* A team takes a head. The first `left` scores become weights against the running top, in the place
- * of their first part. Each thread sums its own. */
-FN void weigh(const query *q, int left, float *top, float *sum)
+ * of their first part, and the rests go in that of the second. Each thread sums its own. */
+FN void weigh(const query *q, int value_bits, int left, float *top, float *sum)
 {
     int head = thread_id() / TEAM, place = thread_id() % TEAM;
     float scores[4] = {0}, peak = *top;
@@ -170,9 +182,15 @@ FN void weigh(const query *q, int left, float *top, float *sum)
     UNROLL
     for (int i = 0; i < 4; i++)
         *sum += scores[i] = quick_exp(scores[i] - peak);
-    word_pair weights = {
-        {pack_halves(scores[0], scores[1], false), pack_halves(scores[2], scores[3], false)}};
+    word_pair weights, rests;
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        weights.v[i] = pack_halves(scores[2 * i], scores[2 * i + 1], false);
+        rests.v[i] = pack_rests(scores[2 * i], scores[2 * i + 1], weights.v[i], false);
+    }
     ((word_pair *)q->m->scores[0][head])[place] = weights;
+    if (value_bits == 16)
+        ((word_pair *)q->m->scores[1][head])[place] = rests;
 }
 
 FN void add_values(stored values, const attend_halves *m, float sums[COLUMN_TILES][4])
@@ -183,13 +201,15 @@ FN void add_values(stored values, const attend_halves *m, float sums[COLUMN_TILE
         sums[i / 4][i % 4] *= m->rescale[lane_row() + i % 4 / 2 * 8];
     ROLLED
     for (int k = 0; k < HALVES_TILE; k += 16) {
-        uint32_t weights[4], scales[2], raw[4] = {0};
+        uint32_t weights[4], rests[4], scales[2], raw[4] = {0};
         UNROLL
         for (int i = 0; i < 2; i++) {
             int row = k + i * 8 + thread_id() % 4 * 2, offset = kv_scale_bytes(bits, first);
             scales[i] = scale_of(values, row, offset) | scale_of(values, row + 1, offset) << 16;
         }
         tile_load(weights, (const uint8_t *)m->scores + 2 * k, sizeof **m->scores);
+        if (bits == 16)
+            tile_load(rests, (const uint8_t *)m->scores[1] + 2 * k, sizeof **m->scores);
         UNROLL
         for (int n = 0; n < COLUMN_TILES; n++) {
             int piece = n / pairs;
@@ -200,6 +220,8 @@ FN void add_values(stored values, const attend_halves *m, float sums[COLUMN_TILE
             tile_float(TYPE_F16, sums[n], weights,
                        decode(bits, raw[piece % 2 * 2], n % pairs, 2, scales[0]),
                        decode(bits, raw[piece % 2 * 2 + 1], n % pairs, 2, scales[1]));
+            if (bits == 16)
+                tile_float(TYPE_F16, sums[n], rests, raw[n % 2 * 2], raw[n % 2 * 2 + 1]);
         }
     }
 }
@@ -226,10 +248,10 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
     stored values = stored_at(keys.rows + HALVES_TILE * keys.pitch, type, KV_VALUES, q);
     int first = group_y() * HALVES_TILE, stride = q->a->splits * HALVES_TILE;
     float sums[COLUMN_TILES][4] = {{0}}, top = -INFINITY, sum = 0;
-    uint32_t queries[STEPS][4];
+    query_tiles queries;
     if (!q->a->op.shape.index_heads) /* or else the queries were ready two kernels ago */
         await_previous_kernel();
-    load_queries(q, keys.bits, queries);
+    load_queries(q, keys.bits, &queries);
     AWAIT_INPUTS();
     if (thread_id() < HALVES_TILE)
         m->cells[thread_id()] = find_cell(q, first);
@@ -242,7 +264,7 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
         const uint8_t *next = finds ? find_cell(q, first + stride) : NULL;
         copies_await(1);
         barrier();
-        score_part(keys, q, queries);
+        score_part(keys, q, &queries);
         if (finds)
             m->cells[thread_id()] = next;
         barrier();
@@ -250,7 +272,7 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
             start_copies(keys, q);
         else
             copies_commit();
-        weigh(q, q->seen - first, &top, &sum);
+        weigh(q, values.bits, q->seen - first, &top, &sum);
         copies_await(1);
         barrier();
         if (thread_id() / LANES * 32 < q->size)
@@ -285,11 +307,9 @@ FN void deliver_head(const query *q, float_pair softmax)
         }
     }
 }
-#endif
 
-KERNEL(attend_tiled, attend_args, THREADS, 3)
+FN query own_query(const attend_args *a)
 {
-#if MATRIX_TILES
     const attention_shape *s = &a->op.shape;
     int row = a->first_row + group_x();
     row_place place = a->op.rows.places[row];
@@ -301,7 +321,25 @@ KERNEL(attend_tiled, attend_args, THREADS, 3)
                positions_seen(s, place.position),
                s->heads / s->kv_heads,
                s->head_size};
+    return q;
+}
+#endif
+
+KERNEL(attend_tiled, attend_args, THREADS, 3)
+{
+#if MATRIX_TILES
+    query q = own_query(a);
     if (group_y() * HALVES_TILE < q.seen)
-        deliver_head(&q, WITH_KV_TYPE(a->op.kv.type, attend, &q, stamp));
+        deliver_head(&q, WITH_QUANTISED_KV_TYPE(a->op.kv.type, attend, &q, stamp));
+#endif
+}
+
+/* Local memory has room for only two of these work-groups, which leaves registers for the rests. */
+KERNEL(attend_tiled_f16, attend_args, THREADS, 2)
+{
+#if MATRIX_TILES
+    query q = own_query(a);
+    if (group_y() * HALVES_TILE < q.seen)
+        deliver_head(&q, attend(KV_FP16, &q, stamp));
 #endif
 }

@@ -76,8 +76,7 @@ FN void split_queries(const attend_op *op, int first_row, int rows, index_querie
             for (int i = 0; i < 4; i += 2) {
                 float low = v[4 * half + i], high = v[4 * half + i + 1];
                 tile.v[i] = pack_halves(low, high, false);
-                tile.v[i + 1] = pack_halves(low - half_to_float((uint16_t)tile.v[i]),
-                                            high - half_to_float(tile.v[i] >> 16), false);
+                tile.v[i + 1] = pack_rests(low, high, tile.v[i], false);
             }
             *(word_quad *)heads[head].tiles[strip / 4 * 2 + half][row * 4 + strip % 4] = tile;
         }

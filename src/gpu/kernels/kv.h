@@ -39,9 +39,11 @@ FN void kv_rotate(float v[STRIP], bool wanted)
 }
 
 /* Calls `function` with the type as a constant, so that each type gets code of its own. */
-#define WITH_KV_TYPE(type, function, ...)                 \
-    ((type) == KV_FP16   ? function(KV_FP16, __VA_ARGS__) \
-     : (type) == KV_INT8 ? function(KV_INT8, __VA_ARGS__) \
+#define WITH_KV_TYPE(type, function, ...)               \
+    ((type) == KV_FP16 ? function(KV_FP16, __VA_ARGS__) \
+                       : WITH_QUANTISED_KV_TYPE(type, function, __VA_ARGS__))
+#define WITH_QUANTISED_KV_TYPE(type, function, ...)       \
+    ((type) == KV_INT8   ? function(KV_INT8, __VA_ARGS__) \
      : (type) == KV_K8V4 ? function(KV_K8V4, __VA_ARGS__) \
                          : function(KV_Q4_0, __VA_ARGS__))
 

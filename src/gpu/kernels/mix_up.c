@@ -175,7 +175,7 @@ FN void gather_halves(const mix_args *a, int base)
         UNROLL
         for (int i = 0; i < 4; i++) {
             rounded.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);
-            rests.v[i] = bfloat_rests(v[2 * i], v[2 * i + 1], rounded.v[i]);
+            rests.v[i] = pack_rests(v[2 * i], v[2 * i + 1], rounded.v[i], true);
         }
         if (col < rank) {
             *(word_quad *)(low_column(&a->op, 2 * t) + 2 * col) = rounded;

@@ -27,22 +27,27 @@ FN float strip_dot(const float a[STRIP], const float b[STRIP], float sum)
     return sum;
 }
 
+/* The i-th of a pair of f16 or BF16. */
+FN float widen_half(uint32_t pair, int i, bool bfloat)
+{
+    return bfloat ? float_of(i ? pair & 0xffff0000 : pair << 16)
+                  : half_to_float((uint16_t)(pair >> 16 * i));
+}
+
 FN void strip_of_halves(float out[STRIP], const void *from, bool bfloat)
 {
     word_quad words = *(const word_quad *)from;
     UNROLL
-    for (int i = 0; i < 4; i++) {
-        uint32_t w = words.v[i];
-        out[2 * i] = bfloat ? float_of(w << 16) : half_to_float((uint16_t)w);
-        out[2 * i + 1] = bfloat ? float_of(w & 0xffff0000) : half_to_float((uint16_t)(w >> 16));
-    }
+    for (int i = 0; i < STRIP; i++)
+        out[i] = widen_half(words.v[i / 2], i % 2, bfloat);
 }
 
 #if MATRIX_TILES
-/* What rounding two values to this pair of BF16 has lost, as another. */
-FN uint32_t bfloat_rests(float low, float high, uint32_t pair)
+/* What rounding two values to this pair of f16 or BF16 has lost, as another. */
+FN uint32_t pack_rests(float low, float high, uint32_t pair, bool bfloat)
 {
-    return pack_halves(low - float_of(pair << 16), high - float_of(pair & 0xffff0000), true);
+    return pack_halves(low - widen_half(pair, 0, bfloat), high - widen_half(pair, 1, bfloat),
+                       bfloat);
 }
 #endif
 

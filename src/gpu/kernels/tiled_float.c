@@ -83,7 +83,7 @@ FN void multiply_words(weight_type type, const uint8_t *inputs, int half, int ro
                                 ? rounded(x[4 * half + i])
                                 : pack_halves(x[2 * i], x[2 * i + 1], type == TYPE_BF16);
             words[i / 2][i % 2 * 2 + h] = word;
-            rests[i / 2][i % 2 * 2 + h] = bfloat_rests(x[2 * i], x[2 * i + 1], word);
+            rests[i / 2][i % 2 * 2 + h] = pack_rests(x[2 * i], x[2 * i + 1], word, true);
         }
     }
     const uint8_t *weights = inputs + TILE_TOKENS * FLOAT_PITCH +
