@@ -9,8 +9,8 @@ set -euo pipefail
 
 given=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
-(($#)) || set -- resident card24 card12 resident-32k card12-32k card12-512 card12-avx2 \
-    resident-experts card12-checked card12-128k card12-256k profile
+(($#)) || set -- resident card24 card12 resident-32k resident-fp16 card12-32k card12-512 \
+    card12-avx2 resident-experts card12-checked card12-128k card12-256k profile cpu
 
 small_card=(--pool-workers 6 --kv-resident 32768 --vram-budget-mib)
 
@@ -48,6 +48,7 @@ for scenario; do
     card24) bench "${small_card[@]}" 24576 ;;
     card12) bench "${small_card[@]}" 12288 ;;
     resident-32k) bench --depth 32768 --windows 1,4 ;;
+    resident-fp16) bench --depth 32768 --windows 1,4 --kv fp16 ;;
     card12-32k) bench "${small_card[@]}" 12288 --depth 32768 --windows 4 ;;
     card12-512) bench "${small_card[@]}" 12288 --depth 512 --windows 1 --steps 4 ;;
     card12-avx2) bench "${small_card[@]}" 12288 --windows 1,4 --cpu-kernels avx2 ;;
@@ -82,6 +83,7 @@ for scenario; do
         drop_from_page_cache
         bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 25
         ;;
+    cpu) bench --device cpu --windows 1,4 --steps 16 ;;
     profile) bench --depth 8192 --windows 1,4 --profile ;;
     *)
         echo "no scenario is named $scenario" >&2
