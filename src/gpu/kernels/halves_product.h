@@ -59,7 +59,7 @@ FN void multiply_pieces(bool bfloat, int stage, int piece, halves_sums y)
         for (int i = 0; i < 4; i++) {
             uint32_t w = loaded[i % 2 * 2 + i / 2];
             weights[r][i] =
-                bfloat ? pack_halves(float_of(w << 16), float_of(w & 0xffff0000), false) : w;
+                bfloat ? pack_halves(widen_half(w, 0, true), widen_half(w, 1, true), false) : w;
         }
     }
     UNROLL
