@@ -58,6 +58,8 @@ static void check_kernels(doctor *dr, const char *group, const char *module)
     const char *only = dr->o->kernels ? dr->o->kernels : "";
     const char *arguments[] = {program, cases, module ? "--device" : NULL, module, NULL};
     error why;
+    if (module && !*only)
+        fputs("checking the kernels takes a few minutes; --kernels none leaves it out\n", stderr);
     if (!strcmp(only, "none"))
         say(dr, "kernels", "not checked");
     else if (!installed_path("checker", program, &why) ||
