@@ -5,17 +5,25 @@
 # These scenarios must be named. Each makes a twin of its own and removes it, in RAM_FOLDER
 # (/dev/shm; up to 70 GB) or DISK_FOLDER (/var/tmp; up to 66 GB), with tools/make_twin.py:
 #   ssd table ud-iq4_xs skew-0.6 q2_0 coder-iq1_m
+# So must `portable`. It runs PORTABLE_HEARTH, or else build-portable/hearth of docs/backends.md.
 set -euo pipefail
 
 given=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
 (($#)) || set -- resident card24 card12 resident-32k resident-fp16 card12-32k card12-512 \
-    card12-avx2 resident-experts card12-checked card12-128k card12-256k profile cpu
+    card12-avx2 resident-experts card12-checked card12-128k card12-256k profile cpu serving
 
 small_card=(--pool-workers 6 --kv-resident 32768 --vram-budget-mib)
 
+hearth=${HEARTH:-build/hearth} python=${PYTHON:-python3} tools=$(dirname "$0")
+
 bench() {
-    "${HEARTH:-build/hearth}" bench "$model" --max-context 262144 --kv int8 "$@"
+    "$hearth" bench "$model" --max-context 262144 --kv int8 "$@"
+}
+
+# FIGURE [-- OPTION...]
+serve_bench() {
+    "$python" "$tools/serve_bench.py" --hearth "$hearth" "$1" "$model" "${@:2}"
 }
 
 in_ram=${RAM_FOLDER:-/dev/shm}/hearth-twin-$$ on_disk=${DISK_FOLDER:-/var/tmp}/hearth-twin-$$
@@ -23,7 +31,7 @@ trap 'rm -rf "$in_ram" "$on_disk"' EXIT
 
 # PRESET FOLDER [OPTION...]; it becomes the model.
 use_twin() {
-    "${PYTHON:-python3}" "$(dirname "$0")/make_twin.py" --ngram-rows 2000000 --fill-ngram "$@" >&2
+    "$python" "$tools/make_twin.py" --ngram-rows 2000000 --fill-ngram "$@" >&2
     model=$2
 }
 
@@ -85,6 +93,11 @@ for scenario; do
         ;;
     cpu) bench --device cpu --windows 1,4 --steps 16 ;;
     profile) bench --depth 8192 --windows 1,4 --profile ;;
+    portable) hearth=${PORTABLE_HEARTH:-build-portable/hearth} bench --depth 1024 --windows 1,4 ;;
+    serving)
+        serve_bench parallel
+        serve_bench follow-up -- --vram-budget-mib 12288 --kv-resident 32768
+        ;;
     *)
         echo "no scenario is named $scenario" >&2
         exit 2
