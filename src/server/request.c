@@ -92,8 +92,7 @@ void request_add_tool(request *r, tool_offer tool)
     field_text(&r->in, tool.definition, "description");
     if (!tool.deferred)
         list_tool(&r->listed, tool, NULL);
-    list_tool(&r->callable, tool,
-              r->choice == CALL_ALWAYS ? member_of(tool.definition, "strict") : NULL);
+    list_tool(&r->callable, tool, member_of(tool.definition, "strict"));
     put_shared(r->sources, tool.name, tool.source ? tool.source : tool.definition);
 }
 
