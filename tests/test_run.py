@@ -65,7 +65,7 @@ def test_special_tokens_in_a_message_stay_text():
     assert got["prompt_ids"].count(298) == 1 and 296 not in got["prompt_ids"]
 
 
-@pytest.mark.parametrize("said", [b"Hello\nAgain\n", b"Hello\r\n\r\nAgain"])
+@pytest.mark.parametrize("said", [b"Hello\nAgain\n", b"Hello\r\n \r\nAgain"])
 def test_a_chat_of_two_turns(said):
     done = hearth("run", QWEN4EXP, "-n", 4, "--json", *GREEDY, input=said)
     first, second = map(json.loads, done.stdout.splitlines())
@@ -79,6 +79,40 @@ def test_a_chat_of_two_turns(said):
     assert second["prompt_ids"] == whole["prompt_ids"] and second["text"] == whole["text"]
     reused = [int(count) for count in re.findall(rb"reused (\d+)", done.stderr)]
     assert reused[0] == 0 and reused[1] >= len(first["prompt_ids"])
+
+
+def prompt_ids(*args, piped=b""):
+    return as_json("run", QWEN4EXP, "-n", 1, *GREEDY, *args, input=piped)["prompt_ids"]
+
+
+def test_piped_input_joins_the_prompt():
+    both = prompt_ids("-p", "one\ntwö\n\nWhy?")
+    assert prompt_ids("-p", "Why?", piped="one\ntwö\n".encode()) == both
+    assert prompt_ids("-p", "Why?", piped="one\r\ntwö\r\n\r\n".encode("utf-8-sig")) == both
+    assert prompt_ids("-p", "", piped="one\ntwö\n\nWhy?\n".encode()) == both
+
+
+def test_text_as_windows_saves_it():
+    plain = prompt_ids("--system", "a\nb", "-p", "c")
+    assert prompt_ids("--system", "\ufeffa\r\nb\r", "-p", "\ufeffc\r") == plain
+    assert prompt_ids("--system", "a\nb", piped=b"\xef\xbb\xbfc\r\n") == plain
+    assert prompt_ids(piped=b"a\rb\n") == prompt_ids("-p", "a\rb") != prompt_ids("-p", "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_text_that_is_not_utf8_gets_a_message(encoding, tmp_path):
+    saved, file = "1 café\r\n".encode(encoding), tmp_path / "saved"
+    file.write_bytes(saved)
+    run = ("run", QWEN4EXP, *ON_CPU)
+    for args in [run, (*run, "-p", "a")]:
+        assert "standard input: line 1 is not UTF-8" in refusal(*args, input=saved)
+    for args in [(*run, "--tokens", file), ("prompt", "--template", file, "absent.json")]:
+        assert "saved: line 1 is not UTF-8" in refusal(*args)
+
+
+def test_an_argument_that_is_not_utf8_gets_a_message():
+    for option in ["-p", "--system"]:
+        assert f"{option}: line 2 is not UTF-8" in refusal("run", QWEN4EXP, option, "a\ncaf\udce9")
 
 
 def test_a_reply_that_ends_in_its_thinking_is_no_answer(tmp_path):

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text_input.h"
 #include "cli/cli.h"
 #include "cli/loaded.h"
 #include "cli/progress.h"
@@ -14,26 +15,6 @@
 static const size_t MAX_TEXT_FILE = 64 * MIB;
 
 /* ---- The text */
-
-/* Refuses what is not UTF-8, and turns CRLF into LF. */
-static bool tidy(buffer *text, error *err)
-{
-    size_t kept = 0, line = 1;
-    for (size_t at = 0; at < text->length;) {
-        const char *next = text->data + at;
-        int bytes = utf8_measure((slice){next, text->length - at});
-        if (bytes <= 0 || !*next)
-            return error_set(err, "line %zu is not UTF-8 text; save the file as UTF-8", line);
-        line += *next == '\n';
-        at += (size_t)bytes;
-        if (next[0] != '\r' || next[1] != '\n') {
-            memmove(text->data + kept, next, (size_t)bytes);
-            kept += (size_t)bytes;
-        }
-    }
-    buffer_truncate(text, kept);
-    return true;
-}
 
 static bool encode(const loaded *l, const options *o, slice text, token_list *tokens, error *err)
 {
@@ -56,9 +37,8 @@ static bool read_tokens(const loaded *l, const options *o, token_list *tokens, e
 {
     const char *path = o->operands[1];
     buffer text = {0};
-    bool ok = file_read_text(path, MAX_TEXT_FILE, &text, err) &&
-              ((tidy(&text, err) && encode(l, o, buffer_slice(&text), tokens, err)) ||
-               error_prefix(err, "%s", path));
+    bool ok = text_read_file(path, MAX_TEXT_FILE, &text, err) &&
+              (encode(l, o, buffer_slice(&text), tokens, err) || error_prefix(err, "%s", path));
     buffer_free(&text);
     return ok;
 }

@@ -1,4 +1,5 @@
 /* prompt.c - `hearth prompt`: shows exactly what a chat template makes of a conversation. */
+#include "base/text_input.h"
 #include "cli/cli.h"
 #include "format/json_file.h"
 #include "text/chat.h"
@@ -7,7 +8,7 @@ static chat_template *read_template(const char *path, error *err)
 {
     buffer source = {0};
     chat_template *template = NULL;
-    if (file_read_text(path, CHAT_TEMPLATE_LIMIT, &source, err)) {
+    if (text_read_file(path, CHAT_TEMPLATE_LIMIT, &source, err)) {
         template = chat_template_new(buffer_slice(&source), err);
         if (!template)
             error_prepend(err, "%s", path);

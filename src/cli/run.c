@@ -4,12 +4,13 @@
 #include <string.h>
 
 #include "base/terminal.h"
+#include "base/text_input.h"
 #include "cli/cli.h"
 #include "cli/transcript.h"
 #include "cli/turn.h"
 #include "text/reply.h"
 
-static const size_t MAX_TOKENS_FILE = 64 * MIB;
+static const size_t MAX_INPUT = 64 * MIB;
 
 static bool parse_ids(slice text, token_list *ids, error *err)
 {
@@ -32,10 +33,41 @@ static bool parse_ids(slice text, token_list *ids, error *err)
 static bool read_ids(const char *path, token_list *ids, error *err)
 {
     buffer text = {0};
-    bool ok = file_read_text(path, MAX_TOKENS_FILE, &text, err) &&
+    bool ok = text_read_file(path, MAX_INPUT, &text, err) &&
               (parse_ids(buffer_slice(&text), ids, err) || error_prefix(err, "%s", path));
     buffer_free(&text);
     return ok;
+}
+
+static void drop_line_ends(buffer *text)
+{
+    while (text->length && strchr("\r\n", text->data[text->length - 1]))
+        buffer_truncate(text, text->length - 1);
+}
+
+/* An argument is often "$(cat FILE)", which keeps the file's mark and every CR. */
+static bool read_argument(const char *name, const char *given, buffer *text, error *err)
+{
+    buffer_text(text, given);
+    if (!text_tidy(text, 1, err))
+        return error_prefix(err, "%s", name);
+    buffer_truncate(text, text->length - text_ends_with(buffer_slice(text).data, "\r"));
+    return true;
+}
+
+/* What is piped in, an empty line, and the text of -p. */
+static bool read_message(const char *given, buffer *message, error *err)
+{
+    buffer question = {0};
+    bool ok = read_argument("-p", given, &question, err);
+    if (ok && !stream_is_terminal(stdin))
+        ok = text_read_stream(stdin, EOF, MAX_INPUT, 1, message, err) ||
+             error_prefix(err, "standard input");
+    drop_line_ends(message);
+    buffer_text(message, message->length && question.length ? "\n\n" : "");
+    buffer_text(message, buffer_slice(&question).data);
+    buffer_free(&question);
+    return ok && buffer_ok(message, err);
 }
 
 static void sort_text(void *context, reply_event event, slice text)
@@ -83,19 +115,21 @@ static bool take_turn(turn *t, const token_list *prompt, error *err)
 
 static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
 {
-    char *line = NULL;
-    size_t capacity = 0;
+    buffer line = {0};
     bool ok = true;
-    fputs("Type a message; Ctrl-C ends a reply, and Ctrl-D the chat.\n> ", stderr);
-    for (; ok && getline(&line, &capacity, stdin) > 0; fputs(ok ? "> " : "", stderr)) {
-        slice said = {line, strcspn(line, "\r\n")};
-        if (!said.length)
-            continue;
-        ok = next_prompt(t, script, said, prompt, err) && take_turn(t, prompt, err) &&
-             remember_reply(t, script, err);
+    fputs("Type a message; Ctrl-C ends a reply, and Ctrl-D the chat.\n", stderr);
+    for (size_t number = 1; ok && !feof(stdin); number++) {
+        fputs("> ", stderr);
+        buffer_truncate(&line, 0);
+        ok = text_read_stream(stdin, '\n', MAX_INPUT, number, &line, err) ||
+             error_prefix(err, "standard input");
+        drop_line_ends(&line);
+        if (ok && slice_trim(buffer_slice(&line)).length)
+            ok = next_prompt(t, script, buffer_slice(&line), prompt, err) &&
+                 take_turn(t, prompt, err) && remember_reply(t, script, err);
     }
-    fputs(ok ? "\n" : "", stderr);
-    free(line);
+    fputs("\n", stderr);
+    buffer_free(&line);
     return ok;
 }
 
@@ -111,18 +145,19 @@ static bool open_dumps(turn *t, error *err)
 }
 
 /* All that can be wrong with the input is found before the weights are loaded. */
-static bool run(turn *t, transcript *script, token_list *prompt, error *err)
+static bool run(turn *t, slice system, slice message, transcript *script, token_list *prompt,
+                error *err)
 {
     const options *o = t->options;
     bool once = o->prompt || o->tokens_file;
     if (o->system)
-        transcript_add(script, "system", slice_of(o->system));
+        transcript_add(script, "system", system);
     if (!o->raw && !o->tokens_file && !transcript_read_template(script, err))
         return false;
     if (o->tokens_file &&
         !(read_ids(o->tokens_file, prompt, err) && prompt_fits(t->model, prompt, err)))
         return false;
-    if (o->prompt && !next_prompt(t, script, slice_of(o->prompt), prompt, err))
+    if (o->prompt && !next_prompt(t, script, message, prompt, err))
         return false;
     if (!open_dumps(t, err) || !loaded_start(t->model, o, err))
         return false;
@@ -137,10 +172,16 @@ bool command_run(const options *o, error *err)
     transcript script = transcript_new(&l);
     token_list prompt = {0};
     error later;
-    bool ok = loaded_open(&l, o, 1, err) && run(&t, &script, &prompt, err);
+    buffer system = {0}, message = {0};
+    bool ok = (!o->system || read_argument("--system", o->system, &system, err)) &&
+              (!o->prompt || read_message(o->prompt, &message, err)) &&
+              loaded_open(&l, o, 1, err) &&
+              run(&t, buffer_slice(&system), buffer_slice(&message), &script, &prompt, err);
     ok = npy_close(&t.logits, ok ? err : &later) && ok;
     ok = npy_close(&t.draft_logits, ok ? err : &later) && ok;
 
+    buffer_free(&system);
+    buffer_free(&message);
     token_list_free(&prompt);
     token_list_free(&t.output);
     buffer_free(&t.text);

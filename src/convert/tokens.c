@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/disk.h"
+#include "base/text_input.h"
 #include "text/chat.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -261,15 +262,6 @@ static const char *template_in(const json_object *settings)
     return text_of(templates);
 }
 
-static void drop_carriage_returns(buffer *text)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < text->length; i++)
-        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
-            text->data[kept++] = text->data[i];
-    buffer_truncate(text, kept);
-}
-
 static bool put_chat_template(const vocabulary *v, const char *folder, gguf_writer *w, error *err)
 {
     char path[PATH_BYTES];
@@ -277,8 +269,7 @@ static bool put_chat_template(const vocabulary *v, const char *folder, gguf_writ
     json_object *separate = NULL;
     bool ok = path_format(path, err, "%s/chat_template.jinja", folder);
     if (ok && file_exists(path)) {
-        ok = file_read_text(path, CHAT_TEMPLATE_LIMIT, &text, err);
-        drop_carriage_returns(&text);
+        ok = text_read_file(path, CHAT_TEMPLATE_LIMIT, &text, err);
     } else if (ok) {
         ok = read_optional(folder, "chat_template.json", &separate, err);
         buffer_text(&text, template_in(*template_in(v->settings) ? v->settings : separate));
