@@ -1,21 +1,54 @@
-"""`hearth connect`. test_serve_agents.py runs the agents themselves with its settings."""
+"""`hearth connect`, and `hearth launch` with stand-ins for the agents. test_serve_agents.py runs
+the agents themselves with the settings."""
 
 import json
-import os
 import socket
 import subprocess
+import sys
 import tomllib
 
 import pytest
 from serving import Server
-from support import hearth, refusal
+from support import BUILD, hearth, refusal
 
 KEY = "it's $ecret"
+AGENTS = ["codex", "claude", "opencode"]
 
 
 @pytest.fixture(autouse=True)
 def no_key(monkeypatch):
-    monkeypatch.delenv("HEARTH_API_KEY", raising=False)
+    for name in ["HEARTH_API_KEY", "STRATA_API_KEY", "no_proxy", "NO_PROXY"]:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="module")
+def keyed(quick, tmp_path_factory):
+    options = ["--max-context", 99, "--api-key", KEY]
+    with Server(quick, tmp_path_factory.mktemp("keyed"), *options) as running:
+        yield running
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield closed.getsockname()[1]
+
+
+@pytest.fixture
+def stand_ins(tmp_path):
+    """The only agents on the path. Each prints what it was given, and ends with status 7."""
+    source = (
+        "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)])); sys.exit(7)"
+    )
+    for agent in AGENTS:
+        (tmp_path / agent).write_text(f"#!{sys.executable} -S\n{source}\n")
+        (tmp_path / agent).chmod(0o755)
+    return {"PATH": str(tmp_path)}
+
+
+def launched(env, *args):
+    return json.loads(hearth("launch", *args, status=7, env=env).stdout)
 
 
 def settings(agent, *args):
@@ -41,25 +74,92 @@ def test_each_agent_gets_the_servers_context(server):
     assert opencode["options"]["baseURL"] == server.url + "/v1"
 
 
-def test_the_key_is_used_but_never_printed(quick, tmp_path, monkeypatch):
-    with Server(quick, tmp_path, "--max-context", 99, "--api-key", KEY) as server:
-        port = ("--port", server.port)
-        assert "wants its key; set HEARTH_API_KEY" in refusal("connect", "codex", *port)
-        monkeypatch.setenv("HEARTH_API_KEY", KEY)
-        for agent in ("codex", "claude", "opencode"):
-            text = settings(agent, *port)
-            assert "HEARTH_API_KEY" in text and "ecret" not in text
-        assert exported(*port)["ANTHROPIC_AUTH_TOKEN"] == os.environ["HEARTH_API_KEY"]
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("HEARTH_API_KEY", KEY),
+        ("HEARTH_API_KEY", f"\ufeff{KEY} \r"),
+        ("STRATA_API_KEY", KEY + ",b"),
+    ],
+)
+def test_the_key_is_used_but_never_printed(keyed, monkeypatch, variable, value):
+    port = ("--port", keyed.port)
+    assert "wants its key; set HEARTH_API_KEY" in refusal("connect", "codex", *port)
+    monkeypatch.setenv(variable, value)
+    for agent in AGENTS:
+        text = settings(agent, *port)
+        assert variable in text and "ecret" not in text
+    assert exported(*port)["ANTHROPIC_AUTH_TOKEN"] == KEY
 
 
-def test_with_no_server_the_context_must_be_given():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        port = closed.getsockname()[1]
-        assert "start `hearth serve` first" in refusal("connect", "codex", "--port", port)
-        given = exported("--port", port, "--host", "::1", "--max-context", 70000)
-    assert given["ANTHROPIC_BASE_URL"] == f"http://[::1]:{port}"
+def test_with_no_server_the_context_must_be_given(closed_port):
+    assert "start `hearth serve` first" in refusal("connect", "codex", "--port", closed_port)
+    given = exported("--port", closed_port, "--host", "::1", "--max-context", 70000)
+    assert given["ANTHROPIC_BASE_URL"] == f"http://[::1]:{closed_port}"
     assert given["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "70000"
+
+
+def test_what_a_failed_connect_prints_fails_too(server, keyed, closed_port):
+    def starts(words):
+        line = f'eval "$("$0" connect {words})" && echo started'
+        return subprocess.run(["sh", "-c", line, BUILD / "hearth"], capture_output=True).stdout
+
+    assert starts(f"claude --port {server.port}") == b"started\n"
+    for words in [f"claude --port {closed_port}", f"claude --port {keyed.port}", "claude --prot 1"]:
+        assert not starts(words)
+    assert not starts(f"cloude --port {server.port}")
+
+
+def test_claudes_other_providers_are_switched_off(server, stand_ins, monkeypatch):
+    others = {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_API_KEY": "the cloud's"}
+    for name, value in others.items():
+        monkeypatch.setenv(name, value)
+    port = ("--port", server.port)
+    for env in [exported(*port), launched(stand_ins | others, "claude", *port)[1]]:
+        assert not others.keys() & env.keys()
+        assert env["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] == "1"
+
+
+def test_launch_gives_each_agent_its_settings(keyed, stand_ins):
+    start = stand_ins | {"STRATA_API_KEY": KEY + "\r", "NO_PROXY": "a.example"}
+    args, env = launched(start, "claude", "--port", keyed.port)
+    assert (args, env["ANTHROPIC_BASE_URL"], env["ANTHROPIC_AUTH_TOKEN"]) == ([], keyed.url, KEY)
+    assert env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "99"
+    assert env["no_proxy"] == env["NO_PROXY"] == "a.example,127.0.0.1"
+
+    args, env = launched(start, "codex", "--port", keyed.port, "exec")
+    assert set(args[:-1:2]) == {"-c"} and args[-1] == "exec" and KEY not in str(args)
+    codex = tomllib.loads("\n".join(args[1::2]))
+    provider = codex["model_providers"][codex["model_provider"]]
+    assert (provider["base_url"], env[provider["env_key"]]) == (keyed.url + "/v1", KEY)
+
+    _, env = launched(start, "opencode", "--port", keyed.port)
+    opencode = json.loads(env["OPENCODE_CONFIG_CONTENT"])
+    assert opencode["enabled_providers"] == ["hearth"] and env["HEARTH_API_KEY"] == KEY
+    assert opencode["provider"]["hearth"]["options"] == {
+        "baseURL": keyed.url + "/v1",
+        "apiKey": "{env:HEARTH_API_KEY}",
+    }
+
+
+def test_launch_passes_arguments_as_they_are(server, stand_ins):
+    port = f"--port={server.port}"
+    words = ["-p", "a $(b) 'c'", "", "--port", "1", "--"]
+    assert launched(stand_ins, port, "claude", *words)[0] == words
+    assert launched(stand_ins, "claude", port, *words)[0] == words
+    assert launched(stand_ins, "claude", port, "--", "--help")[0] == ["--help"]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_launch_starts_nothing_without_its_server(keyed, closed_port, stand_ins, agent):
+    for port, cause in [(closed_port, b"start `hearth serve` first"), (keyed.port, b"its key")]:
+        done = hearth("launch", agent, "--port", port, status=1, env=stand_ins)
+        assert cause in done.stderr and not done.stdout
+
+
+def test_launch_of_an_agent_that_is_not_installed(server, tmp_path):
+    line = refusal("launch", "codex", "--port", server.port, env={"PATH": str(tmp_path)})
+    assert "cannot run codex: it is not installed" in line
 
 
 @pytest.mark.parametrize("host", ["a'b", "localhost:80", "http://localhost", ""])

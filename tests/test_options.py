@@ -25,7 +25,7 @@ STRATA_LINES = [
 
 @pytest.fixture(autouse=True)
 def no_variables(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("STRATA_")]:
+    for name in [name for name in os.environ if name.startswith(("STRATA_", "HEARTH_API"))]:
         monkeypatch.delenv(name)
 
 
@@ -138,6 +138,10 @@ def test_stratas_private_files_are_left_out(config, tmp_path):
         ({"args": [["--spec"]]}, 'item 1 of "args"'),
         ({"args": ["--config", "strata-m.json"]}, "a config cannot name another"),
         ({"env": ["A=1"]}, '"env" must be an object'),
+        ({"args": [], "api_key": ["a"]}, '"api_key" must be a string'),
+        ({"args": ["--cache-dir", "x", "--mtp", "~ann/m"]}, "a config expands ~/ but no other"),
+        ({"args": ["--pack", "$HOME/p"]}, "a config expands ~/ but no other"),
+        ({"args": ["--pack", "%USERPROFILE%\\p"]}, "a config expands ~/ but no other"),
         ({"flags": []}, 'a config is an object with "args"'),
         (b'{"args": [\n"--native",\n"C:\\models"]}', "invalid JSON at byte 27, in line 3"),
         ('{"args": []}'.encode("utf-16"), "invalid utf-8"),
@@ -154,6 +158,66 @@ def test_a_config_sets_up_a_server(config, quick, tmp_path):
         server.ask("/v1/models", status=401)
         model = server.ask("/v1/models/hearth", headers={"Authorization": "Bearer k"})
     assert model["max_input_tokens"] == 777
+
+
+def test_a_tilde_is_the_home_folder(config, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "m.gguf").symlink_to(MODEL)
+    config({"args": ["--native", "~\\m.gguf", "--dump-routing", "~/routes", "--mtp", "none"]})
+    (tmp_path / "strata-m.json").rename(home / "c.json")
+    once = ("--raw", "-p", "a", "-n", 1, "--dump-logits=~/l.npy", *ON_CPU)
+    hearth("run", "--config=~/c.json", *once, env={"HOME": str(home)}, cwd=tmp_path)
+    assert (home / "routes").exists() and (home / "l.npy").exists()
+    file = config({"env": {"STRATA_HC_Q8": "~/mine"}})
+    assert 'not "/h/mine"' in refusal("info", MODEL, *file, status=2, env={"HOME": "/h"})
+    assert "HOME is not set" in refusal("info", MODEL, "--mtp=~/d.gguf", status=2, env={})
+
+
+# ---- Keys
+
+
+@pytest.mark.parametrize(
+    ("content", "variables", "right"),
+    [
+        ({"exe": "strata", "api_key": "k, l"}, {}, ["k", "l"]),
+        ({"args": [], "api_key": ""}, {"STRATA_API_KEY": "k\r"}, ["k"]),
+        ({"api_key": "x"}, {"STRATA_API_KEY": "x", "HEARTH_API_KEY": "\ufeffk,l \r\n"}, ["k,l"]),
+        ({"args": ["--api-key", "\ufeffk"]}, {"HEARTH_API_KEY": "x"}, ["k"]),
+    ],
+)
+def test_a_key_protects_the_server(config, quick, tmp_path, content, variables, right):
+    with Server(quick, tmp_path, *config(content), "--max-context", 64, env=variables) as server:
+        for key in ["", "x", "k", "l", "k,l"]:
+            server.ask("/v1/models", None, 200 if key in right else 401, {"x-api-key": key})
+        assert not re.search("ignored.*api_key", server.log(), re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("args", "variables", "cause"),
+    [
+        ([], {"HEARTH_API_KEY": "\r"}, "HEARTH_API_KEY is empty"),
+        (["--api-key", ""], {}, "--api-key is empty"),
+        ([], {"STRATA_API_KEY": "a,"}, "has an empty key"),
+        ([], {"HEARTH_API_KEY": "\udcff\udcfek"}, "is not UTF-8 text; save the key as UTF-8"),
+        ([], {"HEARTH_API_KEY": "k\u200b"}, "invisible character U+200B"),
+        ([], {"HEARTH_API_KEY": "k\nl"}, "invisible character U+000A"),
+        (["--no-api-key"], {"HEARTH_API_KEY": "k"}, "leave one out"),
+        (["--host", "0.0.0.0"], {}, "or give --no-api-key"),
+        (["--host", "::"], {"HEARTH_API_KEY": ""}, "or give --no-api-key"),
+        (["--host", "0"], {}, "or give --no-api-key"),
+        (["--host", "::ffff:0.0.0.0"], {}, "or give --no-api-key"),
+    ],
+)
+def test_a_server_that_would_be_open_or_locked_does_not_start(args, variables, cause):
+    assert cause in refusal("serve", "absent.gguf", *args, status=2, env=os.environ | variables)
+
+
+@pytest.mark.parametrize(
+    "line", ["localhost", "::1", "127.0.0.2", "0.0.0.0 --no-api-key", "0.0.0.0 --api-key k"]
+)
+def test_an_allowed_address_gets_as_far_as_the_model(line):
+    assert "absent.gguf" in refusal("serve", "absent.gguf", "--host", *line.split())
 
 
 # ---- The reference

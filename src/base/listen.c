@@ -42,3 +42,24 @@ int listen_on(const char *host, int *port, error *err)
     freeaddrinfo(found);
     return descriptor;
 }
+
+static bool is_loopback(const struct addrinfo *found)
+{
+    if (found->ai_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr) >> 24 == 127;
+    const struct in6_addr *address = &((const struct sockaddr_in6 *)found->ai_addr)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(address) ||
+           (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == 127);
+}
+
+bool host_is_loopback(const char *host)
+{
+    struct addrinfo *found;
+    if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
+        return false;
+    bool all = true;
+    for (const struct addrinfo *one = found; one; one = one->ai_next)
+        all = all && is_loopback(one);
+    freeaddrinfo(found);
+    return all;
+}

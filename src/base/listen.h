@@ -5,3 +5,6 @@
 /* Returns a non-blocking socket, or -1. A `port` of 0 becomes the one that the system chose. Its
  * connections send small writes at once, and a write to a closed one is an error, not a signal. */
 int listen_on(const char *host, int *port, error *err);
+
+/* Whether `host` has addresses, and only this machine can reach them. */
+bool host_is_loopback(const char *host);

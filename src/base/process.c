@@ -56,3 +56,10 @@ bool process_run(const char *const *arguments, line_reader *read, void *context,
     return !WEXITSTATUS(status) ||
            error_set(err, "%s ended with status %d", name, WEXITSTATUS(status));
 }
+
+bool process_replace(const char *const *arguments, error *err)
+{
+    execvp(arguments[0], (char *const *)arguments);
+    return error_set(err, "cannot run %s: %s", arguments[0],
+                     errno == ENOENT ? "it is not installed, or not on PATH" : strerror(errno));
+}

@@ -40,7 +40,7 @@ char *const *environment_entries(void)
 
 bool environment_set(const char *name, const char *value, error *err)
 {
-    return !setenv(name, value, 1) ||
+    return !(value ? setenv(name, value, 1) : unsetenv(name)) ||
            error_set(err, "cannot set \"%s\": %s", name, strerror(errno));
 }
 

@@ -8,7 +8,8 @@ uint64_t random_seed(void);
 /* The only reader of the environment. NULL if the variable is unset or empty. */
 const char *environment(const char *name);
 char *const *environment_entries(void); /* NAME=VALUE, ended by NULL */
-bool environment_set(const char *name, const char *value, error *err); /* before any thread runs */
+/* Call it before any thread runs. A NULL value unsets the variable. */
+bool environment_set(const char *name, const char *value, error *err);
 
 enum { LARGEST_PAGE = 64 << 10 }; /* a multiple of every system's page size */
 

@@ -14,6 +14,7 @@ bool command_pack(const options *o, error *err);
 bool command_doctor(const options *o, error *err);
 bool command_pull(const options *o, error *err);
 bool command_connect(const options *o, error *err);
+bool command_launch(const options *o, error *err);
 bool command_reference(const options *o, error *err);
 
 /* Before a command that takes MODEL: chooses one if none is given, and fetches it if it is a small

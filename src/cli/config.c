@@ -5,6 +5,7 @@
 
 #include "base/disk.h"
 #include "base/system.h"
+#include "cli/api_key.h"
 #include "cli/option_table.h"
 #include "format/json_file.h"
 #include "hub/catalog.h"
@@ -58,7 +59,7 @@ static bool apply_variables(options *o, buffer *ignored, error *err)
         const variable *v = variable_table;
         while (v < end && !slice_is(name, v->name))
             v++;
-        if (v == end && !strncmp(*entry, "STRATA_", 7))
+        if (v == end && !strncmp(*entry, "STRATA_", 7) && !slice_is(name, "STRATA_API_KEY"))
             list_name(ignored, name.data, name.length);
     }
     return true;
@@ -74,7 +75,7 @@ static const char *word_of(json_object *value)
     return is_word ? json_object_get_string(value) : NULL;
 }
 
-static bool export_variables(const json_object *env, error *err)
+static bool export_variables(options *o, const json_object *env, error *err)
 {
     if (env && !json_object_is_type(env, json_type_object))
         return error_set(err, "\"env\" must be an object, such as {\"STRATA_HC_Q8\": \"1\"}");
@@ -82,7 +83,8 @@ static bool export_variables(const json_object *env, error *err)
         const char *word = member_value(m) ? word_of(member_value(m)) : "";
         if (!word)
             return error_set(err, "%s in \"env\" must be a string or a number", member_key(m));
-        if (!environment_set(member_key(m), word, err))
+        if (!(word = options_expand_home(o, word, err)) ||
+            !environment_set(member_key(m), word, err))
             return false;
     }
     return true;
@@ -107,17 +109,21 @@ static bool apply_args(options *o, const json_object *list, const char *path, er
     return options_apply(o, (int)items_in(list), words, path, err);
 }
 
-static bool open_config(const char *path, json_object **config, buffer *ignored, error *err)
+static bool open_config(options *o, const char *path, json_object **config, buffer *ignored,
+                        error *err)
 {
     *config = document_read(path, err);
     if (!*config)
         return false;
-    if (!member_of(*config, "args") && !member_of(*config, "env"))
+    json_object *key = member_of(*config, "api_key");
+    if (!member_of(*config, "args") && !member_of(*config, "env") && !key)
         return error_set(err, "%s: a config is an object with \"args\", \"env\" or both", path);
+    if (key && !json_object_is_type(key, json_type_string))
+        return error_set(err, "%s: \"api_key\" must be a string", path);
     for (const member_link *m = first_member(*config); m; m = m->next)
-        if (strcmp(member_key(m), "args") != 0 && strcmp(member_key(m), "env") != 0)
+        if (!is_one_of(member_key(m), "args|env|api_key"))
             list_name(ignored, member_key(m), strlen(member_key(m)));
-    return export_variables(member_of(*config, "env"), err) || error_prefix(err, "%s", path);
+    return export_variables(o, member_of(*config, "env"), err) || error_prefix(err, "%s", path);
 }
 
 /* ---- Strata's private formats */
@@ -165,17 +171,23 @@ bool options_gather(options *o, command_id command, int count, char **args, erro
     if (!options_apply(o, count, args, NULL, err))
         return false;
     if (o->help || !(command & PLANS))
-        return options_finish(o, err);
-    const char *path = o->config;
+        return api_keys_gather(o, NULL, err) && options_finish(o, err);
+    char named[PATH_BYTES];
+    const char *path = o->config ? named : NULL;
+    if (path && !path_format(named, err, "%s", o->config))
+        return false;
     options_free(o);
     options_start(o, command);
 
     json_object *config = NULL;
     buffer ignored = {0};
     bool ok =
-        (!path || open_config(path, &config, &ignored, err)) && apply_variables(o, &ignored, err) &&
+        (!path || open_config(o, path, &config, &ignored, err)) &&
+        apply_variables(o, &ignored, err) &&
         (apply_args(o, member_of(config, "args"), path, err) || error_prefix(err, "%s", path)) &&
         options_apply(o, count, args, NULL, err);
+    const char *key = member_text(config, "api_key");
+    ok = ok && api_keys_gather(o, *key ? key : NULL, err);
     if (ok && ignored.length)
         options_note(o, "ignored: %s", ignored.data);
     if (ok)

@@ -1,6 +1,7 @@
 /* main.c - finds the command and runs it. Exit status: 0 done, 1 failed, 2 wrong usage. */
 #include <string.h>
 
+#include "base/terminal.h"
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "cli/config.h"
@@ -14,6 +15,8 @@ const command command_table[] = {
      "chat in the terminal, or answer once with -p TEXT or --tokens FILE"},
     {"serve", "MODEL", CMD_SERVE, 1, 1, command_serve,
      "serve the OpenAI and Anthropic APIs, and a page to chat in"},
+    {"launch", "codex|claude|opencode", CMD_LAUNCH, 1, 1, command_launch,
+     "start a coding agent on the running server; other arguments go to the agent"},
     {"connect", "codex|claude|opencode", CMD_CONNECT, 1, 1, command_connect,
      "print the settings that point a coding agent at a running server"},
     {"info", "MODEL", CMD_INFO, 1, 1, command_info,
@@ -94,6 +97,9 @@ int main(int count, char **args)
             status = run(c, &o, count - 2, args + 2, &err);
     if (status != DONE)
         fprintf(stderr, "hearth: %s\n", err.text);
+    /* A shell that evaluates no output succeeds, and would start the agent on its cloud default. */
+    if (status != DONE && o.command == CMD_CONNECT && !stream_is_terminal(stdout))
+        puts("false");
     options_free(&o);
     return status;
 }

@@ -20,6 +20,7 @@ enum {
     PLANS = LOADS | CMD_INFO,
     MODEL_COMMANDS = PLANS & ~LIBRARY_MODEL,
     ALL_COMMANDS = LIBRARY_MODEL - 1,
+    HAS_ADDRESS = CMD_SERVE | CMD_CONNECT | CMD_LAUNCH,
     SAMPLES = CMD_RUN | LIBRARY_REPLY,
     FROM_STRATA = 1 << 30, /* MODEL_COMMANDS all accept it, if only to say that it does nothing */
 };

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/disk.h"
+#include "base/system.h"
 #include "cli/option_table.h"
 
 enum { NAME_BYTES = 64 };
@@ -179,6 +180,20 @@ void options_note(options *o, const char *format, ...)
     buffer_printf(&o->notes, "note     %s\n", line.text);
 }
 
+const char *options_expand_home(options *o, const char *text, error *err)
+{
+    char path[PATH_BYTES];
+    if (text[0] != '~' || !strchr("/\\", text[1]))
+        return text;
+    if (!environment("HOME")) {
+        error_write(err, "%s starts with ~, but HOME is not set", text);
+        return NULL;
+    }
+    return path_format(path, err, "%s%s", environment("HOME"), text + 1)
+               ? arena_text(&o->memory, path, strlen(path), err)
+               : NULL;
+}
+
 /* A config file's path starts at that file's folder, and may have been written on Windows. */
 static bool set_path(options *o, const option *opt, const char *text, const char *file, error *err)
 {
@@ -186,6 +201,9 @@ static bool set_path(options *o, const option *opt, const char *text, const char
         options_note(o, "%s %s is left out: it is a path on Windows", opt->name, text);
         return true;
     }
+    if (*text && strchr("~$%", *text))
+        return error_set(err, "%s %s: a config expands ~/ but no other user's name or variable",
+                         opt->name, text);
     char path[PATH_BYTES];
     int folder = text[0] == '/' ? 0 : (int)(path_name(file) - file);
     if (!path_format(path, err, "%.*s%s", folder, file, text))
@@ -206,11 +224,18 @@ static bool apply(options *o, const option *opt, const char *text, const char *f
         options_note(o, "%s does nothing in this command", opt->name);
     else if (file && !strcmp(opt->name, "--config"))
         return error_set(err, "a config cannot name another");
-    else if (file && takes_path(opt))
-        return set_path(o, opt, text, file, err);
+    else if (takes_path(opt))
+        return (text = options_expand_home(o, text, err)) &&
+               (file ? set_path(o, opt, text, file, err) : option_set(o, opt, text, err));
     else
         return option_set(o, opt, text, err);
     return true;
+}
+
+/* After `launch AGENT`, hearth's options end at "--" or at the first word that is none of them. */
+static bool belongs_to_agent(const options *o, const char *word)
+{
+    return o->command == CMD_LAUNCH && o->n_operands && !option_find(word, CMD_LAUNCH, &(error){0});
 }
 
 bool options_apply(options *o, int count, char *const *args, const char *file, error *err)
@@ -218,6 +243,12 @@ bool options_apply(options *o, int count, char *const *args, const char *file, e
     /* One config serves several commands, so it may hold the options of any. */
     unsigned known = file ? PLANS : o->command | (o->command & MODEL_COMMANDS ? FROM_STRATA : 0);
     for (int i = 0; i < count; i++) {
+        if (belongs_to_agent(o, args[i])) {
+            int first = i + !strcmp(args[i], "--");
+            o->agent_args = args + first;
+            o->n_agent_args = count - first;
+            break;
+        }
         if (args[i][0] != '-') {
             if (file || o->n_operands == MAX_OPERANDS)
                 return error_set(err, "unexpected argument \"%s\"%s", args[i],

@@ -18,20 +18,29 @@ typedef enum {
     CMD_DOCTOR = 1 << 9,
     CMD_CONNECT = 1 << 10,
     CMD_REFERENCE = 1 << 11,
+    CMD_LAUNCH = 1 << 12,
     LIBRARY_MODEL = 1 << 20, /* hearth_model_open */
     LIBRARY_REPLY = 1 << 21, /* hearth_generate and hearth_complete */
 } command_id;
 
-enum { MAX_OPERANDS = 2, AUTO = -1 };
+enum { MAX_OPERANDS = 2, MAX_API_KEYS = 32, AUTO = -1 };
 
 typedef struct {
     int count, at[16];
 } number_list;
 
+typedef struct {
+    int count;
+    const char *at[MAX_API_KEYS];
+    const char *source; /* the option or variable that gave them */
+} api_keys;
+
 /* An option with no default that was not given is NULL, false, AUTO or NaN. */
 typedef struct {
     const char *operands[MAX_OPERANDS];
     int n_operands;
+    char *const *agent_args; /* what `launch` passes on */
+    int n_agent_args;
     bool help;
     command_id command;
     buffer notes;              /* lines for the user, about what was accepted but does nothing */
@@ -64,6 +73,8 @@ typedef struct {
     int64_t seed;
 
     const char *host, *api_key, *allow_host, *allow_origin, *cache_dir;
+    api_keys keys; /* from --api-key or elsewhere */
+    bool no_api_key;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 
     number_list depths, windows;
@@ -91,3 +102,7 @@ bool options_finish(options *o, error *err);
 void options_free(options *o);
 
 void options_note(options *o, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* `text`, with the home folder in place of a leading ~, as a shell would give it. NULL on failure.
+ */
+const char *options_expand_home(options *o, const char *text, error *err);

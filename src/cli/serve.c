@@ -39,7 +39,8 @@ static server_config config_of(const options *o, const loaded *l, const char *fo
     return (server_config){
         .host = o->host,
         .port = o->port,
-        .api_key = o->api_key ? o->api_key : environment("HEARTH_API_KEY"),
+        .keys = o->keys.at,
+        .n_keys = o->keys.count,
         .allowed_hosts = o->allow_host,
         .allowed_origins = o->allow_origin,
         .parallel = o->parallel,
@@ -53,19 +54,18 @@ static server_config config_of(const options *o, const loaded *l, const char *fo
     };
 }
 
-static void announce(const server_config *c, int port)
+static void announce(const options *o, const server_config *c, int port)
 {
     bool is_ipv6 = strchr(c->host, ':');
-    bool is_local =
-        !strcmp(c->host, "localhost") || !strcmp(c->host, "::1") || !strncmp(c->host, "127.", 4);
     if (c->cache.checkpoints && c->cache.disk_limit)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM, and %zu MiB in %s\n",
                 c->cache.ram_limit / MIB, c->cache.disk_limit / MIB, c->cache.folder);
     else if (c->cache.checkpoints)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM\n", c->cache.ram_limit / MIB);
-    if (!is_local && !c->api_key)
-        fputs("note     anyone who can reach this port can use the server; see --api-key\n",
-              stderr);
+    if (o->keys.count)
+        fprintf(stderr, "key      from %s\n", o->keys.source);
+    else if (o->no_api_key)
+        fputs("key      none: anyone who can reach this port can use the server\n", stderr);
     fprintf(stderr, "address  http://%s%s%s:%d\n", is_ipv6 ? "[" : "", c->host, is_ipv6 ? "]" : "",
             port);
 }
@@ -76,7 +76,7 @@ static bool serve(const options *o, const loaded *l, const char *folder, error *
     server *s = server_new(&config, l->model, l->tokenizer, l->engine, err);
     if (!s)
         return false;
-    announce(&config, server_port(s));
+    announce(o, &config, server_port(s));
     bool ok = loaded_start(l, o, err) && server_open(s, err);
     if (ok) {
         log_line("ready");
@@ -94,8 +94,6 @@ bool command_serve(const options *o, error *err)
 {
     char folder[PATH_BYTES] = "";
     loaded l = {0};
-    if (o->api_key && !*o->api_key)
-        return error_set(err, "--api-key is empty");
     bool ok = (!o->prompt_cache || !o->cache_disk_mib || cache_folder(o, folder, err)) &&
               loaded_open(&l, o, o->parallel, err) && serve(o, &l, folder, err);
     loaded_close(&l);

@@ -45,11 +45,14 @@ static bool is_key(const char *given, const char *key)
     return given && strlen(given) == strlen(key) && !CRYPTO_memcmp(given, key, strlen(key));
 }
 
-static bool has_key(http_request *q, const char *key)
+static bool has_key(http_request *q, const server_config *c)
 {
     const char *bearer = http_header(q, "Authorization");
     bearer = bearer && !strncasecmp(bearer, "Bearer ", 7) ? bearer + 7 : NULL;
-    return is_key(bearer, key) || is_key(http_header(q, "x-api-key"), key);
+    for (int i = 0; i < c->n_keys; i++)
+        if (is_key(bearer, c->keys[i]) || is_key(http_header(q, "x-api-key"), c->keys[i]))
+            return true;
+    return false;
 }
 
 static refusal check_framing(http_request *q)
@@ -91,12 +94,12 @@ refusal guard_request(const server *s, http_request *q, bool is_public)
     bool is_invited = origin && is_listed(slice_of(origin), c->allowed_origins);
     if (is_invited)
         allow_origin(q, origin);
-    if (c->api_key && !is_public && !has_key(q, c->api_key))
+    if (c->n_keys && !is_public && !has_key(q, c))
         return refusal_of(401, "the API key is missing or wrong");
-    if (!c->api_key && host && !is_our_host(c, host))
+    if (!c->n_keys && host && !is_our_host(c, host))
         return refusal_of(403, "the host %.100s is not allowed; see --allow-host and --api-key",
                           host);
-    if (!c->api_key && origin && !is_invited && !is_same_origin(origin, host))
+    if (!c->n_keys && origin && !is_invited && !is_same_origin(origin, host))
         return refusal_of(403, "the origin %.100s is not allowed; see --allow-origin", origin);
     return (refusal){0};
 }

@@ -8,8 +8,9 @@
 /* The strings are borrowed. */
 typedef struct {
     const char *host;
-    int port;                                    /* 0 for any */
-    const char *api_key;                         /* or NULL */
+    int port;                /* 0 for any */
+    const char *const *keys; /* a client needs one of them, if there are any */
+    int n_keys;
     const char *allowed_hosts, *allowed_origins; /* separated by commas, or NULL */
     int parallel, queue;                         /* requests on the engine, and waiting for it */
     int timeout;                                 /* seconds for which a client may stall */
