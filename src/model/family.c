@@ -14,7 +14,7 @@ static const family families[] = {
     {"granitemoe", "ffn_norm", PART_PAIRED_ROPE},
 };
 
-enum { REQUIRED = -1, MAX_WIDTH = 1 << 15 };
+enum { REQUIRED = -1, MAX_WIDTH = 1 << 15, TRAINED_INDEX_BLOCK = 4 };
 
 /* Keeps the first fault, so that a run of look-ups needs one check. After a fault each look-up
  * gives its lower bound. */
@@ -97,11 +97,13 @@ static void read_indexer(reader *r, model_shape *s)
     a->index_size = multiple(r, "attention.indexer.key_length", REQUIRED, 8, MAX_INDEX_SIZE);
     if (a->index_size < a->rope_span)
         FAIL(r, "indexer heads of %d values cannot turn %d", a->index_size, a->rope_span);
-    a->index_block = 1;
+    a->index_block = 0;
     for (int i = 0; i < s->layers; i++) {
         int ratio = (int)item(r, "attention.compress_ratios", i, 0, MAX_INDEX_BLOCK);
         a->index_block = MAX(a->index_block, ratio);
     }
+    if (!a->index_block) /* some converters write only zeros */
+        a->index_block = TRAINED_INDEX_BLOCK;
     int tokens = integer(r, "attention.indexer.top_k", REQUIRED, a->index_block, 1 << 14);
     a->index_budget = tokens / a->index_block;
 }
