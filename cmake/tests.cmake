@@ -18,6 +18,13 @@ foreach(name sequence_append sequence_read sequences_step engine_load staged_app
 endforeach()
 add_dependencies(tests hearth-scripted)
 
+add_library(steady_libm MODULE EXCLUDE_FROM_ALL tests/steady_libm.c)
+set_target_properties(steady_libm PROPERTIES PREFIX "")
+target_compile_options(steady_libm PRIVATE -fno-builtin -fno-sanitize=all)
+target_link_options(steady_libm PRIVATE -fno-sanitize=all)
+target_link_libraries(steady_libm PRIVATE m)
+add_dependencies(tests steady_libm)
+
 add_executable(replay_routing EXCLUDE_FROM_ALL tools/replay_routing.c)
 target_link_libraries(replay_routing PRIVATE core)
 add_dependencies(tests replay_routing)

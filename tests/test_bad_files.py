@@ -331,5 +331,6 @@ def test_mutated_checkpoints(checkpoint, tmp_path):
         else:
             path.write_bytes(mutated_json(blob, rng))
         refused += survives(["convert", checkpoint.folder, tmp_path / "m.gguf"], seed)
+        (tmp_path / "m.gguf").unlink(missing_ok=True)
         path.write_bytes(blob)
     assert refused > MUTATIONS / 3

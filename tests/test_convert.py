@@ -12,6 +12,7 @@ CASES = ["qwen4exp-tiny", "qwen35moe-tiny"]
 
 
 def converted(folder, tmp_path, *args):
+    (tmp_path / "out.gguf").unlink(missing_ok=True)
     hearth("convert", folder, tmp_path / "out.gguf", *args)
     return Gguf(tmp_path / "out.gguf")
 
@@ -210,17 +211,22 @@ def test_template_stop_tokens_and_sampling_defaults(checkpoint, tmp_path):
     assert keys["tokenizer.ggml.token_type"][303:306] == [4, 3, 5]
 
 
-def test_a_failed_write_leaves_the_older_file(checkpoint, tmp_path):
+def test_an_older_file_is_left_alone(checkpoint, tmp_path):
     out = tmp_path / "out.gguf"
     out.write_text("older")
+    assert f"{out} exists" in refusal("convert", checkpoint.folder, out)
+    assert out.read_text() == "older"
+
+
+def test_a_failed_write_leaves_nothing(checkpoint, tmp_path):
+    out = tmp_path / "out.gguf"
     line = refusal(
         *("convert", checkpoint.folder, out),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
         restore_signals=False,  # SIGXFSZ stays ignored, so the write fails as on a full disk
     )
-    assert f"cannot write {out}.part" in line
-    assert out.read_text() == "older"
-    assert sorted(p.name for p in tmp_path.iterdir()) == ["hf", "out.gguf"]
+    assert f"cannot write {out}.unfinished" in line
+    assert [p.name for p in tmp_path.iterdir()] == ["hf"]
 
 
 def test_a_checkpoint_file_is_never_the_output(checkpoint):

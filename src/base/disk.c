@@ -97,6 +97,25 @@ void staged_discard(staged_file *f)
     release(f);
 }
 
+bool file_may_replace(const char *path, file_kind kind, error *err)
+{
+    file_facts old;
+    if (!file_exists(path) ||
+        (file_inspect(path, &old) && (!old.bytes || file_starts_with(path, slice_of(kind.start)))))
+        return true;
+    return error_set(err, "%s exists and is not %s, so it is left alone", path, kind.name);
+}
+
+FILE *file_create(const char *path, file_kind kind, error *err)
+{
+    if (file_inspect(path, &(file_facts){0}) && !file_may_replace(path, kind, err))
+        return NULL;
+    FILE *file = fopen(path, "we");
+    if (!file)
+        failed(err, "write", path);
+    return file;
+}
+
 bool disk_has_room(const char *path, uint64_t bytes, error *err)
 {
     struct statvfs disk;
@@ -119,6 +138,18 @@ bool folder_create(const char *path, error *err)
             return failed(err, "create", parent);
     }
     return true;
+}
+
+bool folder_create_for(const char *file, error *err)
+{
+    char folder[PATH_BYTES];
+    return path_format(folder, err, "%.*s", (int)(path_name(file) - file), file) &&
+           folder_create(folder, err);
+}
+
+void file_touch(const char *path)
+{
+    utimensat(AT_FDCWD, path, NULL, 0);
 }
 
 void file_remove(const char *path)

@@ -1,5 +1,7 @@
 /* disk.h - writing files and folders. Every error names the path. */
 #pragma once
+#include <stdio.h>
+
 #include "base/file.h"
 
 /* Prints a path, and fails if it is too long. `path` must not be among the arguments. */
@@ -27,11 +29,25 @@ bool staged_commit(staged_file *f, const char *path, error *err);
 void staged_close(staged_file *f);
 void staged_discard(staged_file *f);
 
+/* A kind of file that hearth writes. Only an empty file, or another of the kind, is written over.
+ */
+typedef struct {
+    const char *name;  /* such as "a pack" */
+    const char *start; /* its first bytes */
+} file_kind;
+
+bool file_may_replace(const char *path, file_kind kind, error *err);
+
+/* Opens a stream that writes such a file from its start. A pipe or a device will do too. */
+FILE *file_create(const char *path, file_kind kind, error *err);
+
 /* Fails, with the numbers, unless the file system that holds `path` has `bytes` free. */
 bool disk_has_room(const char *path, uint64_t bytes, error *err);
 
-bool folder_create(const char *path, error *err); /* and its parents; it may exist */
-void file_remove(const char *path);               /* a file or an empty folder, if possible */
+bool folder_create(const char *path, error *err);     /* and its parents; it may exist */
+bool folder_create_for(const char *file, error *err); /* the one that is to hold the file */
+void file_touch(const char *path);                    /* dates it now, if possible */
+void file_remove(const char *path);                   /* a file or an empty folder, if possible */
 
 /* Each replaces `name` with another name of the file `target`, and is false if it cannot. The
  * first makes a hard link where it can; the second always makes a symbolic one. */

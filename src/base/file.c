@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 static bool map_descriptor(mapping *m, int fd, error *err)
 {
@@ -90,6 +91,24 @@ bool file_read_text(const char *path, size_t limit, buffer *out, error *err)
     if (total > limit)
         return error_set(err, "%s: larger than the limit of %zu bytes", path, limit);
     return buffer_ok(out, err);
+}
+
+bool file_inspect(const char *path, file_facts *facts)
+{
+    struct stat info;
+    if (stat(path, &info) || !S_ISREG(info.st_mode))
+        return false;
+    *facts = (file_facts){.bytes = (size_t)info.st_size, .written = info.st_mtime};
+    return true;
+}
+
+uint64_t file_stamp(int descriptor)
+{
+    struct stat info = {0};
+    fstat(descriptor, &info);
+    const int64_t facts[] = {info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec,
+                             info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return XXH3_64bits(facts, sizeof facts);
 }
 
 bool file_exists(const char *path)

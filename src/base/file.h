@@ -1,5 +1,7 @@
 /* file.h - reading files and folders. Every error names the path. */
 #pragma once
+#include <time.h>
+
 #include "base/arena.h"
 #include "base/buffer.h"
 
@@ -28,6 +30,17 @@ bool mapping_is_in_ram(const void *byte); /* or would touching it read the disk?
 
 /* Appends a text file or pipe to `out`, less a UTF-8 byte order mark. Refuses more than `limit`. */
 bool file_read_text(const char *path, size_t limit, buffer *out, error *err);
+
+typedef struct {
+    size_t bytes;
+    time_t written;
+} file_facts;
+
+bool file_inspect(const char *path, file_facts *facts); /* false unless it is a regular file */
+
+/* A number that changes when an open file is written to, and differs for one that replaces it, even
+ * if the date of writing is put back. It also changes when the file is moved or linked to. */
+uint64_t file_stamp(int descriptor);
 
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);

@@ -42,12 +42,3 @@ bool private_write(const char *path, const slice *pieces, int count, error *err)
     staged_discard(&f);
     return ok;
 }
-
-uint64_t file_stamp(const char *path)
-{
-    struct stat file;
-    if (stat(path ? path : "/proc/self/exe", &file))
-        return 0;
-    return (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec +
-           (uint64_t)file.st_size;
-}

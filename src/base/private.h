@@ -12,6 +12,3 @@ void folder_release(int claim); /* accepts -1 */
 /* Writes the pieces one after another. The file takes its name only once it is whole and on the
  * disk; a crash may leave one whose name ends in UNFINISHED_SUFFIX. */
 bool private_write(const char *path, const slice *pieces, int count, error *err);
-
-/* A number that changes when the file is replaced or written to; NULL stands for this program. */
-uint64_t file_stamp(const char *path);

@@ -15,7 +15,10 @@ bool command_doctor(const options *o, error *err);
 bool command_pull(const options *o, error *err);
 bool command_connect(const options *o, error *err);
 bool command_launch(const options *o, error *err);
+bool command_cache(const options *o, error *err);
 bool command_reference(const options *o, error *err);
+
+bool prompts_folder(const options *o, char path[PATH_BYTES], error *err); /* of the prompt cache */
 
 /* Before a command that takes MODEL: chooses one if none is given, and fetches it if it is a small
  * one of the catalog or the user agrees. */

@@ -11,7 +11,7 @@ typedef struct {
 } command;
 
 /* Their operand is one of the words of `operands`. */
-enum { CHOOSES_A_WORD = CMD_LAUNCH | CMD_CONNECT | CMD_REFERENCE };
+enum { CHOOSES_A_WORD = CMD_LAUNCH | CMD_CONNECT | CMD_CACHE | CMD_REFERENCE };
 
 extern const command command_table[];
 extern const size_t command_count;

@@ -170,10 +170,11 @@ static bool examine(doctor *dr, error *err)
 
 bool command_doctor(const options *o, error *err)
 {
-    doctor dr = {.o = o, .report = fopen(o->report, "we")};
+    const file_kind report = {.name = "a report", .start = "hearth     "};
+    error why;
+    doctor dr = {.o = o, .report = file_create(o->report, report, &why)};
     if (!dr.report)
-        return error_set(err, "cannot write %s: %s; --report names another file", o->report,
-                         strerror(errno));
+        return error_set(err, "%s; --report names another file", why.text);
     dr.workers = pool_new(0, AFFINITY_AUTO, err);
     bool ok = dr.workers && examine(&dr, err);
     pool_free(dr.workers);

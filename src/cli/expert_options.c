@@ -18,11 +18,22 @@ static const char *unless_none(const char *path)
     return strcmp(path, "none") ? path : NULL;
 }
 
-static bool find_usual_profile(loaded *l)
+static bool profile_path(uint64_t model_sum, char path[PATH_BYTES])
 {
     char name[64];
-    snprintf(name, sizeof name, "experts-%016" PRIx64 ".profile", model_experts_sum(l->model));
-    return user_path(USER_CACHE, name, l->usual_profile, &(error){0});
+    snprintf(name, sizeof name, "experts-%016" PRIx64 ".profile", model_sum);
+    return user_path(USER_CACHE, name, path, &(error){0});
+}
+
+/* A profile of version 1 is named by another sum, and passes to the first model that has it. */
+static bool find_usual_profile(loaded *l)
+{
+    char older[PATH_BYTES];
+    if (!profile_path(l->model->samples, l->usual_profile))
+        return false;
+    if (!file_exists(l->usual_profile) && profile_path(model_experts_sum(l->model), older))
+        (void)rename(older, l->usual_profile);
+    return true;
 }
 
 expert_policy expert_policy_of(loaded *l, const options *o)
@@ -42,23 +53,23 @@ expert_policy expert_policy_of(loaded *l, const options *o)
                                        : SIZE_MAX,
         .no_read_ahead = !strcmp(o->io_prefetch, "off"),
         .pack = o->pack,
+        .pack_progress = o->progress,
         .fills_later = o->command & CMD_SERVE,
         .never_lent = o->no_prefill_borrow,
         .tail_skip = o->route_tail_skip,
         .profile = o->expert_profile                        ? unless_none(o->expert_profile)
                    : usual && file_exists(l->usual_profile) ? l->usual_profile
                                                             : NULL,
+        .profile_to = l->profile_to,
         .patience = o->miss_timeout,
     };
 }
 
-bool expert_profile_save(const loaded *l, error *err)
+void expert_profile_save(const loaded *l)
 {
-    char folder[PATH_BYTES];
     device *d = engine_device(l->engine);
-    if (!l->profile_to || !d->ops->save_profile || !d->expert_slots)
-        return true;
-    return (l->profile_to != l->usual_profile ||
-            (user_path(USER_CACHE, "", folder, err) && folder_create(folder, err))) &&
-           d->ops->save_profile(d, l->profile_to, err);
+    error why;
+    if (l->profile_to && d->ops->save_profile && d->expert_slots &&
+        !d->ops->save_profile(d, l->profile_to, &why) && l->log)
+        fprintf(l->log, "note     the experts' profile is not saved: %s\n", why.text);
 }

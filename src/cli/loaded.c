@@ -101,11 +101,10 @@ void loaded_print_notices(const loaded *l)
 
 void loaded_close(loaded *l)
 {
-    error why;
     if (l->engine && engine_device(l->engine)->stuck)
         return;
-    if (l->engine && !expert_profile_save(l, &why) && l->log)
-        fprintf(l->log, "note     the experts' profile is not saved: %s\n", why.text);
+    if (l->engine)
+        expert_profile_save(l);
     engine_free(l->engine);
     tokenizer_free(l->tokenizer);
     model_close(l->model);

@@ -27,7 +27,7 @@ void loaded_describe_plan(const loaded *l, const options *o, FILE *out);
 
 /* expert_options.c */
 expert_policy expert_policy_of(loaded *l, const options *o);
-bool expert_profile_save(const loaded *l, error *err);
+void expert_profile_save(const loaded *l); /* a failure is logged */
 
 /* Sampling and drafting by the options, or else by the model's own defaults. No hooks. */
 reply_settings loaded_reply_settings(const loaded *l, const options *o);

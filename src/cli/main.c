@@ -35,6 +35,8 @@ const command command_table[] = {
      "make a GGUF of a Hugging Face checkpoint (f16 unless --type says otherwise)"},
     {"pull", "[NAME | OWNER/REPO[:QUANT]]", CMD_PULL, 0, 1, command_pull,
      "fetch a model from Hugging Face and print its path"},
+    {"cache", "clear", CMD_CACHE, 1, 1, command_cache,
+     "remove the conversations that servers have saved"},
     {"reference", "markdown|man|bash", CMD_REFERENCE, 1, 1, command_reference,
      "print all commands and options, as a page or as the shell's completion"},
 };

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/disk.h"
+
 /* The header has a fixed size, so that it can be written again once the rows are counted. */
 static void write_header(const npy_file *f)
 {
@@ -15,9 +17,10 @@ static void write_header(const npy_file *f)
 
 bool npy_open(npy_file *f, const char *path, int cols, error *err)
 {
-    *f = (npy_file){fopen(path, "wb"), path, cols, 0};
+    const file_kind array = {.name = "a .npy file", .start = "\x93NUMPY"};
+    *f = (npy_file){.file = file_create(path, array, err), .path = path, .cols = cols};
     if (!f->file)
-        return error_set(err, "%s: %s", path, strerror(errno));
+        return false;
     write_header(f);
     return true;
 }

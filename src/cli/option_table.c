@@ -84,7 +84,7 @@ const option option_table[] = {
      "RAM for checkpoints"},
     {"--cache-disk-mib", "N", CMD_SERVE, INTEGER, AT(cache_disk_mib), "16384", 0, INT_MAX,
      "disk space for checkpoints; 0 keeps prompts off the disk"},
-    {"--cache-dir", "DIR", CMD_SERVE, TEXT, AT(cache_dir), NULL, 0, 0,
+    {"--cache-dir", "DIR", CMD_SERVE | CMD_CACHE, TEXT, AT(cache_dir), NULL, 0, 0,
      "where their folder goes (default: ~/.cache/hearth)"},
 
     {.help = "Measuring"},

@@ -19,6 +19,7 @@ typedef enum {
     CMD_CONNECT = 1 << 10,
     CMD_REFERENCE = 1 << 11,
     CMD_LAUNCH = 1 << 12,
+    CMD_CACHE = 1 << 13,
     LIBRARY_MODEL = 1 << 20, /* hearth_model_open */
     LIBRARY_REPLY = 1 << 21, /* hearth_generate and hearth_complete */
 } command_id;

@@ -127,6 +127,8 @@ static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
         if (ok && slice_trim(buffer_slice(&line)).length)
             ok = next_prompt(t, script, buffer_slice(&line), prompt, err) &&
                  take_turn(t, prompt, err) && remember_reply(t, script, err);
+        if (ok) /* a chat often ends with its terminal */
+            expert_profile_save(t->model);
     }
     fputs("\n", stderr);
     buffer_free(&line);

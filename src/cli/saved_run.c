@@ -17,7 +17,8 @@ typedef struct {
 _Static_assert(sizeof(header) == 48 && sizeof(prediction) == 24 && sizeof(candidate) == 8,
                "these are stored as they lie in memory");
 
-static const char MAGIC[8] = "hearthev";
+#define MAGIC_TEXT "hearthev"
+static const char MAGIC[8] = MAGIC_TEXT;
 
 run_subject run_subject_of(const tokenizer *t, int vocabulary, const token_list *text)
 {
@@ -37,14 +38,6 @@ static bool has_magic(mapping file)
 
 /* ---- Writing */
 
-static bool may_replace(const char *path, error *err)
-{
-    mapping old = {0};
-    bool ok = !file_exists(path) || (file_map(&old, path, err) && has_magic(old));
-    file_unmap(&old);
-    return ok || error_set(err, "%s exists and is not a saved run; choose another name", path);
-}
-
 /* Each piece's checksum seeds the next. */
 static bool append(run_writer *w, const void *piece, size_t bytes, error *err)
 {
@@ -58,7 +51,8 @@ bool run_writer_open(run_writer *w, const char *path, run_subject subject, error
     header h = {.version = VERSION, .subject = subject};
     memcpy(h.magic, MAGIC, sizeof MAGIC);
     *w = (run_writer){.path = path};
-    return may_replace(path, err) && path_format(working, err, "%s" UNFINISHED_SUFFIX, path) &&
+    return file_may_replace(path, (file_kind){.name = "a saved run", .start = MAGIC_TEXT}, err) &&
+           path_format(working, err, "%s" UNFINISHED_SUFFIX, path) &&
            staged_open(&w->file, working, err) && staged_empty(&w->file, err) &&
            append(w, &h, sizeof h, err);
 }

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "base/user_folder.h"
 #include "cli/cli.h"
 #include "cli/loaded.h"
 #include "cli/progress.h"
@@ -16,9 +15,7 @@ static void log_line(const char *line)
 
 static bool cache_folder(const options *o, char path[PATH_BYTES], error *err)
 {
-    if (o->cache_dir)
-        return path_format(path, err, "%s/prompts", o->cache_dir);
-    return user_path(USER_CACHE, "prompts", path, err) ||
+    return prompts_folder(o, path, err) ||
            error_prefix(err, "with no --cache-dir or --cache-disk-mib 0");
 }
 

@@ -124,11 +124,9 @@ bool tuning_write(const tuning *t, const char *path, const char *card, const cha
         if (t->values[k][0])
             put_text(settings, knob_options[k], t->values[k]);
 
-    char folder[PATH_BYTES];
     int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED;
     slice text[] = {slice_of(json_object_to_json_string_ext(file, style)), slice_of("\n")};
-    bool ok = path_format(folder, err, "%.*s", (int)(path_name(path) - path), path) &&
-              folder_create(folder, err) && private_write(path, text, COUNT_OF(text), err);
+    bool ok = folder_create_for(path, err) && private_write(path, text, COUNT_OF(text), err);
     json_object_put(file);
     return ok;
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/private.h"
 #include "convert/plan.h"
 #include "convert/tokens.h"
 #include "format/quantize.h"
@@ -161,16 +162,23 @@ static bool write_tensors(converter *c)
     return flush(c);
 }
 
+static bool name_is_free(const converter *c)
+{
+    return !file_exists(c->job->out) ||
+           error_set(c->err, "%s exists; remove it, or choose another name", c->job->out);
+}
+
+/* The name is checked again, since writing takes long. */
 static bool write_file(converter *c)
 {
     char working_path[PATH_BYTES];
     if (!gguf_write_header(&c->writer, &c->pending, c->err) ||
-        !path_format(working_path, c->err, "%s.part", c->job->out))
+        !path_format(working_path, c->err, "%s" UNFINISHED_SUFFIX, c->job->out))
         return false;
     c->file_bytes = c->pending.length + c->writer.data_bytes;
     return staged_open(&c->file, working_path, c->err) && staged_empty(&c->file, c->err) &&
            disk_has_room(working_path, c->file_bytes, c->err) && write_tensors(c) &&
-           staged_commit(&c->file, c->job->out, c->err);
+           name_is_free(c) && staged_commit(&c->file, c->job->out, c->err);
 }
 
 static slice folder_name(const char *path)
@@ -196,7 +204,7 @@ static bool convert(converter *c)
     if (!file_is_folder(job->folder))
         return error_set(c->err, "%s is not a folder; name the one that holds config.json",
                          job->folder);
-    if (!recipe_read(&c->recipe, job->folder, w, c->err))
+    if (!name_is_free(c) || !recipe_read(&c->recipe, job->folder, w, c->err))
         return false;
     gguf_put_text(w, "general.type", slice_of("model"));
     gguf_put_text(w, "general.name", job->name ? slice_of(job->name) : folder_name(job->folder));

@@ -48,13 +48,15 @@ typedef struct {
     size_t
         unlent_bytes; /* of the slots that neither prompts nor KV borrow; the store skips those */
     bool no_read_ahead;
-    const char *pack; /* its path, or "none"; by default beside the model */
+    const char *pack;               /* its path, or "none"; by default beside the model */
+    progress_report *pack_progress; /* of comparing it with the model; may be NULL */
 
     bool fills_later; /* if experts can miss, loading leaves the cache empty: see `fill` */
     bool never_lent;  /* prompts have buffers of their own */
     int tail_skip;    /* a window drops a miss that no row ranks among this many; changes answers */
-    const char *profile; /* the path of the scores to start from */
-    double patience;     /* seconds for which the card waits for the CPU, and that for the disk */
+    const char *profile;    /* the path of the scores to start from */
+    const char *profile_to; /* and where a scheduler saves them now and then, or NULL */
+    double patience; /* seconds for which the card waits for the CPU, and that for the disk */
 } expert_policy;
 
 /* Experts that were read from the disk. */

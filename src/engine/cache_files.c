@@ -1,5 +1,6 @@
 #include "engine/cache_files.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,10 +8,11 @@
 
 #include "base/private.h"
 #include "engine/internal.h"
+#include "engine/numerics.h"
 
 #define SUFFIX ".checkpoint"
 
-enum { VERSION = 1, TENSOR_SAMPLE = 256 };
+enum { VERSION = 1 };
 
 typedef struct {
     char magic[8];
@@ -26,6 +28,7 @@ static const char MAGIC[8] = "hearthck";
 
 typedef struct {
     const char *path;
+    file_facts facts;
     mapping file;
 } found_file;
 
@@ -36,34 +39,10 @@ struct cache_files {
     uint64_t identity;
     arena memory;
 
-    found_file *strays; /* unmapped; only their sizes are kept */
+    found_file *strays; /* unmapped, and the last used first */
     int n_strays;
     size_t stray_bytes;
 };
-
-/* Reading all the weights would take minutes; the date and the start of each tensor stand in. */
-static uint64_t add_weights(uint64_t sum, const gguf *g)
-{
-    if (!g)
-        return sum;
-    sum += file_stamp(g->path);
-    for (const gguf_tensor *t = g->tensors; t < g->tensors + g->n_tensors; t++)
-        sum = XXH3_64bits_withSeed(t->data, MIN(t->bytes, TENSOR_SAMPLE), sum + t->bytes);
-    return sum;
-}
-
-static uint64_t identity_of(const engine *e)
-{
-    uint64_t facts[] = {file_stamp(NULL),
-                        e->config.kv,
-                        (uint64_t)e->config.experts.tail_skip,
-                        e->config.hc_q8,
-                        e->model->has_draft,
-                        sequence_carried_bytes(e),
-                        XXH3_64bits(e->device->name, strlen(e->device->name))};
-    uint64_t sum = XXH3_64bits(facts, sizeof facts);
-    return add_weights(add_weights(sum, e->model->file), e->model->draft_file);
-}
 
 cache_files *cache_files_open(const char *folder, const engine *e, error *err)
 {
@@ -76,7 +55,7 @@ cache_files *cache_files_open(const char *folder, const engine *e, error *err)
         return NULL;
     }
     *f = (cache_files){
-        .engine = e, .folder = path, .claim = claim, .identity = identity_of(e), .memory = memory};
+        .engine = e, .folder = path, .claim = claim, .identity = numerics_key(e), .memory = memory};
     return f;
 }
 
@@ -128,15 +107,14 @@ static bool is_stray(const cache_files *f, mapping file)
 {
     const header *h = header_of(file);
     return file.bytes >= sizeof *h && !memcmp(h->magic, MAGIC, sizeof MAGIC) &&
-           (h->version != VERSION || h->identity != f->identity ||
-            h->label.to > f->engine->plan.context);
+           (h->version != VERSION || h->identity != f->identity);
 }
 
 static bool head_is_whole(const cache_files *f, mapping file)
 {
     const header *h = header_of(file);
     return file.bytes >= sizeof *h && !is_stray(f, file) && h->label.from >= 0 &&
-           h->label.from < h->label.to && h->label.to <= f->engine->plan.context &&
+           h->label.from < h->label.to && h->label.to <= f->engine->model->shape.context &&
            (h->label.part == PART_CELLS || h->label.part == PART_CARRIED) &&
            file.bytes == cache_file_bytes(f->engine, &h->label) &&
            h->head_sum == head_sum(h, h + 1);
@@ -149,66 +127,106 @@ static int parents_first(const void *a, const void *b)
     return x->part != y->part ? x->part - y->part : x->from - y->from;
 }
 
-/* Keeps the file mapped if it is one of ours. */
-static bool sort_out(cache_files *f, found_file *found)
+static int last_used_first(const void *a, const void *b)
 {
-    error unused;
-    if (file_map(&found->file, found->path, &unused) && head_is_whole(f, found->file))
+    time_t x = ((const found_file *)a)->facts.written, y = ((const found_file *)b)->facts.written;
+    return (x < y) - (x > y);
+}
+
+static bool has_expired(const found_file *found)
+{
+    return time(NULL) >= found->facts.written + CACHE_LIFE_SECONDS;
+}
+
+/* Keeps the file mapped if it is one of ours. False if it cannot be read. */
+static bool sort_out(cache_files *f, found_file *found, error *err)
+{
+    if (!file_inspect(found->path, &found->facts))
+        return true;
+    if (found->facts.bytes && !has_expired(found) && !file_map(&found->file, found->path, err))
+        return false;
+    if (head_is_whole(f, found->file))
         return true;
     if (is_stray(f, found->file)) {
-        f->strays[f->n_strays++] = (found_file){found->path, {NULL, found->file.bytes}};
-        f->stray_bytes += found->file.bytes;
+        f->strays[f->n_strays++] = (found_file){.path = found->path, .facts = found->facts};
+        f->stray_bytes += found->facts.bytes;
     } else {
         file_remove(found->path);
     }
     file_unmap(&found->file);
-    return false;
+    return true;
+}
+
+static bool remove_all(const char *folder, const char *suffix, size_t *bytes, error *err)
+{
+    arena memory = {0};
+    char **paths;
+    int count;
+    bool ok = folder_list(folder, suffix, &memory, &paths, &count, err);
+    for (int i = 0; ok && i < count; i++) {
+        file_facts facts;
+        if (!file_inspect(paths[i], &facts))
+            continue;
+        ok = !remove(paths[i]) || error_set(err, "cannot remove %s: %s", paths[i], strerror(errno));
+        *bytes += facts.bytes;
+    }
+    arena_free(&memory);
+    return ok;
 }
 
 bool cache_files_scan(cache_files *f, file_visitor *visit, void *context, error *err)
 {
     char **paths;
     int count, n_ours = 0;
-    if (!folder_list(f->folder, SUFFIX UNFINISHED_SUFFIX, &f->memory, &paths, &count, err))
-        return false;
-    for (int i = 0; i < count; i++)
-        file_remove(paths[i]);
-    if (!folder_list(f->folder, SUFFIX, &f->memory, &paths, &count, err))
+    if (!remove_all(f->folder, SUFFIX UNFINISHED_SUFFIX, &(size_t){0}, err) ||
+        !folder_list(f->folder, SUFFIX, &f->memory, &paths, &count, err))
         return false;
     found_file *ours = ARENA_NEW(&f->memory, found_file, (size_t)count + 1, err);
     f->strays = ARENA_NEW(&f->memory, found_file, (size_t)count + 1, err);
     if (!ours || !f->strays)
         return false;
-    for (int i = 0; i < count; i++) {
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
         ours[n_ours] = (found_file){.path = paths[i]};
-        n_ours += sort_out(f, &ours[n_ours]);
+        ok = sort_out(f, &ours[n_ours], err);
+        n_ours += ours[n_ours].file.data != NULL;
     }
+    qsort(f->strays, (size_t)f->n_strays, sizeof *f->strays, last_used_first);
     qsort(ours, (size_t)n_ours, sizeof *ours, parents_first);
     for (int i = 0; i < n_ours; i++) {
         const header *h = header_of(ours[i].file);
-        if (!visit(context, &h->label, (const int32_t *)(h + 1)))
+        if (ok && !visit(context, &h->label, (const int32_t *)(h + 1), ours[i].facts.written))
             file_remove(ours[i].path);
         file_unmap(&ours[i].file);
     }
-    return true;
+    return ok;
 }
 
-const void *cache_file_map(const cache_files *f, const file_label *label, mapping *m, error *err)
+size_t cache_files_stray_bytes(const cache_files *f)
+{
+    return f->stray_bytes;
+}
+
+load_result cache_file_map(const cache_files *f, const file_label *label, mapping *m,
+                           const void **payload, error *err)
 {
     char path[PATH_BYTES];
+    file_facts facts;
     *m = (mapping){0};
-    if (!path_of(f, label, path, err) || !file_map(m, path, err))
-        return NULL;
+    if (!path_of(f, label, path, err))
+        return LOAD_FAILED;
+    if (!file_map(m, path, err))
+        return file_inspect(path, &facts) && facts.bytes ? LOAD_FAILED : LOAD_DAMAGED;
     size_t bytes = cache_part_bytes(f->engine, label);
     if (head_is_whole(f, *m) && m->bytes == cache_file_bytes(f->engine, label) &&
         header_of(*m)->label.id == label->id) {
-        const uint8_t *payload = m->data + m->bytes - bytes;
+        *payload = m->data + m->bytes - bytes;
         mapping_hint(m->data, m->bytes, ACCESS_NOW);
-        if (XXH3_64bits(payload, bytes) == header_of(*m)->payload_sum)
-            return payload;
+        if (XXH3_64bits(*payload, bytes) == header_of(*m)->payload_sum)
+            return LOADED;
     }
     error_write(err, "%s is damaged", path);
-    return NULL;
+    return LOAD_DAMAGED;
 }
 
 /* ---- Writing */
@@ -237,11 +255,31 @@ void cache_file_remove(const cache_files *f, const file_label *label)
         file_remove(path);
 }
 
+void cache_file_touch(const cache_files *f, const file_label *label)
+{
+    char path[PATH_BYTES];
+    error unused;
+    if (path_of(f, label, path, &unused))
+        file_touch(path);
+}
+
 void cache_files_limit_strays(cache_files *f, size_t room)
 {
-    while (f->stray_bytes > room) {
+    while (f->stray_bytes > room || (f->n_strays && has_expired(&f->strays[f->n_strays - 1]))) {
         const found_file *stray = &f->strays[--f->n_strays];
         file_remove(stray->path);
-        f->stray_bytes -= stray->file.bytes;
+        f->stray_bytes -= stray->facts.bytes;
     }
+}
+
+bool cache_folder_clear(const char *folder, size_t *bytes, error *err)
+{
+    *bytes = 0;
+    if (!file_exists(folder))
+        return true;
+    int claim = folder_claim(folder, err);
+    bool ok = claim >= 0 && remove_all(folder, SUFFIX, bytes, err) &&
+              remove_all(folder, SUFFIX UNFINISHED_SUFFIX, bytes, err);
+    folder_release(claim);
+    return ok;
 }

@@ -1,10 +1,13 @@
 /* cache_files.h - the prefix cache's folder: a file for each part of each checkpoint.
  *
  * A file is a header, for cells the tokens, and then the bytes that the sequence gave. It suits
- * only the program, model, device and KV type that wrote it. Any thread may write or map. */
+ * engines with the numerics_key of the one that wrote it. Its date is that of its last use. Any
+ * thread may write or map. */
 #pragma once
 #include "base/file.h"
 #include "engine/sequence.h"
+
+enum { CACHE_LIFE_SECONDS = 30 * 24 * 3600 }; /* of a checkpoint that is not used */
 
 typedef enum { PART_CELLS, PART_CARRIED, PARTS } part_kind;
 
@@ -23,12 +26,15 @@ void cache_files_close(cache_files *f); /* accepts NULL */
 
 /* Visits the files that suit this engine: cells in the order of their positions, then the carried
  * parts. `tokens` are good during the call. A file that the visitor declines is removed, like those
- * that are torn. Files of other models stay, as strays. */
-typedef bool file_visitor(void *context, const file_label *label, const int32_t *tokens);
+ * that are torn or have expired. Files with another key stay, as strays. If any file cannot be
+ * read, none is visited, since those that depend on it would be declined. */
+typedef bool file_visitor(void *context, const file_label *label, const int32_t *tokens,
+                          time_t last_use);
 bool cache_files_scan(cache_files *f, file_visitor *visit, void *context, error *err);
 
-/* Removes strays until they take no more than `room`. */
+/* Removes strays, the longest unused first, until they fit `room` and none has expired. */
 void cache_files_limit_strays(cache_files *f, size_t room);
+size_t cache_files_stray_bytes(const cache_files *f);
 
 size_t cache_file_bytes(const engine *e, const file_label *label); /* of the whole file */
 size_t cache_part_bytes(const engine *e, const file_label *label); /* of its payload */
@@ -36,6 +42,17 @@ size_t cache_part_bytes(const engine *e, const file_label *label); /* of its pay
 bool cache_file_write(const cache_files *f, const file_label *label, const int32_t *tokens,
                       const void *payload, error *err);
 void cache_file_remove(const cache_files *f, const file_label *label);
+void cache_file_touch(const cache_files *f, const file_label *label); /* notes a use */
 
-/* The payload, after a check of every byte; else NULL. Unmap `m` either way. */
-const void *cache_file_map(const cache_files *f, const file_label *label, mapping *m, error *err);
+typedef enum {
+    LOADED,
+    LOAD_DAMAGED, /* or gone */
+    LOAD_FAILED,  /* for a reason that may pass, such as a lack of memory */
+} load_result;
+
+/* Finds the payload, and checks every byte. Unmap `m` either way. */
+load_result cache_file_map(const cache_files *f, const file_label *label, mapping *m,
+                           const void **payload, error *err);
+
+/* Removes every checkpoint of any model, and counts the bytes. Fails if the folder is in use. */
+bool cache_folder_clear(const char *folder, size_t *bytes, error *err);

@@ -5,16 +5,22 @@
  * used longest ago stay on disk only.
  *
  * A conversation is written once it has been quiet for a while, so that an agent's loop does not
- * wear the disk with states that the next turn makes needless. */
+ * wear the disk with states that the next turn makes needless.
+ *
+ * While writes fail, new checkpoints compete for RAM among themselves, and no file goes for their
+ * sake. A write is tried again now and then. */
 #include "engine/cache_store.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/system.h"
 
-static const double QUIET_SECONDS = 10, POLL_SECONDS = 0.05;
+static const double QUIET_SECONDS = 10, POLL_SECONDS = 0.05, RETRY_SECONDS = 30;
+
+enum { HOUR_SECONDS = 3600 };
 
 /* Few requests go back to a checkpoint that their conversation has passed. */
 static const double PASSED_SHARE = 0.125;
@@ -56,7 +62,8 @@ static checkpoint *insert(cache_store *s, checkpoint *parent, const file_label *
                       .kind = (checkpoint_kind)label->kind,
                       .id = label->id,
                       .used = label->used,
-                      .touched = clock_seconds()};
+                      .touched = clock_seconds(),
+                      .last_use = time(NULL)};
     memcpy(c->tokens, tokens, bytes);
     if (parent)
         parent->children++;
@@ -108,11 +115,38 @@ void cache_store_drop(cache_store *s, checkpoint *c)
     prune(s);
 }
 
+void cache_store_use(cache_store *s, checkpoint *last)
+{
+    time_t now = time(NULL);
+    for (checkpoint *c = last; c; c = c->parent) {
+        c->used = s->requests;
+        if (now < c->last_use + HOUR_SECONDS)
+            continue;
+        c->last_use = now;
+        for (part_kind part = 0; part < PARTS; part++) {
+            file_label label = label_of(c, part);
+            if (c->parts[part].on_disk)
+                cache_file_touch(s->files, &label);
+        }
+    }
+}
+
 /* ---- Writing */
+
+/* Strays get what the store's own files leave of the disk's limit, or will once written. */
+static void limit_strays(cache_store *s)
+{
+    size_t own = s->can_write ? s->bytes : s->usage.disk;
+    cache_files_limit_strays(s->files, s->config.disk_limit - MIN(own, s->config.disk_limit));
+}
 
 static void write_files(void *context)
 {
     cache_store *s = context;
+    sigset_t too_large; /* blocked, so that a limit on a file's size only fails the write */
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &too_large, NULL);
     for (; s->n_written < s->n_orders; s->n_written++) {
         const file_order *o = &s->orders[s->n_orders - 1 - s->n_written];
         if (!cache_file_write(s->files, &o->label, o->source->tokens,
@@ -142,7 +176,7 @@ static void start_writing(cache_store *s, checkpoint *last)
                 s->orders[s->n_orders++] = (file_order){label_of(c, part), c};
                 c->writing = true;
             }
-    cache_files_limit_strays(s->files, s->config.disk_limit - MIN(s->bytes, s->config.disk_limit));
+    limit_strays(s);
     s->chore = (chore){.run = write_files, .context = s};
     crew_add(s->writer, &s->chore);
 }
@@ -160,10 +194,13 @@ static void finish_writing(cache_store *s)
             s->usage.disk += cache_file_bytes(s->engine, &o->label);
         }
     }
-    if (s->n_written < s->n_orders) {
-        s->can_write = false;
+    bool wrote = s->n_written == s->n_orders;
+    if (!wrote && s->can_write)
         complain(s, &s->write_fault, "new checkpoints stay in RAM");
-    }
+    if (wrote && !s->can_write)
+        s->config.log("checkpoints are written to the disk again");
+    s->can_write = wrote;
+    s->next_try = wrote ? 0 : clock_seconds() + RETRY_SECONDS;
     s->n_orders = s->n_written = 0;
     s->written = false;
 }
@@ -177,15 +214,16 @@ void cache_store_drop_marked(cache_store *s)
     prune(s);
 }
 
-double cache_store_tend(cache_store *s)
+/* Starts a write if one is due. Returns when to look again. */
+static double write_quietest(cache_store *s)
 {
-    if (s->written)
-        finish_writing(s);
     double now = clock_seconds();
     if (s->n_orders)
         return now + POLL_SECONDS;
-    if (!s->can_write || s->usage.disk == s->bytes)
+    if (!s->files || s->usage.disk == s->bytes)
         return INFINITY;
+    if (now < s->next_try)
+        return s->next_try;
 
     checkpoint *quietest = NULL;
     for (int i = 0; i < s->count; i++) {
@@ -229,7 +267,8 @@ static bool drop_least(cache_store *s, double below)
     checkpoint *least = NULL;
     for (int i = 0; i < s->count; i++) {
         checkpoint *c = s->all[i];
-        if (can_resume(c) && !c->pinned && !c->writing && worth(s, c) < below) {
+        bool may_go = s->can_write ? can_resume(c) : is_unwritten(c, PART_CARRIED);
+        if (may_go && !c->pinned && !c->writing && worth(s, c) < below) {
             least = c;
             below = worth(s, c);
         }
@@ -265,18 +304,55 @@ static bool move_to_disk(cache_store *s)
     return true;
 }
 
+/* RAM comes first, since a write that fails there saves files from going in vain. */
 static bool make_room(cache_store *s, size_t bytes, double for_worth)
 {
     size_t capacity = s->files ? s->config.disk_limit : s->config.ram_limit;
     if (bytes > MIN(capacity, s->config.ram_limit))
         return false;
-    while (s->bytes + bytes > capacity || s->count == MAX_CHECKPOINTS)
-        if (!drop_least(s, for_worth))
-            return false;
     while (s->usage.ram + bytes > s->config.ram_limit)
         if (!move_to_disk(s) && !drop_least(s, for_worth))
             return false;
+    while ((s->can_write && s->bytes + bytes > capacity) || s->count == MAX_CHECKPOINTS)
+        if (!drop_least(s, for_worth))
+            return false;
     return true;
+}
+
+/* After a start, or once writes succeed again, the files may exceed the limit. */
+static void fit_disk(cache_store *s)
+{
+    make_room(s, 0, INFINITY);
+    limit_strays(s);
+}
+
+/* The calendar decides, and runs on while the machine sleeps, so this looks at least every hour. */
+static void expire(cache_store *s)
+{
+    time_t now = time(NULL), next = now + HOUR_SECONDS;
+    bool any = false;
+    for (int i = 0; i < s->count; i++) {
+        checkpoint *c = s->all[i];
+        time_t end = c->last_use + CACHE_LIFE_SECONDS;
+        any |= c->marked = end <= now;
+        next = c->marked ? next : MIN(next, end);
+    }
+    if (any)
+        cache_store_drop_marked(s);
+    if (s->files)
+        limit_strays(s);
+    s->next_expiry = clock_seconds() + (double)(next - now);
+}
+
+double cache_store_tend(cache_store *s)
+{
+    if (s->written) {
+        finish_writing(s);
+        fit_disk(s);
+    }
+    if (clock_seconds() >= s->next_expiry)
+        expire(s);
+    return fmin(write_quietest(s), s->next_expiry);
 }
 
 /* ---- Saving and loading */
@@ -298,6 +374,17 @@ static bool save_part(cache_store *s, checkpoint *c, part_kind part, const seque
     return true;
 }
 
+/* A copy from a lost device gives no error of its own, and any bytes. */
+static bool save_parts(cache_store *s, checkpoint *c, const sequence *from)
+{
+    device *d = engine_device(s->engine);
+    if (save_part(s, c, PART_CELLS, from) && save_part(s, c, PART_CARRIED, from) &&
+        d->ops->finish(d, &(error){0}))
+        return true;
+    remove_part(s, c, PART_CARRIED);
+    return false;
+}
+
 checkpoint *cache_store_add(cache_store *s, checkpoint *parent, const sequence *from,
                             checkpoint_kind kind)
 {
@@ -315,7 +402,7 @@ checkpoint *cache_store_add(cache_store *s, checkpoint *parent, const sequence *
                         : NULL;
     if (parent)
         parent->pinned = false;
-    if (c && save_part(s, c, PART_CELLS, from) && save_part(s, c, PART_CARRIED, from))
+    if (c && save_parts(s, c, from))
         return c;
     prune(s);
     return NULL;
@@ -330,25 +417,24 @@ static void drop_dependants(cache_store *s, const checkpoint *damaged, part_kind
     cache_store_drop_marked(s);
 }
 
-bool cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
-                      const int32_t *tokens)
+load_result cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
+                             const int32_t *tokens)
 {
     mapping file = {0};
     error fault;
     file_label label = label_of(c, part);
     const void *saved = c->parts[part].ram;
-    if (!saved)
-        saved = cache_file_map(s->files, &label, &file, &fault);
-    bool ok =
-        saved && (part != PART_CELLS || sequence_load_cells(into, c->from, c->to, saved, &fault));
-    if (!ok) {
-        complain(s, &fault, "reading part of a prompt again");
-        drop_dependants(s, c, part);
-    } else if (part == PART_CARRIED) {
+    load_result result = saved ? LOADED : cache_file_map(s->files, &label, &file, &saved, &fault);
+    if (result == LOADED && part == PART_CARRIED)
         sequence_restore(into, tokens, c->to, saved);
-    }
+    else if (result == LOADED && !sequence_load_cells(into, c->from, c->to, saved, &fault))
+        result = LOAD_FAILED;
+    if (result != LOADED)
+        complain(s, &fault, "reading part of a prompt again");
+    if (result == LOAD_DAMAGED)
+        drop_dependants(s, c, part);
     file_unmap(&file);
-    return ok;
+    return result;
 }
 
 /* ---- Opening and closing */
@@ -361,7 +447,7 @@ static checkpoint *find(const cache_store *s, uint64_t id)
     return NULL;
 }
 
-static bool adopt(void *context, const file_label *label, const int32_t *tokens)
+static bool adopt(void *context, const file_label *label, const int32_t *tokens, time_t last_use)
 {
     cache_store *s = context;
     checkpoint *c = find(s, label->id), *parent = find(s, label->parent);
@@ -370,9 +456,34 @@ static bool adopt(void *context, const file_label *label, const int32_t *tokens)
     if (!c || c->parts[label->part].on_disk)
         return false;
     c->parts[label->part].on_disk = true;
+    c->last_use = MIN(c->last_use, last_use);
     s->usage.disk = s->bytes += cache_file_bytes(s->engine, label);
     s->requests = MAX(s->requests, label->used);
     return true;
+}
+
+static void tell_of_unusable(const cache_store *s)
+{
+    error line;
+    size_t strays = cache_files_stray_bytes(s->files);
+    if (strays) {
+        error_write(&line,
+                    "%zu MiB of saved conversations cannot be used: they were computed from other "
+                    "model files, on another device, with other options or by a hearth with other "
+                    "numerics",
+                    DIV_UP(strays, MIB));
+        s->config.log(line.text);
+    }
+    int longest = 0, context = engine_plan(s->engine)->context;
+    for (int i = 0; i < s->count; i++)
+        longest = MAX(longest, s->all[i]->to);
+    if (longest > context) {
+        error_write(&line,
+                    "a saved conversation of %d tokens is kept, but cannot be used beyond the "
+                    "context of %d",
+                    longest, context);
+        s->config.log(line.text);
+    }
 }
 
 void cache_store_open(cache_store *s, const engine *e, const cache_config *config)
@@ -387,21 +498,33 @@ void cache_store_open(cache_store *s, const engine *e, const cache_config *confi
     s->can_write = s->files && cache_files_scan(s->files, adopt, s, &fault);
     if (!s->can_write) {
         complain(s, &fault, "checkpoints stay in RAM");
+        cache_files_close(s->files);
+        s->files = NULL;
         return;
     }
     prune(s);
-    make_room(s, 0, INFINITY);
-    cache_files_limit_strays(s->files, config->disk_limit - s->bytes);
+    fit_disk(s);
+    tell_of_unusable(s);
+}
+
+/* Up to the first failure, whatever became of earlier writes. */
+static void write_the_rest(cache_store *s)
+{
+    finish_writing(s);
+    for (int i = s->count; i--;)
+        if (has_unwritten(s->all[i])) {
+            start_writing(s, s->all[i]);
+            finish_writing(s);
+            if (!s->can_write)
+                return;
+        }
+    fit_disk(s);
 }
 
 void cache_store_close(cache_store *s)
 {
-    finish_writing(s);
-    for (int i = s->count; i-- && s->can_write;)
-        if (has_unwritten(s->all[i])) {
-            start_writing(s, s->all[i]);
-            finish_writing(s);
-        }
+    if (s->files)
+        write_the_rest(s);
     for (int i = 0; i < s->count; i++) {
         for (part_kind part = 0; part < PARTS; part++)
             leave_ram(s, s->all[i], part);

@@ -24,8 +24,9 @@ struct checkpoint {
     int from, to, children;
     checkpoint_kind kind;
     uint64_t id;
-    uint64_t used;  /* the number of the request that last went through here */
-    double touched; /* when a request was last at work here */
+    uint64_t used;   /* the number of the request that last went through here */
+    double touched;  /* when a request was last at work here */
+    time_t last_use; /* to within an hour; the date of its files */
     stored_part parts[PARTS];
     bool pinned, writing; /* either keeps it as it is */
     bool marked;          /* scratch for a walk over the tree */
@@ -50,7 +51,8 @@ typedef struct {
     checkpoint *bases[MAX_STEP_ROWS];
 
     cache_files *files; /* NULL without a disk */
-    bool can_write;
+    bool can_write;     /* false from a write that failed until one succeeds */
+    double next_try, next_expiry;
     crew *writer;
     chore chore;
     file_order orders[MAX_CHECKPOINTS * PARTS];
@@ -78,10 +80,13 @@ void cache_store_close(cache_store *s); /* after writing all that is not yet on 
 checkpoint *cache_store_add(cache_store *s, checkpoint *parent, const sequence *from,
                             checkpoint_kind kind);
 
+/* Notes that a request has come through `last`, which may be NULL, and its ancestors. */
+void cache_store_use(cache_store *s, checkpoint *last);
+
 /* Puts a part into the sequence; for the carried one, `tokens` are all up to the checkpoint's end.
  * If its file is damaged, all that depends on the part is dropped. */
-bool cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
-                      const int32_t *tokens);
+load_result cache_store_load(cache_store *s, checkpoint *c, part_kind part, sequence *into,
+                             const int32_t *tokens);
 
 /* Drops the carried state, and then whatever no one needs: perhaps `c` and its ancestors. */
 void cache_store_drop(cache_store *s, checkpoint *c);

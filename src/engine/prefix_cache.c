@@ -117,21 +117,22 @@ static int choose_slot(const prefix_cache *c, uint32_t free_slots, checkpoint *b
     return chosen;
 }
 
-static bool restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *prompt)
+static load_result restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *prompt)
 {
     cache_store *s = &c->store;
     sequence *into = c->sequences[slot];
     int missing = 0;
     sequence_rewind(into);
     s->bases[slot] = common_ancestor(s->bases[slot], best);
-    for (checkpoint *at = best; at != s->bases[slot]; at = at->parent)
+    for (checkpoint *at = best; at && at != s->bases[slot]; at = at->parent)
         c->path[missing++] = at;
     while (missing--) {
-        if (!cache_store_load(s, c->path[missing], PART_CELLS, into, prompt))
-            return false;
+        load_result result = cache_store_load(s, c->path[missing], PART_CELLS, into, prompt);
+        if (result != LOADED)
+            return result;
         s->bases[slot] = c->path[missing];
     }
-    return !best || cache_store_load(s, best, PART_CARRIED, into, prompt);
+    return best ? cache_store_load(s, best, PART_CARRIED, into, prompt) : LOADED;
 }
 
 resumption prefix_cache_resume(prefix_cache *c, uint32_t free_slots, const int32_t *prompt,
@@ -142,14 +143,13 @@ resumption prefix_cache_resume(prefix_cache *c, uint32_t free_slots, const int32
     checkpoint *best = find_best(s, prompt, length, &r);
     r.slot = choose_slot(c, free_slots, best, prompt, length);
     if (!can_go_on(c, r.slot, best, prompt, length))
-        while (!restore(c, r.slot, best, prompt))
-            best = find_best(s, prompt, length, &r);
+        for (load_result result; (result = restore(c, r.slot, best, prompt)) != LOADED;)
+            best = result == LOAD_DAMAGED ? find_best(s, prompt, length, &r) : NULL;
     sequence_drop_pending(c->sequences[r.slot]);
     r.position = sequence_position(c->sequences[r.slot]);
     r.known = MAX(r.known, r.position);
     s->requests++;
-    for (checkpoint *at = s->bases[r.slot]; at; at = at->parent)
-        at->used = s->requests;
+    cache_store_use(s, s->bases[r.slot]);
     return r;
 }
 
@@ -169,7 +169,7 @@ static checkpoint *abandoned_reply(const cache_store *s, const checkpoint *newes
 
 /* If the conversation has too many checkpoints, the one whose loss leaves the smallest gap for its
  * distance from the end. So they thin out towards the start. Those before a fork are not this
- * conversation's alone, and stay. */
+ * conversation's alone, and stay. So does the last that is on disk, for the next start. */
 static checkpoint *one_too_many(prefix_cache *c, checkpoint *newest)
 {
     int count = 0;
@@ -181,10 +181,13 @@ static checkpoint *one_too_many(prefix_cache *c, checkpoint *newest)
         return NULL;
     checkpoint *chosen = NULL;
     double least = INFINITY;
+    int last_written = 0;
+    while (last_written < count && !c->path[last_written]->parts[PART_CARRIED].on_disk)
+        last_written++;
     for (int i = 1; i < count; i++) {
         int gap = c->path[i - 1]->to - end_of(i + 1 < count ? c->path[i + 1] : at);
         double loss = (double)gap / (newest->to - c->path[i]->to);
-        if (loss < least && !c->path[i]->writing) {
+        if (loss < least && !c->path[i]->writing && i != last_written) {
             chosen = c->path[i];
             least = loss;
         }
@@ -219,18 +222,18 @@ void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind)
     if (!saved)
         return;
     s->bases[slot] = saved;
-    saved->used = s->requests;
+    cache_store_use(s, saved);
     for (checkpoint *needless;
          (needless = abandoned_reply(s, saved)) || (needless = one_too_many(c, saved));)
         cache_store_drop(s, needless);
 }
 
-void prefix_cache_discard(prefix_cache *c, int slot)
+void prefix_cache_discard(prefix_cache *c, int slot, int sound)
 {
     cache_store *s = &c->store;
     for (int i = 0; i < s->count; i++)
         s->all[i]->marked = false;
-    for (checkpoint *at = s->bases[slot]; at; at = at->parent)
+    for (checkpoint *at = s->bases[slot]; at && at->to > sound; at = at->parent)
         at->marked = true;
     s->bases[slot] = NULL;
     sequence_clear(c->sequences[slot]);

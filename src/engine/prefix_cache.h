@@ -48,11 +48,11 @@ resumption prefix_cache_resume(prefix_cache *c, uint32_t free_slots, const int32
 /* Makes a checkpoint where the slot's sequence stands, if there is room. */
 void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind);
 
-/* After a fault: clears the sequence, and drops the checkpoints that led to it. */
-void prefix_cache_discard(prefix_cache *c, int slot);
+/* After a fault: clears the sequence, and drops its checkpoints beyond the position `sound`. */
+void prefix_cache_discard(prefix_cache *c, int slot, int sound);
 
-/* Starts and finishes writes to the disk without waiting for them. Returns the time at which it
- * next has something to do, or INFINITY. */
+/* Starts and finishes writes to the disk without waiting for them, and drops what has expired.
+ * Returns the time at which it next has something to do. */
 double prefix_cache_tend(prefix_cache *c, uint32_t free_slots);
 
 cache_usage prefix_cache_usage(const prefix_cache *c);

@@ -29,9 +29,9 @@ bool routing_log_open(engine *e, error *err)
     e->logged_demand = ARENA_NEW(&e->memory, uint32_t, (size_t)count_experts(m), err);
     if (!e->logged_demand)
         return false;
-    e->routing_log = fopen(e->config.routing_log, "we");
-    if (!e->routing_log)
-        return cannot_write(e, err);
+    const file_kind dump = {.name = "a routing dump", .start = "hearth-routing "};
+    if (!(e->routing_log = file_create(e->config.routing_log, dump, err)))
+        return false;
     fprintf(e->routing_log, "hearth-routing 1 %d %d %d\n", model_blocks(m), model_most_experts(m),
             m->shape.experts_used);
     return true;

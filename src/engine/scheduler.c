@@ -26,6 +26,10 @@ static const double SHARED_BATCH_SECONDS = 2, WINDOW_SHARE = 0.5, SAMPLE_SECONDS
  * nearly done is finished, and slow prompts get checkpoints by the clock. */
 static const double WORTH_FINISHING_SECONDS = 0.3, CHECKPOINT_SECONDS = 5;
 
+/* The least time between two saves of the experts' profile. Requests wait for one, so it is longer
+ * while any are under way. */
+static const double PROFILE_IDLE_SECONDS = 60, PROFILE_BUSY_SECONDS = 600;
+
 typedef struct {
     ticket *ticket; /* NULL while the slot is free */
     int fork;       /* where this prompt leaves an earlier one, if that deserves a checkpoint */
@@ -46,9 +50,11 @@ struct scheduler {
     double windows_until; /* replies go before prompts until then */
     double sampled;       /* when the device was last asked for its figures */
     scheduler_figures figures;
-    int reader;   /* the slot whose batch is under way */
-    bool gave_up; /* that batch */
-    bool filling; /* the cache of experts */
+    int reader;               /* the slot whose batch is under way */
+    bool gave_up;             /* that batch */
+    bool filling;             /* the cache of experts */
+    double profile_saved;     /* when that was last tried */
+    uint64_t profiled_tokens; /* and how many tokens had been worked on by then */
     void (*log)(const char *line);
     bool lost;
     error loss;
@@ -74,6 +80,7 @@ scheduler *scheduler_new(engine *e, int slots, const cache_config *cache, error 
     s->n_experts = n_experts;
     memset(s->expert_map, EXPERT_MAPPED, n_experts);
     s->log = cache->log;
+    s->profile_saved = clock_seconds() - PROFILE_IDLE_SECONDS;
     s->reuses = cache->checkpoints;
     while (s->n_slots < slots && (s->sequences[s->n_slots] = sequence_new(e, err)))
         s->n_slots++;
@@ -201,13 +208,14 @@ static void finish(scheduler *s, int i, ticket_outcome outcome)
 {
     ticket *t = s->slots[i].ticket;
     checkpoint_kind kind = unread(s, i) ? CHECKPOINT_PROMPT : CHECKPOINT_REPLY;
+    int cached = t->cached;
     t->stats = *sequence_stats(s->sequences[i]);
     s->slots[i].ticket = NULL;
     s->figures.running--;
     publish(s);
     end_ticket(t, outcome);
     if (outcome == TICKET_FAILED)
-        prefix_cache_discard(s->cache, i);
+        prefix_cache_discard(s->cache, i, cached);
     else if (sequence_position(s->sequences[i]) >= s->slots[i].saved + WORTH_A_COPY)
         prefix_cache_save(s->cache, i, kind);
 }
@@ -422,10 +430,33 @@ static bool fill_experts(scheduler *s)
     return s->filling = filled;
 }
 
+/* Saves the experts' profile if that is due. Returns when it will be, or INFINITY. */
+static double tend_profile(scheduler *s)
+{
+    device *d = s->engine->device;
+    const char *path = s->engine->config.experts.profile_to;
+    uint64_t tokens = s->figures.prompt_tokens + s->figures.output_tokens;
+    if (!path || !d->ops->save_profile || !d->expert_slots || s->lost ||
+        tokens == s->profiled_tokens)
+        return INFINITY;
+    double due =
+        s->profile_saved + (s->figures.running ? PROFILE_BUSY_SECONDS : PROFILE_IDLE_SECONDS);
+    if (clock_seconds() < due)
+        return due;
+    error fault;
+    if (!d->ops->save_profile(d, path, &fault)) {
+        error_prepend(&fault, "the experts' profile is not saved");
+        s->log(fault.text);
+    }
+    s->profile_saved = clock_seconds();
+    s->profiled_tokens = tokens;
+    return INFINITY;
+}
+
 /* Sleeps while there is nothing to do. False once it is time to stop. */
 static bool await_work(scheduler *s)
 {
-    double deadline = prefix_cache_tend(s->cache, free_slots(s));
+    double deadline = fmin(prefix_cache_tend(s->cache, free_slots(s)), tend_profile(s));
     if (!s->figures.running)
         publish(s);
     bool filling = !s->figures.running && !s->lost && fill_experts(s);

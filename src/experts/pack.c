@@ -6,6 +6,7 @@
 
 #include "base/private.h"
 #include "base/reader.h"
+#include "base/user_folder.h"
 #include "experts/cache.h"
 
 enum { VERSION = 1 };
@@ -17,7 +18,8 @@ typedef struct {
 
 _Static_assert(sizeof(header) == 32, "the header is stored as it lies in memory");
 
-static const char MAGIC[8] = "hearthpk";
+#define MAGIC_TEXT "hearthpk"
+static const char MAGIC[8] = MAGIC_TEXT;
 
 bool pack_default_path(const model *m, char path[PATH_BYTES], error *err)
 {
@@ -53,7 +55,13 @@ static uint64_t file_bytes(const model *m)
     return layer_start(m, m->shape.layers) + sums_bytes(m);
 }
 
-/* ---- Writing */
+static size_t largest_record(const model *m)
+{
+    size_t largest = 0;
+    for (int layer = 0; layer < m->shape.layers; layer++)
+        largest = MAX(largest, pack_record_bytes(&m->experts[layer]));
+    return largest;
+}
 
 static void make_record(const expert_set *set, int expert, uint8_t *record)
 {
@@ -62,21 +70,47 @@ static void make_record(const expert_set *set, int expert, uint8_t *record)
     const size_t *offset = offsets;
     cache_slot_layout(set, offsets);
     memset(record, 0, pack_record_bytes(set));
+    EACH_MATRIX(part, &e)
+        mapping_hint(part->data, matrix_bytes(*part), ACCESS_SOON);
     EACH_MATRIX(part, &e) {
         memcpy(record + *offset++, part->data, matrix_bytes(*part));
         mapping_hint(part->data, matrix_bytes(*part), ACCESS_DONE);
     }
 }
 
+/* ---- Receipts */
+
+static bool receipt_path(const model *m, const uint64_t *sums, char path[PATH_BYTES], error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "packs/%016" PRIx64 ".checked",
+             XXH3_64bits_withSeed(sums, sums_bytes(m), model_file_stamp(m->file) + m->samples));
+    return user_path(USER_CACHE, name, path, err);
+}
+
+static bool has_receipt(const model *m, const uint64_t *sums)
+{
+    char path[PATH_BYTES];
+    return receipt_path(m, sums, path, &(error){0}) && file_exists(path);
+}
+
+/* A failure costs only time: the next start compares again. */
+static void write_receipt(const model *m, const uint64_t *sums)
+{
+    char path[PATH_BYTES];
+    error unused;
+    if (receipt_path(m, sums, path, &unused) && folder_create_for(path, &unused))
+        private_write(path, NULL, 0, &unused);
+}
+
+/* ---- Writing */
+
 static bool write_all(const model *m, staged_file *f, arena *a, progress_report *progress,
                       error *err)
 {
     header h = {"", VERSION, model_experts_sum(m), file_bytes(m)};
-    size_t largest = 0;
-    for (int layer = 0; layer < m->shape.layers; layer++)
-        largest = MAX(largest, pack_record_bytes(&m->experts[layer]));
     uint64_t *sums = ARENA_NEW(a, uint64_t, sums_bytes(m) / sizeof *sums, err), *sum = sums;
-    uint8_t *record = ARENA_NEW(a, uint8_t, largest, err);
+    uint8_t *record = ARENA_NEW(a, uint8_t, largest_record(m), err);
     memcpy(h.magic, MAGIC, sizeof MAGIC);
     if (!sums || !record || !disk_has_room(f->path, h.bytes, err) ||
         !staged_append(f, memcpy(record, &h, sizeof h), DISK_PAGE, err))
@@ -90,15 +124,18 @@ static bool write_all(const model *m, staged_file *f, arena *a, progress_report 
             if (progress)
                 progress("packing", f->bytes, h.bytes);
         }
-    return staged_append(f, sums, sums_bytes(m), err) && model_check_files(m, err);
+    if (!staged_append(f, sums, sums_bytes(m), err) || !model_check_files(m, err))
+        return false;
+    write_receipt(m, sums);
+    return true;
 }
 
 bool pack_write(const model *m, const char *path, progress_report *progress, error *err)
 {
     if (!m->shape.experts_used)
         return error_set(err, "%s has no experts to pack", m->file->path);
-    if (file_exists(path) && !file_starts_with(path, (slice){MAGIC, sizeof MAGIC}))
-        return error_set(err, "%s exists and is not a pack, so it is left alone", path);
+    if (!file_may_replace(path, (file_kind){.name = "a pack", .start = MAGIC_TEXT}, err))
+        return false;
     char working[PATH_BYTES];
     staged_file f = {0};
     arena memory = {0};
@@ -126,20 +163,56 @@ static bool check_header(mapping file, const model *m, error *err)
            error_set(err, "the pack has %zu of its %" PRIu64 " bytes", file.bytes, h->bytes);
 }
 
-bool pack_open(expert_pack *p, const model *m, const char *path, error *err)
+/* The layers advance together, so that a difference in any of them shows early. */
+static bool compare_experts(const expert_pack *p, const model *m, uint8_t *record,
+                            progress_report *progress, error *err)
 {
-    if (!watch_open(&p->file, path, err))
-        return false;
-    if (!check_header(p->file.map, m, err)) {
-        watch_close(&p->file);
-        return error_prefix(err, "%s", path);
-    }
+    uint64_t done = 0, all = layer_start(m, m->shape.layers) - layer_start(m, 0);
+    for (int expert = 0; expert < model_most_experts(m); expert++)
+        for (int layer = 0; layer < m->shape.layers; layer++) {
+            const expert_set *set = &m->experts[layer];
+            if (expert >= set->count)
+                continue;
+            make_record(set, expert, record);
+            if (!pack_record_is_whole(p, m, layer, expert, record))
+                return error_set(err,
+                                 "the pack is damaged or another model's: expert %d of layer %d "
+                                 "differs (`hearth pack` writes it again)",
+                                 expert, layer);
+            done += pack_record_bytes(set);
+            if (progress)
+                progress("checking the pack", done, all);
+        }
+    return model_check_files(m, err);
+}
+
+static bool check_sums(expert_pack *p, const model *m, progress_report *progress, error *err)
+{
     const uint64_t *sums = (const uint64_t *)(p->file.map.data + layer_start(m, m->shape.layers));
     for (int layer = 0; layer < m->shape.layers; sums += m->experts[layer++].count) {
         p->sums[layer] = sums;
         p->starts[layer] = layer_start(m, layer);
     }
-    return true;
+    if (has_receipt(m, p->sums[0]))
+        return true;
+    arena memory = {0};
+    uint8_t *record = ARENA_NEW(&memory, uint8_t, largest_record(m), err);
+    bool same = record && compare_experts(p, m, record, progress, err);
+    arena_free(&memory);
+    if (same)
+        write_receipt(m, p->sums[0]);
+    return same;
+}
+
+bool pack_open(expert_pack *p, const model *m, const char *path, progress_report *progress,
+               error *err)
+{
+    if (!watch_open(&p->file, path, err))
+        return false;
+    if (check_header(p->file.map, m, err) && check_sums(p, m, progress, err))
+        return true;
+    watch_close(&p->file);
+    return error_prefix(err, "%s", path);
 }
 
 bool pack_record_is_whole(const expert_pack *p, const model *m, int layer, int expert,

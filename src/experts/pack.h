@@ -2,7 +2,11 @@
  *
  * Version 1, little-endian: a page with the header; the experts, layer after layer; and an XXH3 sum
  * for each. An expert starts on a page and lies as in a slot (cache_slot_layout). The draft layer's
- * are left out. */
+ * are left out.
+ *
+ * A pack is used only once its sums have been found to be those of the model's own experts. That
+ * takes a read of them all, so an empty file in the user's cache, a receipt, records it. The
+ * receipt's name comes from the sums and from the stamp of the model's shards. */
 #pragma once
 #include "base/disk.h"
 #include "model/model.h"
@@ -16,8 +20,10 @@ typedef struct {
 bool pack_default_path(const model *m, char path[PATH_BYTES], error *err);
 bool pack_write(const model *m, const char *path, progress_report *progress, error *err);
 
-/* Borrows the path. It checks all but the experts' sums. watch_close closes it. */
-bool pack_open(expert_pack *p, const model *m, const char *path, error *err);
+/* Borrows the path. It checks all but the records, and reports progress if it has no receipt.
+ * watch_close closes it. */
+bool pack_open(expert_pack *p, const model *m, const char *path, progress_report *progress,
+               error *err);
 
 size_t pack_record_bytes(const expert_set *set);
 bool pack_record_is_whole(const expert_pack *p, const model *m, int layer, int expert,

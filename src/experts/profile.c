@@ -6,7 +6,7 @@
 
 #include "base/private.h"
 
-enum { VERSION = 1 };
+enum { VERSION = 2 };
 
 typedef struct {
     char magic[8];
@@ -15,7 +15,8 @@ typedef struct {
 
 _Static_assert(sizeof(header) == 32, "the header is stored as it lies in memory");
 
-static const char MAGIC[8] = "hearthep";
+#define MAGIC_TEXT "hearthep"
+static const char MAGIC[8] = MAGIC_TEXT;
 
 static size_t count_scores(const expert_cache *c)
 {
@@ -27,12 +28,12 @@ static bool take_scores(expert_cache *c, mapping file, error *err)
     const header *h = (const header *)file.data;
     if (file.bytes < sizeof *h || memcmp(h->magic, MAGIC, sizeof MAGIC) != 0)
         return error_set(err, "not an expert profile of hearth's");
-    if (h->version != VERSION)
+    if (h->version != 1 && h->version != VERSION)
         return error_set(err, "a profile of version %" PRIu64 ", which a later hearth wrote",
                          h->version);
     if (h->sum != XXH3_64bits(h + 1, file.bytes - sizeof *h))
         return error_set(err, "the profile is damaged");
-    if (h->model != model_experts_sum(c->model))
+    if (h->model != (h->version == 1 ? model_experts_sum(c->model) : c->model->samples))
         return error_set(err, "a profile of another model");
     const float *scores = (const float *)(h + 1);
     for (size_t i = 0; i < MIN(count_scores(c), (file.bytes - sizeof *h) / sizeof *scores); i++)
@@ -52,8 +53,11 @@ bool profile_load(expert_cache *c, const char *path, error *err)
 bool profile_save(const expert_cache *c, const char *path, error *err)
 {
     size_t bytes = count_scores(c) * sizeof *c->scores;
-    header h = {"", VERSION, model_experts_sum(c->model), XXH3_64bits(c->scores, bytes)};
+    header h = {
+        .version = VERSION, .model = c->model->samples, .sum = XXH3_64bits(c->scores, bytes)};
     memcpy(h.magic, MAGIC, sizeof MAGIC);
     const slice pieces[] = {{(const char *)&h, sizeof h}, {(const char *)c->scores, bytes}};
-    return private_write(path, pieces, COUNT_OF(pieces), err);
+    const file_kind kind = {.name = "an expert profile of hearth's", .start = MAGIC_TEXT};
+    return file_may_replace(path, kind, err) && folder_create_for(path, err) &&
+           private_write(path, pieces, COUNT_OF(pieces), err);
 }

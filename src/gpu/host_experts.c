@@ -191,7 +191,7 @@ static const expert_pack *open_pack(gpu_device *g)
         path = h->pack_path;
     if (!path || !strcmp(path, "none"))
         return NULL;
-    if (pack_open(&h->pack, g->model, path, &why))
+    if (pack_open(&h->pack, g->model, path, g->experts.policy.pack_progress, &why))
         return &h->pack;
     device_notice(&g->base, "%s; it is not used", why.text);
     return NULL;

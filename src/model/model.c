@@ -296,6 +296,7 @@ static bool load(model *m, const char *path, const char *draft, error *err)
     m->experts = ARENA_NEW(&m->memory, expert_set, (size_t)m->shape.layers + 1, err);
     if (!m->layers || !m->experts || !bind_trunk(m, &meta, !draft, err))
         return false;
+    m->samples = model_file_samples(m->file);
     if (m->ngram_table.data)
         mapping_hint(m->ngram_table.data, matrix_bytes(m->ngram_table), ACCESS_SCATTERED);
     if (draft && !strcmp(draft, "none"))

@@ -63,6 +63,7 @@ typedef struct {
 
 typedef struct {
     gguf *file, *draft_file; /* the second is NULL unless the draft layer has a file of its own */
+    uint64_t samples;        /* model_file_samples of the first */
     const family *family;
     model_shape shape;
     bool has_draft; /* then it follows the others in `layers` and `experts` */
@@ -152,5 +153,14 @@ void model_drop_pages(const model *m, const void *weights, size_t bytes);
 /* Whether the weights that were read so far can be believed. */
 bool model_check_files(const model *m, error *err);
 
-/* Tells one model's routed experts from another's, by samples; the draft layer's do not count. */
+/* Three ways to tell models apart, none of which reads all the weights.
+ *
+ * A stamp changes with any change to any shard, and also when they are copied or moved. What can
+ * make an answer wrong belongs to a stamp. `file` may be NULL. */
+uint64_t model_file_stamp(const gguf *file);
+
+/* A sum of samples from every tensor of every shard. A copy has the same. */
+uint64_t model_file_samples(const gguf *file);
+
+/* A sum of samples from each layer's last expert, as packs and profiles of version 1 hold it. */
 uint64_t model_experts_sum(const model *m);

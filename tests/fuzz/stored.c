@@ -84,6 +84,7 @@ static void read_pack(slice changes, size_t cut)
 {
     static buffer whole;
     const model *m = tiny_model();
+    REQUIRE(!setenv("XDG_CACHE_HOME", scratch_path("cache"), 1)); /* for its receipt */
     if (!whole.length)
         REQUIRE(pack_write(m, scratch_path("pack"), NULL, &err) &&
                 file_read_text(scratch_path("pack"), GIB, &whole, &err));
@@ -92,7 +93,7 @@ static void read_pack(slice changes, size_t cut)
         head[i] = whole.data[i] ^ (i < changes.length ? changes.data[i] : 0);
     const char *path = scratch_write("file", (slice){head, sizeof head}, whole.length - cut);
     expert_pack p;
-    if (!explained(pack_open(&p, m, path, &err)))
+    if (!explained(pack_open(&p, m, path, NULL, &err)))
         return;
     int layer = m->shape.layers - 1, last = m->experts[layer].count - 1;
     size_t start = p.starts[layer] + (size_t)last * pack_record_bytes(&m->experts[layer]);
@@ -157,7 +158,7 @@ static void resume_from(slice input)
     REQUIRE(c && prefix_cache_usage(c).disk <= config.disk_limit);
     resumption r = prefix_cache_resume(c, 1, prompt, LENGTH);
     REQUIRE(r.position >= 0 && r.position < LENGTH && sequence_position(s) == r.position);
-    prefix_cache_discard(c, 0);
+    prefix_cache_discard(c, 0, 0);
     prefix_cache_free(c);
     sequence_free(s);
 }

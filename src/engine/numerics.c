@@ -1,0 +1,39 @@
+#include "engine/numerics.h"
+
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "engine/internal.h"
+#include "engine/sequence.h"
+
+/* The forward pass calls these functions of the C library, whose releases round differently. */
+static uint64_t libm_sum(void)
+{
+    enum { POINTS = 1024 };
+    uint64_t sum = 0;
+    for (int i = 1; i <= POINTS; i++) {
+        float x = (float)i / 100, y[] = {0, 0, expf(-x), log1pf(x), powf(10000, -x / 10)};
+        sincosf((float)i * x, &y[0], &y[1]);
+        sum = XXH3_64bits_withSeed(y, sizeof y, sum);
+    }
+    return sum;
+}
+
+uint64_t numerics_key(const engine *e)
+{
+    const model *m = e->model;
+    const char *card = e->device->has_vram ? e->device->name : "";
+    const uint64_t facts[] = {NUMERICS_VERSION,
+                              libm_sum(),
+                              XXH3_64bits(card, strlen(card)),
+                              m->samples,
+                              model_file_stamp(m->file),
+                              model_file_stamp(m->draft_file),
+                              m->has_draft,
+                              e->config.kv,
+                              (uint64_t)e->config.experts.tail_skip,
+                              e->config.hc_q8,
+                              sequence_carried_bytes(e)};
+    return XXH3_64bits(facts, sizeof facts);
+}
