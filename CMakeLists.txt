@@ -36,12 +36,13 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.81 libcrypto
     libevent libevent_pthreads libxxhash liburing)
+find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
 
 # Everything but the front ends and the GPU modules.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|library|gpu/kernels|gpu/runtime)/")
 add_library(core STATIC ${core_sources})
-target_link_libraries(core PUBLIC PkgConfig::LIBS Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC PkgConfig::LIBS ${HTTP_PARSER} Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 set_property(SOURCE src/cli/main.c src/cli/help.c src/cli/doctor.c src/library/hearth.c

@@ -29,6 +29,7 @@ want_build_tools() {
     want pkg-config has pkg-config
     want libcurl4-openssl-dev pkg-config libcurl
     want libevent-dev pkg-config libevent libevent_pthreads
+    want libhttp-parser-dev cc -E -include http_parser.h -x c /dev/null
     want libhwloc-dev pkg-config hwloc
     want libjson-c-dev pkg-config json-c
     want libpcre2-dev pkg-config libpcre2-8

@@ -77,7 +77,9 @@ class Reply:
 def decode(program: str, model: str, prompt: str, most: int, spec: str) -> Reply:
     command = [program, "run", model, "-p", prompt, "-n", str(most), "--spec", spec, "--temp", "0"]
     command += ["--device", "cpu", "--pool-workers", "1", "--max-context", "2048"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
         assert child.stdout and child.stderr
         text = child.stdout.read(1)
         before = int(Path(f"/proc/{child.pid}/schedstat").read_text().split()[0]) / 1e9

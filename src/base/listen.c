@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static int bound_port(int descriptor)
@@ -62,4 +63,21 @@ bool host_is_loopback(const char *host)
         all = all && is_loopback(one);
     freeaddrinfo(found);
     return all;
+}
+
+void address_text(const struct sockaddr *address, int length, char *text, size_t size)
+{
+    if (getnameinfo(address, (socklen_t)length, text, (socklen_t)size, NULL, 0, NI_NUMERICHOST))
+        snprintf(text, size, "-");
+}
+
+void socket_end_output(int socket)
+{
+    shutdown(socket, SHUT_WR);
+}
+
+size_t descriptor_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) ? SIZE_MAX : (size_t)limit.rlim_cur;
 }

@@ -8,3 +8,9 @@ int listen_on(const char *host, int *port, error *err);
 
 /* Whether `host` has addresses, and only this machine can reach them. */
 bool host_is_loopback(const char *host);
+
+struct sockaddr;
+void address_text(const struct sockaddr *address, int length, char *text, size_t size); /* or "-" */
+
+void socket_end_output(int socket); /* the peer reads the end, and can still write */
+size_t descriptor_limit(void);      /* on the files and sockets that this process has open */

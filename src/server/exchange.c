@@ -5,7 +5,10 @@
  *   the engine                            generation ................
  *
  * Each arrow back is the event `wake`. Only the HTTP thread frees an exchange, and only when no
- * other thread has it; if the client goes away before that, the exchange runs on without it. */
+ * other thread has it; if the client goes away before that, the exchange runs on without it.
+ *
+ * While a client is behind with its stream, news stays in the generation's mailbox, where a token
+ * takes a few bytes and not the hundreds of an event. The engine never waits for a client. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,8 +21,10 @@ typedef struct {
     http_call call;
     const dialect *dialect;
     bool only_counts, submitted;
+    bool held_back; /* news waits for the client to catch up */
     double arrived;
-    struct evbuffer *body;
+    buffer body;
+    size_t body_bytes;
     struct event *wake, *quiet, *progress;
     chore preparation;
 
@@ -32,8 +37,8 @@ static void exchange_free(exchange *x)
 {
     server *s = x->call.server;
     --*(x->only_counts ? &s->counting : &s->generating);
-    if (x->body)
-        evbuffer_free(x->body);
+    s->body_bytes -= x->body_bytes;
+    buffer_free(&x->body);
     if (x->wake)
         event_free(x->wake);
     if (x->quiet)
@@ -55,10 +60,8 @@ static void prepare(void *context)
 {
     exchange *x = context;
     request *r = &x->request;
-    const char *body = (const char *)evbuffer_pullup(x->body, -1);
-    request_start(r, &x->call.server->served,
-                  body ? (slice){body, evbuffer_get_length(x->body)} : slice_of(""));
-    evbuffer_drain(x->body, evbuffer_get_length(x->body));
+    request_start(r, &x->call.server->served, buffer_slice(&x->body));
+    buffer_free(&x->body);
     x->dialect->read(r);
     request_finish(r);
     if (!x->only_counts)
@@ -72,7 +75,7 @@ static void prepare(void *context)
 
 static void flush(exchange *x)
 {
-    if (!x->call.request || !x->request.stream || !x->answer.out.length)
+    if (!x->call.request || !x->request.stream || !(x->answer.out.length || x->answer.out.failed))
         return;
     call_stream(&x->call, &x->answer.out);
     event_add(x->quiet, &KEEP_ALIVE);
@@ -82,7 +85,10 @@ static void on_quiet(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     exchange *x = context;
-    x->dialect->keep_alive(&x->answer);
+    if (call_is_behind(&x->call))
+        event_add(x->quiet, &KEEP_ALIVE);
+    else
+        x->dialect->keep_alive(&x->answer);
     flush(x);
 }
 
@@ -99,11 +105,13 @@ static void log_progress(evutil_socket_t unused, short what, void *context)
         x->call.server->config.log(line);
 }
 
-static void on_gone(void *context)
+static void on_client_change(void *context)
 {
     exchange *x = context;
-    if (x->submitted)
+    if (x->submitted && !x->call.request)
         scheduler_cancel(x->call.server->scheduler, &x->generation.ticket);
+    if (x->held_back)
+        wake(x);
 }
 
 static void send_refusal(exchange *x, const refusal *why)
@@ -159,6 +167,9 @@ static void send_ending(exchange *x)
 /* Returns whether the exchange goes on. */
 static bool take_news(exchange *x)
 {
+    x->held_back = call_is_behind(&x->call) && x->call.server->state != SERVER_STOPPING;
+    if (x->held_back)
+        return true;
     news_reader to = answer_reader(&x->answer);
     if (!generation_fetch(&x->generation, &to)) {
         flush(x);
@@ -205,34 +216,38 @@ static exchange *exchange_new(server *s, http_request *q, const dialect *d, bool
     if (!x)
         return NULL;
     ++*(only_counts ? &s->counting : &s->generating);
-    x->call = (http_call){.server = s, .request = q, .on_gone = on_gone, .context = x};
+    x->call = (http_call){.server = s, .request = q, .on_change = on_client_change, .context = x};
     x->dialect = d;
     x->only_counts = only_counts;
     x->arrived = clock_seconds();
     x->preparation = (chore){.run = prepare, .context = x};
-    x->body = evbuffer_new();
+    x->body = http_take_body(q);
+    x->body_bytes = x->body.length;
     x->wake = event_new(s->events, -1, 0, on_wake, x);
     x->quiet = evtimer_new(s->events, on_quiet, x);
     x->progress = event_new(s->events, -1, EV_PERSIST, log_progress, x);
-    if (x->body && x->wake && x->quiet && x->progress &&
-        !evbuffer_add_buffer(x->body, evhttp_request_get_input_buffer(q)))
+    if (x->wake && x->quiet && x->progress)
         return x;
     exchange_free(x);
     return NULL;
 }
 
-void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts)
+refusal exchange_check_room(const server *s, bool only_counts)
 {
     const server_config *c = &s->config;
-    bool is_full =
-        only_counts ? s->counting >= MAX_COUNTING : s->generating >= c->parallel + c->queue;
-    exchange *x = is_full ? NULL : exchange_new(s, q, d, only_counts);
+    if (only_counts ? s->counting >= MAX_COUNTING : s->generating >= c->parallel + c->queue)
+        return refusal_of(429, "the queue is full; see --queue and --parallel");
+    return (refusal){0};
+}
+
+void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts)
+{
+    exchange *x = exchange_new(s, q, d, only_counts);
     if (x) {
         call_hold(&x->call);
         crew_add(s->preparers, &x->preparation);
         return;
     }
-    refusal why = is_full ? refusal_of(429, "the queue is full; see --queue and --parallel")
-                          : refusal_of(500, "out of memory");
+    refusal why = refusal_of(500, "out of memory");
     http_refuse(s, q, d, &why);
 }

@@ -6,6 +6,7 @@
 enum {
     NEWS_SCORE = -1, /* the other kinds are reply events */
     OPENING_TOKENS = 8,
+    NEWS_A_FETCH = 64,
 };
 
 /* In the mailbox, each is followed by its bytes. */
@@ -31,14 +32,19 @@ static void post_text(void *context, reply_event event, slice text)
 
 bool generation_fetch(generation *g, const news_reader *to)
 {
-    monitor_enter(&g->lock);
-    buffer mail = g->mailbox;
-    bool ended = g->ended;
-    g->mailbox = (buffer){0};
-    monitor_leave(&g->lock);
+    bool is_fresh = !g->fetched.length;
+    if (is_fresh) {
+        monitor_enter(&g->lock);
+        g->fetched = g->mailbox;
+        g->fetched_all = g->ended;
+        g->mailbox = (buffer){0};
+        monitor_leave(&g->lock);
+    }
 
+    const buffer mail = g->fetched;
+    size_t at = mail.failed ? mail.length : g->n_handed;
     news item;
-    for (size_t at = 0; !mail.failed && at < mail.length; at += (size_t)item.length) {
+    for (int n = 0; at < mail.length && n < NEWS_A_FETCH; n++, at += (size_t)item.length) {
         memcpy(&item, mail.data + at, sizeof item);
         at += sizeof item;
         if (item.kind == NEWS_SCORE) {
@@ -50,8 +56,13 @@ bool generation_fetch(generation *g, const news_reader *to)
                         (slice){mail.data + at, (size_t)item.length});
         }
     }
-    buffer_free(&mail);
-    return ended;
+    bool has_more = at < mail.length;
+    g->n_handed = has_more ? at : 0;
+    if (!has_more)
+        buffer_free(&g->fetched);
+    if (has_more || !is_fresh) /* the mailbox's own call may have been spent on older news */
+        g->wake(g->context);
+    return !has_more && g->fetched_all;
 }
 
 /* ---- Log probabilities */
@@ -241,5 +252,6 @@ void generation_free(generation *g)
     reply_parser_free(g->parser);
     grammar_free(g->grammar);
     buffer_free(&g->mailbox);
+    buffer_free(&g->fetched);
     monitor_end(&g->lock);
 }

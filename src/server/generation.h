@@ -34,6 +34,10 @@ typedef struct {
     size_t closed; /* tokens of the end of thinking that have been put in */
     error fault;
 
+    buffer fetched; /* mail that the HTTP thread has taken, and has handed over up to n_handed */
+    size_t n_handed;
+    bool fetched_all;
+
     void (*wake)(void *context);
     void *context;
     monitor lock; /* guards the rest */
@@ -52,5 +56,6 @@ typedef struct {
     void *context;
 } news_reader;
 
-/* Hands over the news. Returns whether that was the last, after which no other thread has `g`. */
+/* Hands over some of the news, and calls `wake` if more is left. Returns whether that was the last,
+ * after which no other thread has `g`. */
 bool generation_fetch(generation *g, const news_reader *to);

@@ -3,7 +3,6 @@
  * With a key, the key decides. Without one, any program on this machine may, but not a web page
  * that the user happens to have open: that gives itself away by its Origin or, if it has pointed
  * its own name at this machine, by the Host. */
-#include <event2/keyvalq_struct.h>
 #include <openssl/crypto.h>
 #include <string.h>
 #include <strings.h>
@@ -55,24 +54,6 @@ static bool has_key(http_request *q, const server_config *c)
     return false;
 }
 
-static refusal check_framing(http_request *q)
-{
-    size_t bytes = strlen(evhttp_request_get_uri(q));
-    int lengths = 0;
-    const struct evkeyval *h = evhttp_request_get_input_headers(q)->tqh_first;
-    for (; h; h = h->next.tqe_next) {
-        bytes += strlen(h->key) + strlen(h->value);
-        lengths +=
-            !strcasecmp(h->key, "Content-Length") || !strcasecmp(h->key, "Transfer-Encoding");
-    }
-    const char *coding = http_header(q, "Transfer-Encoding");
-    if (bytes > MAX_HEADER_BYTES)
-        return refusal_of(431, "the headers are larger than %d KiB", MAX_HEADER_BYTES >> 10);
-    if (lengths > 1 || (coding && strcasecmp(coding, "chunked") != 0))
-        return refusal_of(400, "give either one Content-Length or Transfer-Encoding: chunked");
-    return (refusal){0};
-}
-
 static void allow_origin(http_request *q, const char *origin)
 {
     const char *headers = http_header(q, "Access-Control-Request-Headers");
@@ -86,11 +67,6 @@ refusal guard_request(const server *s, http_request *q, bool is_public)
 {
     const server_config *c = &s->config;
     const char *host = http_header(q, "Host"), *origin = http_header(q, "Origin");
-    refusal framing = check_framing(q);
-    if (framing.status) {
-        http_add_header(q, "Connection", "close");
-        return framing;
-    }
     bool is_invited = origin && is_listed(slice_of(origin), c->allowed_origins);
     if (is_invited)
         allow_origin(q, origin);

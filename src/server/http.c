@@ -1,43 +1,145 @@
-/* http.c - replies through libevent, whole or as a stream of events. */
-#include <event2/bufferevent.h>
+/* http.c - a request as its handler sees it, and the reply: whole, or as a stream of events. */
 #include <stdio.h>
+#include <string.h>
+#include <strings.h>
 
-#include "server/internal.h"
+#include "base/calendar.h"
+#include "base/system.h"
+#include "server/connection.h"
 
-const char *http_header(http_request *q, const char *name)
+enum { MOST_LINES_A_SECOND = 100, MOST_UNSENT = 256 << 10 };
+
+/* ---- The request */
+
+const char *http_method(const http_request *q)
 {
-    return evhttp_find_header(evhttp_request_get_input_headers(q), name);
+    return q->head.length ? http_method_str(q->parser.method) : "";
 }
+
+const char *http_path(const http_request *q)
+{
+    return buffer_slice(&q->path).data;
+}
+
+bool http_is_1_1(const http_request *q)
+{
+    return q->parser.http_major == 1 && q->parser.http_minor >= 1;
+}
+
+const char *http_header(const http_request *q, const char *name)
+{
+    if (q->part != PAST_HEAD || q->head.failed)
+        return NULL;
+    const char *end = q->head.data + q->head.length;
+    for (const char *at = q->head.data + strlen(q->head.data) + 1; at < end;) {
+        const char *value = at + strlen(at) + 1;
+        if (value >= end)
+            break;
+        if (!strcasecmp(at, name))
+            return value;
+        at = value + strlen(value) + 1;
+    }
+    return NULL;
+}
+
+buffer http_take_body(http_request *q)
+{
+    buffer body = q->body;
+    q->body = (buffer){0};
+    return body;
+}
+
+/* ---- The log */
+
+/* Anyone who reaches the port can cause these lines, so they must not be able to fill a disk. */
+static bool may_log(server *s)
+{
+    if (clock_seconds() > s->log_second + 1) {
+        s->log_second = clock_seconds();
+        s->log_lines = 0;
+    }
+    if (s->log_lines++ == MOST_LINES_A_SECOND)
+        s->config.log("note     further refusals in this second are not logged");
+    return s->log_lines <= MOST_LINES_A_SECOND;
+}
+
+/* The line is printable ASCII, whatever the client sent, and has no query, where keys may be. */
+void http_log(const http_request *q, const char *outcome, const char *why)
+{
+    server *s = q->connection->server;
+    char time[32] = "", line[1024];
+    if (!may_log(s))
+        return;
+    calendar_format(time, sizeof time, "%Y-%m-%dT%H:%M:%S%z");
+    snprintf(line, sizeof line, "%-8s %s %s %s %.100s: %s", outcome, time, q->connection->peer,
+             *http_method(q) ? http_method(q) : "-", *http_path(q) ? http_path(q) : "-", why);
+    for (char *c = line; *c; c++)
+        if (*c < ' ' || *c > '~')
+            *c = '?';
+    s->config.log(line);
+}
+
+/* The message about a field may quote the prompt, which stays out of the log. */
+static void log_refusal(const http_request *q, const refusal *why)
+{
+    error line;
+    if (why->prompt_tokens)
+        error_write(&line, "%d the prompt has %d tokens, and the context %d", why->status,
+                    why->prompt_tokens, why->context);
+    else if (*why->param)
+        error_write(&line, "%d for the field %s", why->status, why->param);
+    else
+        error_write(&line, "%d %s", why->status, why->why.text);
+    http_log(q, "refused", line.text);
+}
+
+/* ---- Replies */
 
 void http_add_header(http_request *q, const char *name, const char *value)
 {
-    evhttp_add_header(evhttp_request_get_output_headers(q), name, value);
+    buffer_printf(&q->reply_headers, "%s: %s\r\n", name, value);
 }
 
-static void describe(server *s, http_request *q, int status, const char *type)
+/* After a reply to half a request, nothing on the connection can be trusted to start another. */
+static void send_head(server *s, http_request *q, int status, const char *type)
 {
+    char date[32], line[64];
+    evutil_date_rfc1123(date, sizeof date, NULL);
     s->replies[status / 100]++;
+    q->is_last |= !q->whole;
+    http_add_header(q, "Date", date);
     http_add_header(q, "Content-Type", type);
     http_add_header(q, "Cache-Control", "no-store");
     http_add_header(q, "X-Content-Type-Options", "nosniff");
     if (status == 429 || status == 503)
         http_add_header(q, "Retry-After", "2");
+    if (q->is_last)
+        http_add_header(q, "Connection", "close");
+    buffer_text(&q->reply_headers, "\r\n");
+    snprintf(line, sizeof line, "HTTP/1.1 %d %s\r\n", status, http_status_str(status));
+    connection_write(q->connection, slice_of(line));
+    connection_write(q->connection, buffer_slice(&q->reply_headers));
+    if (q->reply_headers.failed)
+        connection_break(q->connection);
+    buffer_free(&q->reply_headers);
 }
 
 void http_send(server *s, http_request *q, int status, const char *type, slice body)
 {
-    describe(s, q, status, type);
-    if (evhttp_request_get_command(q) != EVHTTP_REQ_HEAD)
-        evbuffer_add(evhttp_request_get_output_buffer(q), body.data, body.length);
-    evhttp_send_reply(q, status, status == 429 ? "Too Many Requests" : NULL, NULL);
+    if (status != 204)
+        buffer_printf(&q->reply_headers, "Content-Length: %zu\r\n", body.length);
+    send_head(s, q, status, type);
+    if (strcmp(http_method(q), "HEAD") != 0)
+        connection_write(q->connection, body);
+    connection_end_reply(q->connection);
 }
 
 void http_send_json(server *s, http_request *q, int status, buffer *json)
 {
-    if (json->failed)
-        http_send(s, q, 500, "text/plain", slice_of("out of memory\n"));
-    else
-        http_send(s, q, status, "application/json", buffer_slice(json));
+    static const char no_memory[] =
+        "{\"type\":\"error\",\"error\":{\"type\":\"api_error\",\"message\":\"out of memory\"}}";
+    http_send(s, q, json->failed ? 500 : status, "application/json",
+              json->failed ? slice_of(no_memory) : buffer_slice(json));
     buffer_free(json);
 }
 
@@ -54,71 +156,61 @@ refusal refusal_of(int status, const char *format, ...)
 void http_refuse(server *s, http_request *q, const dialect *d, const refusal *why)
 {
     buffer json = {0};
+    log_refusal(q, why);
     d->write_refusal(&json, why);
     http_send_json(s, q, why->status, &json);
 }
 
 /* ---- Calls */
 
-/* When a connection fails, libevent leaves an unanswered request to its handler. */
-static void on_close(struct evhttp_connection *connection, void *context)
-{
-    (void)connection;
-    http_call *c = context;
-    if (!evhttp_request_get_connection(c->request))
-        evhttp_request_free(c->request);
-    c->request = NULL;
-    c->on_gone(c->context);
-}
-
-/* libevent stops reading while a request is with its handler, and so would not see the client go.
- * Reading goes on here without a time limit; a request that is sent ahead waits in the buffer. */
 void call_hold(http_call *c)
 {
-    struct evhttp_connection *connection = evhttp_request_get_connection(c->request);
-    struct bufferevent *channel = evhttp_connection_get_bufferevent(connection);
-    bufferevent_data_cb on_write;
-    bufferevent_event_cb on_event;
-    void *context;
-    bufferevent_getcb(channel, NULL, &on_write, &on_event, &context);
-    bufferevent_setcb(channel, NULL, on_write, on_event, context);
-    bufferevent_setwatermark(channel, EV_READ, 0, MAX_HEADER_BYTES);
-    bufferevent_set_timeouts(channel, NULL, &(struct timeval){.tv_sec = c->server->config.timeout});
-    bufferevent_enable(channel, EV_READ);
-    evhttp_connection_set_closecb(connection, on_close, c);
+    c->request->call = c;
 }
 
 http_request *call_release(http_call *c)
 {
     http_request *q = c->request;
-    struct evhttp_connection *connection = evhttp_request_get_connection(q);
-    struct bufferevent *channel = evhttp_connection_get_bufferevent(connection);
-    evhttp_connection_set_closecb(connection, NULL, NULL);
-    bufferevent_disable(channel, EV_READ);
-    bufferevent_setwatermark(channel, EV_READ, 0, 0);
-    evhttp_connection_set_timeout(connection, c->server->config.timeout);
+    q->call = NULL;
     c->request = NULL;
     return q;
 }
 
+bool call_is_behind(const http_call *c)
+{
+    return c->request && connection_unsent(c->request->connection) > MOST_UNSENT;
+}
+
+/* HTTP/1.0 has no chunks; its stream ends with the connection. */
+static void send_chunk(http_request *q, slice bytes)
+{
+    char size[24];
+    snprintf(size, sizeof size, "%zx\r\n", bytes.length);
+    connection_write(q->connection, slice_of(http_is_1_1(q) ? size : ""));
+    connection_write(q->connection, bytes);
+    connection_write(q->connection, slice_of(http_is_1_1(q) ? "\r\n" : ""));
+}
+
 void call_stream(http_call *c, buffer *events)
 {
+    http_request *q = c->request;
     if (!c->streaming) {
-        describe(c->server, c->request, 200, "text/event-stream");
-        http_add_header(c->request, "X-Accel-Buffering", "no");
-        evhttp_send_reply_start(c->request, 200, NULL);
+        http_add_header(q, "X-Accel-Buffering", "no");
+        if (http_is_1_1(q))
+            http_add_header(q, "Transfer-Encoding", "chunked");
+        send_head(c->server, q, 200, "text/event-stream");
         c->streaming = true;
     }
-    struct evbuffer *chunk = events->failed ? NULL : evbuffer_new();
-    events->failed = !chunk || evbuffer_add(chunk, events->data, events->length);
-    if (chunk) {
-        evhttp_send_reply_chunk(c->request, chunk);
-        evbuffer_free(chunk);
-    }
-    buffer_truncate(events, 0);
+    if (events->failed)
+        connection_break(q->connection);
+    else if (events->length)
+        send_chunk(q, buffer_slice(events));
+    buffer_free(events);
 }
 
 void call_end_stream(http_call *c)
 {
-    evhttp_send_reply_end(call_release(c));
+    http_request *q = call_release(c);
+    send_chunk(q, slice_of(""));
+    connection_end_reply(q->connection);
 }

@@ -1,15 +1,14 @@
 /* internal.h - what the files of the HTTP thread share. */
 #pragma once
-#include <event2/buffer.h>
 #include <event2/event.h>
-#include <event2/http.h>
 
 #include "server/answer.h"
 #include "server/server.h"
 
 enum { MAX_BODY_BYTES = 64 << 20, MAX_HEADER_BYTES = 64 << 10, MAX_COUNTING = 32 };
 
-typedef struct evhttp_request http_request;
+typedef struct connection connection;
+typedef struct http_request http_request;
 
 typedef enum { SERVER_LOADING, SERVER_OPEN, SERVER_STOPPING } server_state;
 
@@ -26,19 +25,43 @@ struct server {
     chore loop;
 
     struct event_base *events;
-    struct evhttp *http;
+    struct evconnlistener *listener;
     struct event *signals[2], *closer;
 
     /* Only the HTTP thread uses these. */
+    connection *connections;
+    int n_connections, other_descriptors;
+    size_t body_bytes; /* of all requests, from their first byte to the end of their exchange */
+    double log_second; /* when the second began in which log_lines were due */
+    int log_lines;
     int generating, counting; /* exchanges under way */
     uint64_t replies[6];      /* by the first digit of their status */
     double next_page_check;
     bool paged_out[]; /* for each routed expert */
 };
 
-/* ---- http.c */
+/* ---- server.c */
 
-const char *http_header(http_request *q, const char *name); /* or NULL */
+/* Judges a request by its head. The status is 0 if its body may be taken. */
+refusal server_admit(server *s, http_request *q);
+void server_answer(server *s, http_request *q); /* once it is admitted and whole */
+void server_refuse(server *s, http_request *q, const refusal *why); /* in its route's dialect */
+
+/* ---- connection.c */
+
+bool connections_start(server *s, error *err);
+void connections_nudge(server *s); /* calls every call's on_change */
+void connections_end(server *s);   /* once the loop has ended */
+
+/* ---- http.c. A request is good until it has had its reply. */
+
+const char *http_method(const http_request *q);
+const char *http_path(const http_request *q);
+const char *http_header(const http_request *q, const char *name); /* or NULL */
+bool http_is_1_1(const http_request *q);
+buffer http_take_body(http_request *q); /* the caller takes its length off body_bytes in the end */
+void http_log(const http_request *q, const char *outcome, const char *why);
+
 void http_add_header(http_request *q, const char *name, const char *value);
 void http_send(server *s, http_request *q, int status, const char *type, slice body);
 void http_send_json(server *s, http_request *q, int status, buffer *json); /* and frees it */
@@ -51,23 +74,25 @@ typedef struct {
     server *server;
     http_request *request;
     bool streaming;
-    void (*on_gone)(void *context);
+    void (*on_change)(void *context); /* the client has gone, or has taken all that was sent */
     void *context;
 } http_call;
 
 void call_hold(http_call *c);                   /* `c` must not move until one of the last two */
 void call_stream(http_call *c, buffer *events); /* sends them, and empties the buffer */
+bool call_is_behind(const http_call *c);        /* the client has yet to take much of the stream */
 void call_end_stream(http_call *c);
 http_request *call_release(http_call *c); /* for a plain reply */
 
 /* ---- guard.c */
 
-/* Checks the framing, the Host, the Origin and, unless the route is public, the key. Adds the CORS
+/* Checks the Host, the Origin and, unless the route is public, the key. Adds the CORS
  * headers that are due. The status is 0 if the request may pass. */
 refusal guard_request(const server *s, http_request *q, bool is_public);
 
 /* ---- exchange.c: a request for a reply, or only for the count of its prompt's tokens */
 
+refusal exchange_check_room(const server *s, bool only_counts);
 void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts);
 
 /* ---- status.c */
@@ -81,9 +106,3 @@ void serve_status(server *s, http_request *q);
 /* ---- page.c */
 
 void serve_page(server *s, http_request *q);
-
-static inline const char *http_path(http_request *q)
-{
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(q));
-    return path ? path : "";
-}

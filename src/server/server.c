@@ -1,15 +1,13 @@
 /* server.c - the routes, and the server's start and end. */
-#include <event2/listener.h>
 #include <event2/thread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "base/listen.h"
 #include "server/internal.h"
 
-enum { PREPARERS = 2, HARD_HEADER_BYTES = 1 << 20 };
+enum { PREPARERS = 2 };
 
 static const struct timeval MOMENT = {.tv_usec = 100000};
 
@@ -62,12 +60,16 @@ static refusal not_found(const char *path)
     return refusal_of(404, "there is nothing at %.100s", path);
 }
 
+static bool has_method(const http_request *q, const char *method)
+{
+    return !strcmp(http_method(q), method);
+}
+
 static refusal check_route(const server *s, http_request *q, const route *r)
 {
     if (!r)
         return not_found(http_path(q));
-    if (!(evhttp_request_get_command(q) &
-          (r->post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
+    if (r->post ? !has_method(q, "POST") : !has_method(q, "GET") && !has_method(q, "HEAD")) {
         http_add_header(q, "Allow", r->post ? "POST" : "GET, HEAD");
         return refusal_of(405, "%s takes %s", r->path, r->post ? "POST" : "GET");
     }
@@ -75,46 +77,44 @@ static refusal check_route(const server *s, http_request *q, const route *r)
         return refusal_of(503, "the model is still loading");
     if (s->state == SERVER_STOPPING && r->post)
         return refusal_of(503, "the server is stopping");
-    return (refusal){0};
+    return r->post ? exchange_check_room(s, r->only_counts) : (refusal){0};
 }
 
-static void on_request(http_request *q, void *context)
+refusal server_admit(server *s, http_request *q)
 {
-    server *s = context;
     const route *r = find_route(http_path(q));
-    bool is_preflight = evhttp_request_get_command(q) == EVHTTP_REQ_OPTIONS;
+    bool is_preflight = has_method(q, "OPTIONS");
     refusal why = guard_request(s, q, is_preflight || (r && r->access == PUBLIC));
-    if (!why.status && !is_preflight)
-        why = check_route(s, q, r);
+    return why.status || is_preflight ? why : check_route(s, q, r);
+}
+
+void server_refuse(server *s, http_request *q, const refusal *why)
+{
+    const route *r = find_route(http_path(q));
     const dialect *d = r && r->post                          ? r->post
                        : http_header(q, "anthropic-version") ? &messages_dialect
                                                              : &chat_dialect;
-    if (why.status)
-        http_refuse(s, q, d, &why);
-    else if (is_preflight)
+    http_refuse(s, q, d, why);
+}
+
+void server_answer(server *s, http_request *q)
+{
+    if (has_method(q, "OPTIONS")) {
         http_send(s, q, 204, "text/plain", slice_of(""));
+        return;
+    }
+    /* While the body arrived, the queue may have filled or the server begun to stop. */
+    const route *r = find_route(http_path(q));
+    refusal why = check_route(s, q, r);
+    if (why.status)
+        server_refuse(s, q, &why);
     else if (r->post) /* NOLINT(clang-analyzer-core.NullDereference): no route is a refusal */
-        exchange_start(s, q, d, r->only_counts);
+        exchange_start(s, q, r->post, r->only_counts);
     else
         r->get(s, q);
 }
 
-/* ---- The start */
-
-static void resume_accepting(evutil_socket_t unused, short what, void *listener)
-{
-    (void)unused, (void)what;
-    evconnlistener_enable(listener);
-}
-
-/* With no descriptor left, the listener would spin until a connection closes. */
-static void on_accept_error(struct evconnlistener *listener, void *unused)
-{
-    (void)unused;
-    if (!event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting,
-                         listener, &MOMENT))
-        evconnlistener_disable(listener);
-}
+/* ---- The start and the end */
 
 /* A second signal finds no handler, and ends the process at once. */
 static void on_signal(evutil_socket_t signal, short what, void *context)
@@ -132,6 +132,7 @@ static void on_closing(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     server *s = context;
+    connections_nudge(s);
     if (s->generating || s->counting)
         event_add(s->closer, &MOMENT);
     else
@@ -146,28 +147,10 @@ static void run_loop(void *context)
 static bool make_events(server *s, error *err)
 {
     if (evthread_use_pthreads() || !(s->events = event_base_new()) ||
-        !(s->http = evhttp_new(s->events)) ||
         !(s->signals[0] = evsignal_new(s->events, SIGINT, on_signal, s)) ||
         !(s->signals[1] = evsignal_new(s->events, SIGTERM, on_signal, s)) ||
         !(s->closer = evtimer_new(s->events, on_closing, s)))
         return error_set(err, "cannot start libevent");
-    evhttp_set_gencb(s->http, on_request, s);
-    evhttp_set_allowed_methods(s->http, UINT16_MAX);
-    evhttp_set_max_body_size(s->http, MAX_BODY_BYTES);
-    evhttp_set_max_headers_size(s->http, HARD_HEADER_BYTES);
-    evhttp_set_timeout(s->http, s->config.timeout);
-    return true;
-}
-
-static bool start_listening(server *s, error *err)
-{
-    int socket = listen_on(s->config.host, &s->config.port, err);
-    if (socket < 0)
-        return error_prefix(err, "choose another --port or --host");
-    struct evhttp_bound_socket *bound = evhttp_accept_socket_with_handle(s->http, socket);
-    if (!bound)
-        return error_set(err, "out of memory");
-    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), on_accept_error);
     return true;
 }
 
@@ -184,7 +167,7 @@ server *server_new(const server_config *config, const model *m, const tokenizer 
     s->engine = e;
     s->started = (uint64_t)time(NULL);
     s->loop = (chore){.run = run_loop, .context = s};
-    if (!make_events(s, err) || !start_listening(s, err) ||
+    if (!make_events(s, err) || !connections_start(s, err) ||
         !served_open(&s->served, m, t, engine_plan(e)->context, &config->defaults, err) ||
         !(s->preparers = crew_new(PREPARERS, err)) || !(s->looper = crew_new(1, err))) {
         server_free(s);
@@ -234,8 +217,7 @@ void server_free(server *s)
     for (size_t i = 0; i < COUNT_OF(events); i++)
         if (events[i])
             event_free(events[i]);
-    if (s->http)
-        evhttp_free(s->http);
+    connections_end(s);
     if (s->events)
         event_base_free(s->events);
     scheduler_free(s->scheduler);

@@ -13,7 +13,7 @@ typedef struct {
     int n_keys;
     const char *allowed_hosts, *allowed_origins; /* separated by commas, or NULL */
     int parallel, queue;                         /* requests on the engine, and waiting for it */
-    int timeout;                                 /* seconds for which a client may stall */
+    int timeout; /* seconds for a request to arrive, or a reply to go unread */
     cache_config cache;
     reply_settings defaults;
 

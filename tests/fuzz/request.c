@@ -65,7 +65,8 @@ static void generate(generation *g, answer *a, slice reply)
     }
     token_list_free(&tokens);
     g->ticket.on_end(g);
-    REQUIRE(generation_fetch(g, &to));
+    while (!generation_fetch(g, &to))
+        continue;
     err = g->ticket.fault;
     REQUIRE(g->ticket.outcome == TICKET_DONE);
 }
