@@ -91,9 +91,9 @@ def test_cap_inside_a_call(server):
     reply = thought("", call("say", text="z" * 100))
     choice = ask_with_tools(server, CHAT, reply, 60)["choices"][0]
     assert choice["finish_reason"] == "length"
-    assert choice["message"]["tool_calls"][0]["function"]["arguments"].endswith("zzz")
+    assert "tool_calls" not in choice["message"]
     response = ask_with_tools(server, RESPONSES, reply, 60)
-    assert response["status"] == response["output"][0]["status"] == "incomplete"
+    assert (response["status"], response["output"]) == ("incomplete", [])
     message = ask_with_tools(server, MESSAGES, reply, 60)
     assert (message["stop_reason"], message["content"]) == ("max_tokens", [])
     events = server.stream(
@@ -174,7 +174,7 @@ UNENFORCEABLE = {
         (CHAT, {"n": 2}, "n: must be 1"),
         (CHAT, {"temperature": -1}, "temperature: must be a number from 0"),
         (CHAT, {"top_p": "1"}, "top_p: must be a number"),
-        (CHAT, {"max_tokens": 0}, "max_tokens: must be a whole number"),
+        (CHAT, {"max_tokens": -2}, "max_tokens: must be a whole number"),
         (CHAT, {"stream": "yes"}, "stream: must be true or false"),
         (CHAT, {"stop": [1]}, "stop: must be up to 64 strings"),
         (CHAT, {"seed": 1.5}, "seed"),

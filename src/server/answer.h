@@ -1,7 +1,11 @@
 /* answer.h - a reply as a list of items, and what an API must provide to send one.
  *
  * The answer keeps every item whole. If the request streams, it also calls the dialect at each
- * change, and the events gather in `out`. An item stays open until the next one or the end. */
+ * change, and the events gather in `out`. An item stays open until the next one or the end.
+ *
+ * Clients mend cut JSON and run the result, so no reply ends well with half a call in it. A whole
+ * reply takes a call once it is complete. A stream takes it once it has arguments, and if it is
+ * then never completed, sends nothing more but an error. */
 #pragma once
 #include "server/generation.h"
 #include "server/json_write.h"
@@ -12,12 +16,12 @@ typedef enum { ITEM_THINKING, ITEM_TEXT, ITEM_CALL } item_kind;
 
 typedef struct {
     item_kind kind;
-    int index, call_index; /* among all items, and among the calls */
-    char id[ID_BYTES];     /* random, so unique across restarts */
-    buffer name, text;     /* a call's text is its arguments */
-    bool complete;         /* a call that is not may have been cut off, or have `failed` */
-    bool failed;
-    size_t streamed; /* for the dialect */
+    int index, call_index;  /* among all items, and among the calls */
+    char id[ID_BYTES];      /* random, so unique across restarts */
+    buffer name, text;      /* a call's text is its arguments */
+    const known_tool *tool; /* of a call, unless the request lacks it */
+    bool complete;          /* of a call */
+    size_t streamed;        /* for the dialect */
 } item;
 
 typedef struct dialect dialect;
@@ -30,7 +34,9 @@ typedef struct {
 
     item *items;
     int n_items, n_calls;
-    buffer scores; /* of scored_token */
+    buffer call_name, call_text; /* of a call that has begun, and is no item yet */
+    bool abandoned;              /* the last item is a call that proved malformed */
+    buffer scores;               /* of scored_token */
     reply_summary summary;
 
     buffer out;
@@ -42,7 +48,7 @@ struct dialect {
     void (*write_refusal)(buffer *out, const refusal *why);
     void (*write_whole)(answer *a);
 
-    /* A stream. `open`, `close` and `score` may be NULL. */
+    /* A stream. `open`, `close` and `score` may be NULL, and `cut` where there are no calls. */
     void (*begin)(answer *a);
     void (*open)(answer *a, item *it);
     void (*extend)(answer *a, item *it, slice more); /* `it` already has it */
@@ -50,6 +56,7 @@ struct dialect {
     void (*score)(answer *a, const scored_token *token);
     void (*keep_alive)(answer *a);
     void (*end)(answer *a);
+    void (*cut)(answer *a); /* instead of `end`, when the cap came inside a call */
     void (*fail)(answer *a, const refusal *why);
 };
 
@@ -66,6 +73,9 @@ item *answer_open(answer *a, item_kind kind); /* NULL if memory is short */
 
 #define EACH_ITEM(it, a) for (item *it = (a)->items; it && it < (a)->items + (a)->n_items; it++)
 
+/* Ends a stream that was cut inside a call with the error that says so. */
+void answer_fail_cut(answer *a);
+
 /* Writes the text of all items of a kind as one string, or null if there are none. */
 void answer_write_joined(answer *a, item_kind kind);
 
@@ -73,6 +83,11 @@ static inline const scored_token *scores_of(const answer *a, size_t *count)
 {
     *count = a->scores.length / sizeof(scored_token);
     return (const scored_token *)a->scores.data;
+}
+
+static inline tool_kind kind_of_call(const item *call)
+{
+    return call->tool ? call->tool->kind : TOOL_FUNCTION;
 }
 
 static inline int prompt_tokens(const answer *a)

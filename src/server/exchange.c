@@ -68,6 +68,7 @@ static void prepare(void *context)
         request_check_length(r);
     if (!x->only_counts && !is_refused(r))
         generation_start(&x->generation, r, wake, x);
+    request_settle(r);
     wake(x);
 }
 

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "text/json_text.h"
 #include "text/utf8.h"
@@ -65,10 +66,15 @@ static bool check_object(field_reader *r, slice text, error *err)
     return r->values <= MAX_JSON_VALUES || error_set(err, "more than %d values", MAX_JSON_VALUES);
 }
 
-json_object *parse_object(field_reader *r, slice text, error *err)
+slice without_bom(slice text)
 {
     size_t mark = slice_starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
-    text = json_trim((slice){text.data + mark, text.length - mark});
+    return (slice){text.data + mark, text.length - mark};
+}
+
+json_object *parse_object(field_reader *r, slice text, error *err)
+{
+    text = json_trim(without_bom(text));
     if (!check_object(r, text, err))
         return NULL;
     buffer valid = {0};
@@ -110,14 +116,21 @@ slice field_text(field_reader *r, json_object *from, const char *key)
     return slice_of_string(field_of_type(r, from, key, json_type_string, "a string"));
 }
 
+const char *field_label(field_reader *r, json_object *from, const char *key)
+{
+    slice label = field_text(r, from, key);
+    if (label.length <= MAX_NAME_BYTES)
+        return label.data;
+    refuse(r, key, "is longer than %d bytes", MAX_NAME_BYTES);
+    return "";
+}
+
 const char *field_name(field_reader *r, json_object *from, const char *key)
 {
-    slice name = field_text(r, from, key);
-    if (!*name.data)
+    const char *name = field_label(r, from, key);
+    if (!*name)
         refuse(r, key, "is required");
-    if (name.length > MAX_NAME_BYTES)
-        refuse(r, key, "is longer than %d bytes", MAX_NAME_BYTES);
-    return name.data;
+    return name;
 }
 
 bool field_flag(field_reader *r, json_object *from, const char *key, bool otherwise)
@@ -153,6 +166,38 @@ int field_count(field_reader *r, json_object *from, const char *key, int low, in
     else if (value)
         refuse(r, key, "must be a whole number from %d to %d", low, high);
     return otherwise;
+}
+
+static bool is_set(json_object *value)
+{
+    if (json_object_is_type(value, json_type_object))
+        return first_member(value) != NULL;
+    return items_in(value) || json_object_get_boolean(value);
+}
+
+void refuse_unsupported(field_reader *r, json_object *from, const unsupported_field *fields)
+{
+    for (; fields->key; fields++)
+        if (is_set(member_of(from, fields->key)))
+            refuse(r, fields->key, "is not supported: %s", fields->advice);
+}
+
+size_t text_bytes(json_object *value)
+{
+    size_t bytes = 1 + slice_of_string(value).length;
+    for (size_t i = 0; i < items_in(value); i++)
+        bytes += text_bytes(item_of(value, i));
+    for (const member_link *m = first_member(value); m; m = m->next)
+        bytes += strlen(member_key(m)) + text_bytes(member_value(m));
+    return bytes;
+}
+
+bool has_string(const json_object *array, const char *text)
+{
+    for (size_t i = 0; i < items_in(array); i++)
+        if (slice_is(slice_of_string(item_of(array, i)), text))
+            return true;
+    return false;
 }
 
 void each_object(field_reader *r, json_object *from, const char *key, object_visitor *visit,

@@ -100,6 +100,30 @@ static void post_score(generation *g, int32_t token)
 
 /* ---- Tokens */
 
+/* The parser is made at the first token, so that a request holds no parsed tools while it waits. */
+static bool has_parser(generation *g)
+{
+    const request *r = g->request;
+    if (g->parser || g->failed)
+        return !g->failed;
+    g->tools = request_callable(r);
+    reply_options parsing = {.raw = r->raw,
+                             .thinking = r->thinking,
+                             .tools = g->tools,
+                             .any_tool = toolset_is_open(&r->tools),
+                             .one_call = r->one_call,
+                             .stops = r->stops,
+                             .n_stops = r->n_stops,
+                             .sink = post_text,
+                             .context = g};
+    if (r->callable_text.length && !g->tools)
+        error_write(&g->fault, "out of memory");
+    else
+        g->parser = reply_parser_new(&parsing, &g->fault);
+    g->failed = !g->parser;
+    return !g->failed;
+}
+
 /* Thinking is closed at most once: when its budget is spent, or when the model would end its turn
  * with nothing else. The closing tokens take the place of sampled ones. */
 static void close_thinking_if_due(generation *g, bool thinking, int32_t *token)
@@ -117,6 +141,8 @@ static bool take_token(void *context, int32_t *token)
     generation *g = context;
     const request *r = g->request;
     const tokenizer *t = r->served->tokenizer;
+    if (!has_parser(g))
+        return false;
     bool thinking = reply_parser_status(g->parser).thinking;
     close_thinking_if_due(g, thinking, token);
     g->summary.output_tokens++;
@@ -146,13 +172,14 @@ static ending ending_of(const generation *g, reply_status status)
 static void take_end(void *context)
 {
     generation *g = context;
-    if (g->ticket.outcome == TICKET_DONE && !reply_finish(g->parser, g->turn_ended, &g->fault))
+    if (g->ticket.outcome == TICKET_DONE && has_parser(g) &&
+        !reply_finish(g->parser, g->turn_ended, &g->fault))
         g->failed = true;
     if (g->failed) {
         g->ticket.outcome = TICKET_FAILED;
         g->ticket.fault = g->fault;
     }
-    reply_status status = reply_parser_status(g->parser);
+    reply_status status = g->parser ? reply_parser_status(g->parser) : (reply_status){.stop = -1};
     g->summary.ending = ending_of(g, status);
     g->summary.stop = status.stop;
     g->summary.cached_tokens = g->ticket.cached;
@@ -229,20 +256,6 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
                                       .on_logits = r->top_logprobs >= 0 ? keep_logits : NULL,
                                       .context = g};
     enforce_form(g, r);
-
-    reply_options parsing = {.raw = r->raw,
-                             .thinking = r->thinking,
-                             .tools = r->choice == CALL_NEVER ? NULL : r->callable,
-                             .any_tool = items_in(r->callable) > items_in(r->listed),
-                             .one_call = r->one_call,
-                             .stops = r->stops,
-                             .n_stops = r->n_stops,
-                             .sink = post_text,
-                             .context = g};
-    error err;
-    g->parser = reply_parser_new(&parsing, &err);
-    if (!g->parser)
-        refuse(&r->in, "body", "%s", err.text);
 }
 
 void generation_free(generation *g)
@@ -250,6 +263,7 @@ void generation_free(generation *g)
     if (!g->request)
         return;
     reply_parser_free(g->parser);
+    json_object_put(g->tools);
     grammar_free(g->grammar);
     buffer_free(&g->mailbox);
     buffer_free(&g->fetched);

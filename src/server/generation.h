@@ -27,6 +27,7 @@ typedef struct {
     ticket ticket;
     reply_summary summary; /* like the ticket's results, good once the generation has ended */
 
+    json_object *tools; /* for the parser; both are made at the first token */
     reply_parser *parser;
     grammar *grammar;
     const float *logits;

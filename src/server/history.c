@@ -39,13 +39,6 @@ static json_object *new_message(const char *role, slice content)
     return message;
 }
 
-static void end_system(history *h)
-{
-    if (h->has_system && !h->past_system)
-        push(&h->messages, new_message("system", buffer_slice(&h->system)));
-    h->past_system = true;
-}
-
 void history_end_turn(history *h)
 {
     if (!h->in_turn)
@@ -87,14 +80,16 @@ static void end_results(history *h)
 
 static void end_all(history *h)
 {
-    end_system(h);
+    h->past_system = true;
     history_end_turn(h);
     end_results(h);
 }
 
 void history_user(history *h, slice text)
 {
+    static const char open[] = "<tool_response>"; /* templates take such a turn for a result */
     end_all(h);
+    h->has_user |= !slice_starts_with(without_leading_space(text), open);
     push(&h->messages, new_message("user", text));
 }
 
@@ -118,9 +113,13 @@ void history_system(history *h, slice text)
         history_user(h, buffer_slice(&stable));
     else
         append_line(&h->system, buffer_slice(&stable));
-    h->has_system |= stable.length > 0;
     h->system.failed |= stable.failed;
     buffer_free(&stable);
+}
+
+void history_instruct(history *h, slice text)
+{
+    append_line(&h->system, text);
 }
 
 static void begin_turn(history *h)
@@ -166,7 +165,7 @@ void history_call(history *h, const char *id, const char *name, json_object *arg
 
 void history_result(history *h, const char *call_id, slice text)
 {
-    end_system(h);
+    h->past_system = true;
     history_end_turn(h);
     json_object *message = new_message("tool", text);
     put_slice(message, "tool_call_id", slice_of(call_id));
@@ -176,6 +175,15 @@ void history_result(history *h, const char *call_id, slice text)
 json_object *history_finish(history *h)
 {
     end_all(h);
+    json_object *turns = h->messages;
+    h->messages = NULL;
+    if (h->system.length)
+        push(&h->messages, new_message(turns ? "system" : "user", buffer_slice(&h->system)));
+    if (turns && !h->has_user)
+        push(&h->messages, new_message("user", slice_of("")));
+    for (size_t i = 0; i < items_in(turns); i++)
+        push(&h->messages, json_object_get(item_of(turns, i)));
+    json_object_put(turns);
     return h->system.failed || h->thinking.failed || h->text.failed ? NULL : h->messages;
 }
 

@@ -1,12 +1,22 @@
 #include "server/request.h"
 
 #include <limits.h>
+#include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/system.h"
+#include "server/json_write.h"
+#include "server/thinking.h"
+#include "text/json_text.h"
 
-enum { MOST_BYTES_A_TOKEN = 32 }; /* on average over a full context; prose and code have about 4 */
+enum {
+    MOST_BYTES_A_TOKEN = 32, /* on average over a full context; prose and code have about 4 */
+    MAX_SHOWN_MIB = 16,
+    MAX_BANNED = 32,     /* the tokens that end a turn, and the one that opens a call */
+    MANY_VALUES = 20000, /* their pages are worth giving back to the system */
+};
 
 static const float BANNED = -1e30f;
 
@@ -15,32 +25,90 @@ static const sampling WHILE_THINKING = {.temperature = 1, .top_p = 0.95f, .top_k
 static const sampling NOT_THINKING = {
     .temperature = 0.7f, .top_p = 0.8f, .top_k = 20, .presence_penalty = 1.5f};
 
+/* Other servers' fields, which clients send to any route. */
+static const unsupported_field FOREIGN[] = {
+    {"grammar", "give a JSON schema instead"},
+    {"guided_grammar", "give a JSON schema instead"},
+    {"guided_regex", "give a JSON schema instead"},
+    {"guided_choice", "give a JSON schema instead"},
+    {"structured_outputs", "give a JSON schema in the API's own field"},
+    {"stop_token_ids", "give stop strings instead"},
+    {"allowed_token_ids", "use logit_bias"},
+    {"bad_words", "use logit_bias"},
+    {"min_tokens", "see ignore_eos"},
+    {"use_beam_search", "this server only samples"},
+    {"prompt_logprobs", "this server scores only what it writes"},
+    {"truncate_prompt_tokens", "a prompt is never cut"},
+    {"chat_template", "the model's own template is used"},
+    {"documents", "put their text in a message"},
+    {0}};
+
 void request_start(request *r, const served_model *m, slice body)
 {
     error err;
     r->served = m;
-    r->body_bytes = body.length;
     r->body = parse_object(&r->in, body, &err);
     if (!r->body)
         refuse(&r->in, "body", "%s", err.text);
     r->kwargs = json_object_new_object();
-    r->sources = json_object_new_object();
-    r->model = field_text(&r->in, r->body, "model").data;
-    r->model = *r->model ? r->model : m->name;
+    const char *name = field_label(&r->in, r->body, "model");
+    snprintf(r->model, sizeof r->model, "%s", *name ? name : m->name);
     r->stream = field_flag(&r->in, r->body, "stream", false);
-    r->max_tokens = INT_MAX;
-    r->thinking_budget =
-        field_count(&r->in, member_of(r->body, "thinking"), "budget_tokens", 0, INT_MAX, INT_MAX);
+    r->sends_usage = member_is_true(member_of(r->body, "stream_options"), "include_usage");
+    r->max_tokens = r->thinking_budget = INT_MAX;
     r->top_logprobs = -1;
     field_count(&r->in, r->body, "n", 1, 1, 1);
+    field_count(&r->in, r->body, "best_of", 1, 1, 1);
+    refuse_unsupported(&r->in, r->body, FOREIGN);
+    request_read_cap(r, "n_predict");
+}
+
+static void drop_json(request *r)
+{
+    history_free(&r->history);
+    toolset_drop_definitions(&r->tools);
+    buffer_free(&r->schema_note);
+    json_object_put(r->body);
+    json_object_put(r->kwargs);
+    json_object_put(r->callable);
+    json_object_put(r->schema);
+    r->body = r->kwargs = r->callable = r->schema = NULL;
+    if (r->in.values > MANY_VALUES)
+        malloc_trim(0);
+    r->in.values = 0;
+}
+
+void request_settle(request *r)
+{
+    if (r->callable && r->choice != CALL_NEVER && !is_refused(r))
+        json_write(&r->callable_text, "%j", r->callable);
+    if (r->callable_text.failed || r->echo.failed || r->record.failed)
+        refuse(&r->in, "body", "out of memory");
+    drop_json(r);
+}
+
+json_object *request_callable(const request *r)
+{
+    enum { WRAPPING = 4 }; /* the list, a tool and its function hold the parameters */
+    json_tokener *parser =
+        r->callable_text.length ? json_tokener_new_ex(JSON_MAX_DEPTH + WRAPPING) : NULL;
+    if (!parser)
+        return NULL;
+    json_object *tools =
+        json_tokener_parse_ex(parser, r->callable_text.data, (int)r->callable_text.length);
+    json_tokener_free(parser);
+    return tools;
 }
 
 void request_free(request *r)
 {
-    history_free(&r->history);
-    json_object *owned[] = {r->body, r->kwargs, r->listed, r->callable, r->sources};
-    for (size_t i = 0; i < COUNT_OF(owned); i++)
-        json_object_put(owned[i]);
+    drop_json(r);
+    toolset_free(&r->tools);
+    for (int i = 0; i < r->n_stops; i++)
+        free((char *)r->stops[i].data);
+    buffer_free(&r->callable_text);
+    buffer_free(&r->echo);
+    buffer_free(&r->record);
     token_list_free(&r->prompt);
     free(r->biases);
 }
@@ -60,75 +128,56 @@ void request_check_length(request *r)
         refuse_as_too_long(r, r->prompt.count);
 }
 
-static bool is_huge(const request *r, size_t bytes)
-{
-    return bytes > MAX(MIB, (size_t)r->served->context * MOST_BYTES_A_TOKEN);
-}
-
 /* ---- For dialects */
 
 void request_check_size(request *r, size_t bytes)
 {
-    if (is_huge(r, bytes))
+    if (bytes > MAX(MIB, (size_t)r->served->context * MOST_BYTES_A_TOKEN))
         refuse_as_too_long(r, DIV_UP(bytes, MOST_BYTES_A_TOKEN));
 }
 
-static void list_tool(json_object **list, tool_offer tool, json_object *strict)
+void request_show_tool(request *r, const known_tool *tool, buffer *out)
 {
-    json_object *entry = json_object_new_object(), *function = json_object_new_object();
-    put_slice(entry, "type", slice_of("function"));
-    json_object_object_add(entry, "function", function);
-    put_slice(function, "name", slice_of(tool.name));
-    put_shared(function, "description", member_of(tool.definition, "description"));
-    put_shared(function, "parameters", tool.parameters);
-    put_shared(function, "strict", strict);
-    if (!*list)
-        *list = json_object_new_array();
-    json_object_array_add(*list, entry);
+    buffer line = {0};
+    json_write(
+        &line,
+        "{'type': 'function', 'function': {'name': %s, 'description': %s, 'parameters': %j}}",
+        tool->name, text_of(tool->description), tool->parameters);
+    append_line(out, buffer_slice(&line));
+    if ((r->shown_bytes += line.length) > MAX_SHOWN_MIB * MIB)
+        refuse(&r->in, "tool_name", "the tools named take over %d MiB", MAX_SHOWN_MIB);
+    buffer_free(&line);
 }
 
-void request_add_tool(request *r, tool_offer tool)
+void request_force_tool(request *r, const char *namespace, const char *name)
 {
-    field_text(&r->in, tool.definition, "description");
-    if (!tool.deferred)
-        list_tool(&r->listed, tool, NULL);
-    list_tool(&r->callable, tool, member_of(tool.definition, "strict"));
-    put_shared(r->sources, tool.name, tool.source ? tool.source : tool.definition);
+    const known_tool *tool = toolset_find(&r->tools, namespace, name);
+    r->choice = CALL_ALWAYS;
+    if (toolset_may_call(&r->tools, tool))
+        r->tool_name = tool->name;
+    else
+        refuse(&r->in, "tool_choice", "%.100s is not among the tools", name);
 }
 
-void request_set_thinking(request *r, bool on)
+void request_read_cap(request *r, const char *key)
 {
-    json_object_object_add(r->kwargs, "enable_thinking", json_object_new_boolean(on));
-}
-
-void request_read_effort(request *r, json_object *from, const char *key)
-{
-    static const struct {
-        const char *asked, *given; /* NULL turns thinking off */
-    } efforts[] = {{"none", NULL},    {"minimal", NULL},  {"low", "low"},  {"medium", "medium"},
-                   {"high", "xhigh"}, {"xhigh", "xhigh"}, {"max", "xhigh"}};
-    slice asked = field_text(&r->in, from, key);
-    for (size_t i = 0; i < COUNT_OF(efforts); i++) {
-        if (!slice_is(asked, efforts[i].asked))
-            continue;
-        if (efforts[i].given)
-            put_slice(r->kwargs, "reasoning_effort", slice_of(efforts[i].given));
-        else
-            request_set_thinking(r, false);
-        return;
-    }
-    if (asked.length)
-        refuse(&r->in, key, "must be none, minimal, low, medium, high, xhigh or max");
+    int cap = field_count(&r->in, r->body, key, -1, INT_MAX, r->max_tokens);
+    r->max_tokens = cap < 0 ? INT_MAX : cap;
 }
 
 static void add_stop(request *r, const char *key, json_object *stop)
 {
     slice text = slice_of_string(stop);
-    if (!is_string(stop) || text.length > MAX_STOP_BYTES || r->n_stops == MAX_STOPS)
+    if (!is_string(stop) || text.length > MAX_STOP_BYTES || r->n_stops == MAX_STOPS) {
         refuse(&r->in, key, "must be up to %d strings of up to %d bytes", MAX_STOPS,
                MAX_STOP_BYTES);
-    else if (text.length)
-        r->stops[r->n_stops++] = text;
+    } else if (text.length) {
+        char *copy = malloc(text.length);
+        if (copy)
+            r->stops[r->n_stops++] = (slice){memcpy(copy, text.data, text.length), text.length};
+        else
+            refuse(&r->in, key, "out of memory");
+    }
 }
 
 void request_read_stops(request *r, const char *key)
@@ -140,96 +189,72 @@ void request_read_stops(request *r, const char *key)
         add_stop(r, key, item_of(stops, i));
 }
 
+/* Masks give the answer its shape. Descriptions say what goes into it, so the model must read them.
+ */
+static void set_schema(request *r, json_object *schema, slice description)
+{
+    buffer text = {0};
+    json_object_put(r->schema);
+    r->schema = json_object_get(schema);
+    buffer_truncate(&r->schema_note, 0);
+    append_line(&r->schema_note, description);
+    json_write(&text, "%j", schema);
+    if (strstr(buffer_slice(&text).data, "\"description\":\"")) {
+        append_line(&r->schema_note, slice_of("Answer with JSON that fits this schema:"));
+        append_line(&r->schema_note, buffer_slice(&text));
+    }
+    buffer_free(&text);
+}
+
 void request_read_format(request *r, const char *key, json_object *format, json_object *holder)
 {
-    r->json_object = has_type(format, "json_object");
-    if (has_type(format, "json_schema") && !(r->schema = field_object(&r->in, holder, "schema")))
-        refuse(&r->in, key, "has no schema");
-    if (format && !r->json_object && !r->schema && !has_type(format, "text"))
+    if (!format)
+        return;
+    bool is_object = has_type(format, "json_object"), is_text = has_type(format, "text");
+    json_object *schema = is_text ? NULL : field_object(&r->in, holder ? holder : format, "schema");
+    if (!is_object && !is_text && !has_type(format, "json_schema"))
         refuse(&r->in, key, "its type must be text, json_object or json_schema");
-}
-
-/* An error for an image would come back with every later turn of the conversation. */
-void request_read_part(request *r, json_object *part, buffer *out)
-{
-    const char *type = member_text(part, "type");
-    json_object *source = member_of(part, "source");
-    if (strstr(type, "text") || member_of(part, "text"))
-        append_line(out, field_text(&r->in, part, "text"));
-    else if (has_type(part, "refusal"))
-        append_line(out, field_text(&r->in, part, "refusal"));
-    else if (has_type(source, "text"))
-        append_line(out, field_text(&r->in, source, "data"));
-    else if (strstr(type, "image"))
-        append_line(out, slice_of("[An image was left out: this model cannot see images.]"));
-    else if (*field_name(&r->in, part, "type"))
-        append_line(out, slice_of("[An attachment was left out: this model reads only text.]"));
-}
-
-typedef struct {
-    request *request;
-    buffer *out;
-} content_reader;
-
-static void visit_part(void *context, json_object *part)
-{
-    const content_reader *c = context;
-    request_read_part(c->request, part, c->out);
-}
-
-void request_read_content(request *r, json_object *from, const char *key, buffer *out)
-{
-    json_object *content = member_of(from, key);
-    if (is_string(content))
-        append_line(out, slice_of_string(content));
-    else if (content && !json_object_is_type(content, json_type_array))
-        refuse(&r->in, key, "must be a string or an array");
-    else
-        each_object(&r->in, from, key, visit_part, &(content_reader){r, out});
-    if (out->failed)
-        refuse(&r->in, key, "out of memory");
+    if (!is_object && !is_text && !schema)
+        refuse(&r->in, key, "has no schema");
+    r->json_object = is_object && !schema;
+    set_schema(r, schema, field_text(&r->in, holder, "description"));
 }
 
 /* ---- The rest, which is alike in all APIs */
 
-static void check_tool_choice(request *r)
+static void read_foreign_schema(request *r, const char *key)
 {
-    if (r->choice == CALL_ALWAYS && !r->callable)
-        refuse(&r->in, "tool_choice", "asks for a call, but there are no tools");
-    if (r->tool_name && !member_of(r->sources, r->tool_name))
-        refuse(&r->in, "tool_choice", "%.100s is not among the tools", r->tool_name);
+    json_object *schema = field_object(&r->in, r->body, key);
+    if (schema && r->schema)
+        refuse(&r->in, key, "the request has another schema too");
+    if (schema) {
+        r->json_object = false;
+        set_schema(r, schema, slice_of(""));
+    }
 }
 
-/* A huge body may be mostly images, so the rendered text decides. */
-static void check_rendered_size(request *r, const conversation *talk)
-{
-    buffer text = {0};
-    error err;
-    if (is_refused(r) || !is_huge(r, r->body_bytes))
-        return;
-    if (chat_render(r->served->template, talk, &text, &err))
-        request_check_size(r, text.length);
-    else
-        refuse(&r->in, "messages", "%s", err.text);
-    buffer_free(&text);
-}
-
+/* Rendering takes many times the bytes of the text, so the size is checked before it. */
 static void make_prompt(request *r)
 {
     const served_model *m = r->served;
-    json_object *kwargs = field_object(&r->in, r->body, "chat_template_kwargs");
-    for (const member_link *kwarg = first_member(kwargs); kwarg; kwarg = kwarg->next)
-        put_shared(r->kwargs, member_key(kwarg), member_value(kwarg));
-    conversation talk = {history_finish(&r->history), r->listed, r->kwargs, true, r->continues};
+    read_kwargs(r);
+    history_instruct(&r->history, buffer_slice(&r->schema_note));
+    conversation talk = {.messages = history_finish(&r->history),
+                         .tools = toolset_listed(&r->tools),
+                         .kwargs = r->kwargs,
+                         .add_generation_prompt = !r->no_opening,
+                         .continue_final_message = r->continues};
     error err;
     if (!m->template)
         refuse(&r->in, "messages", "the model has no usable chat template; use /v1/completions");
     if (!talk.messages)
         refuse(&r->in, "messages", "there are none");
-    check_rendered_size(r, &talk);
+    request_check_size(r, text_bytes(talk.messages) + text_bytes(talk.tools) +
+                              text_bytes(talk.kwargs));
     if (!is_refused(r) && !chat_encode(m->template, m->tokenizer, &talk, &r->prompt, &err))
         refuse(&r->in, "messages", "%s", err.text);
     r->thinking = chat_ends_in_thinking(m->tokenizer, &r->prompt);
+    json_object_put(talk.tools);
     history_free(&r->history);
 }
 
@@ -246,7 +271,8 @@ static void read_biases(request *r)
 {
     json_object *given = field_object(&r->in, r->body, "logit_bias");
     int count = given ? json_object_object_length(given) : 0;
-    if (count > MAX_BIASES || !(r->biases = calloc((size_t)count + 1, sizeof *r->biases))) {
+    if (count > MAX_BIASES ||
+        !(r->biases = calloc((size_t)count + MAX_BANNED, sizeof *r->biases))) {
         refuse(&r->in, "logit_bias", "may name up to %d tokens", MAX_BIASES);
         return;
     }
@@ -264,6 +290,12 @@ static void read_biases(request *r)
     }
     if (r->choice == CALL_NEVER && r->served->tool_call >= 0)
         set_bias(r, r->served->tool_call, BANNED);
+    if (!field_flag(&r->in, r->body, "ignore_eos", false))
+        return;
+    for (int32_t id = 0; id < r->served->vocabulary && r->sampling.n_biases < count + MAX_BANNED;
+         id++)
+        if (tokenizer_is_stop(r->served->tokenizer, id))
+            set_bias(r, id, BANNED);
 }
 
 static void override(request *r, const char *key, double low, double high, float *setting)
@@ -282,6 +314,7 @@ static void read_sampling(request *r)
     override(r, "min_p", 0, 1, &how->min_p);
     override(r, "presence_penalty", -100, 100, &how->presence_penalty);
     override(r, "frequency_penalty", -100, 100, &how->frequency_penalty);
+    override(r, "repeat_penalty", 0.01, 100, &how->repeat_penalty);
     override(r, "repetition_penalty", 0.01, 100, &how->repeat_penalty);
     int top_k = field_count(&r->in, r->body, "top_k", -1, INT_MAX, how->top_k);
     bool only_the_best = member_of(r->body, "top_p") && how->top_p == 0;
@@ -296,8 +329,12 @@ static void read_sampling(request *r)
 
 void request_finish(request *r)
 {
-    check_tool_choice(r);
-    if (!r->raw)
+    read_foreign_schema(r, "json_schema");
+    read_foreign_schema(r, "guided_json");
+    r->callable = toolset_callable(&r->tools);
+    if (r->choice == CALL_ALWAYS && !r->callable)
+        refuse(&r->in, "tool_choice", "asks for a call, but there are no tools");
+    if (!r->raw && !is_refused(r))
         make_prompt(r);
     if (!r->prompt.count)
         refuse(&r->in, r->raw ? "prompt" : "messages", "there are no tokens");

@@ -1,11 +1,12 @@
 /* request.h - what a client asks for, in the one form that all APIs come down to.
  *
  * A dialect fills it from the body with the helpers below; request_finish then makes the prompt.
- * Strings and JSON values point into the body, which the request owns. */
+ * Parsed JSON can take hundreds of times the bytes of its text, so request_settle frees all of it
+ * before the request waits for the engine. */
 #pragma once
-#include "server/fields.h"
 #include "server/history.h"
 #include "server/served.h"
+#include "server/toolset.h"
 
 enum { MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_TOP_LOGPROBS = 20, MAX_BIASES = 1024 };
 
@@ -14,30 +15,38 @@ typedef enum { CALL_IF_NEEDED, CALL_NEVER, CALL_ALWAYS } tool_choice;
 typedef struct {
     field_reader in;
     const served_model *served;
-    json_object *body;
-    size_t body_bytes;
-    const char *model; /* as the client names it */
+    char model[MAX_NAME_BYTES + 1]; /* as the client names it */
     bool stream;
 
+    /* Until request_settle. */
+    json_object *body;
+    json_object *kwargs;   /* for the template */
+    json_object *callable; /* from request_finish: the tools that may be called, or NULL */
+    json_object *schema;   /* of the answer, or NULL */
+    buffer schema_note;    /* what the model is told of the schema */
     history history;
-    bool continues;      /* the last message is the start of the reply */
-    json_object *kwargs; /* for the template */
-    bool raw;            /* the dialect has made the prompt itself */
 
-    json_object *listed;   /* the tools that the prompt shows, or NULL */
-    json_object *callable; /* those and the deferred ones, or NULL */
-    json_object *sources;  /* for each name, what the dialect wants to remember of the tool */
-    size_t shown_bytes;    /* of deferred tools' definitions, where the history names them */
+    bool continues;     /* the last message is the start of the reply */
+    bool no_opening;    /* the prompt ends without opening the assistant's turn */
+    bool raw;           /* the dialect has made the prompt itself */
+    size_t shown_bytes; /* of the text that short names in the body have brought in */
+
+    toolset tools;
     tool_choice choice;
     const char *tool_name; /* the only one that may be called, or NULL */
     bool one_call;
+    buffer callable_text; /* from request_settle */
 
     bool json_object;
-    json_object *schema;
-    slice stops[MAX_STOPS];
+    slice stops[MAX_STOPS]; /* copies */
     int n_stops;
     int max_tokens, thinking_budget; /* INT_MAX for no limit */
     int top_logprobs;                /* -1 for no logprobs at all */
+
+    /* What the dialect needs of the body when it answers. */
+    bool sends_usage, old_functions;
+    buffer echo;   /* goes into the reply */
+    buffer record; /* goes into the store, unless it is empty */
 
     /* From request_finish. */
     token_list prompt;
@@ -50,7 +59,11 @@ typedef struct {
 void request_start(request *r, const served_model *m, slice body);
 void request_finish(request *r);
 void request_check_length(request *r);
+void request_settle(request *r);
 void request_free(request *r);
+
+/* What `callable` was before request_settle. The caller frees it. NULL if memory is short too. */
+json_object *request_callable(const request *r);
 
 static inline bool is_refused(const request *r)
 {
@@ -59,26 +72,16 @@ static inline bool is_refused(const request *r)
 
 /* ---- For dialects */
 
-/* `definition` has the description and perhaps "strict". */
-typedef struct {
-    const char *name;
-    json_object *definition, *parameters, *source;
-    bool deferred;
-} tool_offer;
-
 /* Refuses a text so large that it is not worth counting its tokens. */
 void request_check_size(request *r, size_t bytes);
 
-void request_add_tool(request *r, tool_offer tool);
-void request_set_thinking(request *r, bool on);
+/* Appends a tool's definition, for where the history names a deferred one. */
+void request_show_tool(request *r, const known_tool *tool, buffer *out);
 
-void request_read_effort(request *r, json_object *from, const char *key);
+/* Makes this the one tool that must be called. Call it once all tools are known. */
+void request_force_tool(request *r, const char *namespace, const char *name);
+
+void request_read_cap(request *r, const char *key);   /* -1 for none, 0 to only read the prompt */
 void request_read_stops(request *r, const char *key); /* a string or an array of them */
-/* `format` has the type; `holder` has the schema. */
+/* `format` has the type; `holder` has the schema. A later format replaces an earlier one. */
 void request_read_format(request *r, const char *key, json_object *format, json_object *holder);
-
-/* Appends the text of a part. What the model cannot take in becomes a note. */
-void request_read_part(request *r, json_object *part, buffer *out);
-
-/* Appends the text of `key`, which is a string or an array of parts. */
-void request_read_content(request *r, json_object *from, const char *key, buffer *out);

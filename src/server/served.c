@@ -17,13 +17,14 @@ bool served_open(served_model *m, const model *weights, const tokenizer *t, int 
     m->think = tokenizer_find(t, "<think>");
     m->tool_call = tokenizer_find(t, "<tool_call>");
     m->index = token_index_new(t, err);
-    return m->index &&
+    return m->index && (m->responses = response_store_new(err)) &&
            tokenizer_encode(t, slice_of("\n</think>\n\n"), true, &m->end_of_thinking, err);
 }
 
 void served_close(served_model *m)
 {
     chat_template_free(m->template);
+    response_store_free(m->responses);
     token_index_free(m->index);
     token_list_free(&m->end_of_thinking);
 }

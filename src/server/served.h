@@ -1,6 +1,8 @@
-/* served.h - what requests need to know of the model. It never changes, so threads share it. */
+/* served.h - what requests need to know of the model. Threads share it: only the store
+ * changes, and that has a lock. */
 #pragma once
 #include "engine/sequence.h"
+#include "server/response_store.h"
 #include "text/grammar.h"
 
 typedef struct {
@@ -14,6 +16,8 @@ typedef struct {
     reply_settings defaults;
     int32_t think, tool_call; /* the opening tags, or -1 */
     token_list end_of_thinking;
+
+    response_store *responses;
 } served_model;
 
 /* Borrows the model and the tokenizer. `m` starts zeroed and needs served_close either way. */

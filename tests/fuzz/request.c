@@ -90,6 +90,7 @@ void fuzz_one(unsigned switches, slice input)
     request_check_length(&r);
     if (!is_refused(&r))
         generation_start(&g, &r, stay_asleep, NULL);
+    request_settle(&r);
     if (is_refused(&r)) {
         REQUIRE(r.in.refusal.status / 100 == 4);
         d->write_refusal(&a.out, &r.in.refusal);

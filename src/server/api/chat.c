@@ -1,67 +1,139 @@
 /* chat.c - OpenAI's POST /v1/chat/completions. */
-#include <limits.h>
 #include <string.h>
 
 #include "server/api/openai.h"
+#include "server/thinking.h"
 
 static const completion_kind CHAT = {"chatcmpl", "chat.completion", "chat.completion.chunk"};
 
 /* ---- In */
 
+static const unsupported_field UNSUPPORTED[] = {
+    {"audio", "this model writes only text"},
+    {"moderation", "this server has no moderation model"},
+    {"echo", "use /v1/completions"},
+    {0}};
+
+static void read_function(void *context, json_object *function)
+{
+    request *r = context;
+    toolset_add(&r->tools, &r->in,
+                (tool_offer){.name = field_name(&r->in, function, "name"),
+                             .definition = function,
+                             .parameters = field_object(&r->in, function, "parameters")});
+}
+
 static void read_tool(void *context, json_object *tool)
 {
     request *r = context;
-    if (member_of(tool, "type") && !has_type(tool, "function"))
-        return;
-    json_object *function = field_object(&r->in, tool, "function");
-    request_add_tool(r, (tool_offer){.name = field_name(&r->in, function, "name"),
-                                     .definition = function,
-                                     .parameters = field_object(&r->in, function, "parameters"),
-                                     .deferred = member_is_true(tool, "defer_loading")});
+    if (has_type(tool, "custom")) {
+        json_object *custom = field_object(&r->in, tool, "custom");
+        json_object *rules = member_of(member_of(custom, "format"), "grammar");
+        openai_add_custom_tool(
+            r, (tool_offer){.name = field_name(&r->in, custom, "name"), .definition = custom},
+            member_text(rules, "definition"));
+    } else if (!member_of(tool, "type") || has_type(tool, "function")) {
+        read_function(r, field_object(&r->in, tool, "function"));
+    } else if (!type_starts_with(tool, "web_search")) {
+        openai_refuse_tool(r, tool);
+    }
+}
+
+/* `functions` and `function_call` came before `tools`, and allow one call a turn. */
+static void read_old_functions(request *r)
+{
+    json_object *choice = member_of(r->body, "function_call");
+    r->old_functions = items_in(field_array(&r->in, r->body, "functions"));
+    if (r->old_functions && r->tools.count)
+        refuse(&r->in, "functions", "cannot go with tools");
+    each_object(&r->in, r->body, "functions", read_function, r);
+    r->one_call |= r->old_functions;
+    if (choice && !is_string(choice))
+        request_force_tool(r, NULL, field_name(&r->in, choice, "name"));
+    else if (!strcmp(text_of(choice), "none"))
+        r->choice = CALL_NEVER;
+    else if (choice && strcmp(text_of(choice), "auto") != 0)
+        refuse(&r->in, "function_call", "must be auto, none or a named function");
+}
+
+static void read_function_call(request *r, const char *id, json_object *function)
+{
+    openai_read_call(r, id, field_name(&r->in, function, "name"), member_of(function, "arguments"));
 }
 
 static void read_call(void *context, json_object *call)
 {
     request *r = context;
-    json_object *function = field_object(&r->in, call, "function");
-    openai_read_call(r, field_text(&r->in, call, "id").data, field_name(&r->in, function, "name"),
-                     member_of(function, "arguments"));
+    const char *id = field_text(&r->in, call, "id").data;
+    json_object *custom = field_object(&r->in, call, "custom");
+    if (custom)
+        openai_read_custom_call(r, id, field_name(&r->in, custom, "name"), custom);
+    else
+        read_function_call(r, id, field_object(&r->in, call, "function"));
 }
 
+static void read_assistant_message(request *r, json_object *message)
+{
+    slice thinking = field_text(&r->in, message, "reasoning_content");
+    history_thinking(&r->history,
+                     thinking.length ? thinking : slice_of_string(member_of(message, "reasoning")));
+    refuse_unsupported(&r->in, message, UNSUPPORTED);
+    openai_read_message(r, message);
+    each_object(&r->in, message, "tool_calls", read_call, r);
+    if (first_member(field_object(&r->in, message, "function_call")))
+        read_function_call(r, "", member_of(message, "function_call"));
+    r->continues = !r->history.calls;
+    history_end_turn(&r->history);
+}
+
+/* Leaves in `continues` whether this message could be continued. */
 static void read_message(void *context, json_object *message)
 {
     request *r = context;
     const char *role = member_text(message, "role");
-    if (!strcmp(role, "tool")) {
+    r->continues = false;
+    if (!strcmp(role, "tool") || !strcmp(role, "function"))
         openai_read_result(r, message, "tool_call_id", "content");
-    } else if (!strcmp(role, "assistant")) {
-        slice thinking = field_text(&r->in, message, "reasoning_content");
-        history_thinking(&r->history, thinking.length
-                                          ? thinking
-                                          : slice_of_string(member_of(message, "reasoning")));
+    else if (!strcmp(role, "assistant"))
+        read_assistant_message(r, message);
+    else
         openai_read_message(r, message);
-        each_object(&r->in, message, "tool_calls", read_call, r);
-        history_end_turn(&r->history);
-    } else {
-        openai_read_message(r, message);
-    }
+}
+
+static void read_messages(request *r)
+{
+    json_object *messages = member_of(r->body, "messages");
+    json_object *last = items_in(messages) ? item_of(messages, items_in(messages) - 1) : NULL;
+    each_object(&r->in, r->body, "messages", read_message, r);
+    bool is_asked = field_flag(&r->in, r->body, "continue_final_message", false) ||
+                    member_is_true(last, "prefix") || member_is_true(last, "partial");
+    if (is_asked && !r->continues)
+        refuse(&r->in, "continue_final_message",
+               "the last message must be an assistant's, without calls");
+    r->continues = is_asked;
+    r->no_opening = !field_flag(&r->in, r->body, "add_generation_prompt", true);
 }
 
 static void read_request(request *r)
 {
     field_reader *in = &r->in;
-    openai_read_tool_choice(r);
+    refuse_unsupported(in, r->body, UNSUPPORTED);
+    if (has_string(field_array(in, r->body, "modalities"), "audio"))
+        refuse(in, "modalities", "this model writes only text");
+    if (member_of(r->body, "web_search_options"))
+        refuse(in, "web_search_options", "this server cannot search; offer a function instead");
     each_object(in, r->body, "tools", read_tool, r);
-    each_object(in, r->body, "messages", read_message, r);
-    request_read_effort(r, member_of(r->body, "reasoning"), "effort");
-    request_read_effort(r, r->body, "reasoning_effort");
+    openai_read_tool_choice(r);
+    read_old_functions(r);
+    read_messages(r);
+    read_thinking(r);
     request_read_stops(r, "stop");
     json_object *format = field_object(in, r->body, "response_format");
     request_read_format(r, "response_format", format, member_of(format, "json_schema"));
-    r->max_tokens = field_count(in, r->body, "max_completion_tokens", 1, INT_MAX,
-                                field_count(in, r->body, "max_tokens", 1, INT_MAX, INT_MAX));
+    request_read_cap(r, "max_tokens");
+    request_read_cap(r, "max_completion_tokens");
     int top = field_count(in, r->body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
-    r->top_logprobs = field_flag(in, r->body, "logprobs", false) ? top : -1;
+    r->top_logprobs = field_flag(in, r->body, "logprobs", top > 0) ? top : -1;
 }
 
 /* ---- Out */
@@ -90,16 +162,64 @@ static void write_logprobs(answer *a, const scored_token *tokens, size_t count)
     json_write(&a->out, "]}");
 }
 
+static const char *type_of(const item *call)
+{
+    return kind_of_call(call) == TOOL_CUSTOM ? "custom" : "function";
+}
+
+/* The object with a call's arguments, or with those that have come since `*done`. */
+static void write_function(answer *a, const item *call, size_t *done, bool with_name)
+{
+    json_write(&a->out, "{");
+    if (with_name)
+        json_write(&a->out, "'name':%S,", buffer_slice(&call->name));
+    if (kind_of_call(call) == TOOL_CUSTOM) {
+        json_object *input = openai_custom_input(call, done);
+        json_write(&a->out, "'input':%S}", slice_of_string(input));
+        json_object_put(input);
+    } else {
+        slice all = buffer_slice(&call->text);
+        json_write(&a->out, "'arguments':%S}", (slice){all.data + *done, all.length - *done});
+        *done = all.length;
+    }
+}
+
+/* A call, or in a stream what is new of it. Only its start has its id and name. */
+static void write_call(answer *a, const item *call, size_t *done, bool is_start)
+{
+    if (a->request->old_functions) {
+        write_function(a, call, done, is_start);
+        return;
+    }
+    json_write(&a->out, "%,{");
+    if (a->request->stream)
+        json_write(&a->out, "'index':%d,", call->call_index);
+    if (is_start)
+        json_write(&a->out, "'id':'call_%r','type':%s,", call->id, type_of(call));
+    json_write(&a->out, "%s:", type_of(call));
+    write_function(a, call, done, is_start);
+    json_write(&a->out, "}");
+}
+
+static void open_calls(answer *a)
+{
+    json_write(&a->out, a->request->old_functions ? "%,'function_call':" : "%,'tool_calls':[");
+}
+
+static void close_calls(answer *a)
+{
+    json_write(&a->out, a->request->old_functions ? "" : "]");
+}
+
 static void write_calls(answer *a)
 {
-    int count = 0;
+    if (!a->n_calls)
+        return;
+    open_calls(a);
     EACH_ITEM(it, a)
-        if (it->kind == ITEM_CALL && !it->failed)
-            json_write(&a->out,
-                       "%r{'id':'call_%r','type':'function','function':{'name':%S,'arguments':%S}}",
-                       count++ ? "," : ",\"tool_calls\":[", it->id, buffer_slice(&it->name),
-                       buffer_slice(&it->text));
-    buffer_text(&a->out, count ? "]" : "");
+        if (it->kind == ITEM_CALL && !(a->request->old_functions && it->call_index))
+            write_call(a, it, &(size_t){0}, true);
+    close_calls(a);
 }
 
 static void write_whole(answer *a)
@@ -141,20 +261,27 @@ static void begin(answer *a)
     send_delta(a, "'role':'assistant','content':''");
 }
 
+static void send_call(answer *a, item *call, bool is_start)
+{
+    completion_open(a, &CHAT);
+    json_write(&a->out, "'delta':{");
+    open_calls(a);
+    write_call(a, call, &call->streamed, is_start);
+    close_calls(a);
+    json_write(&a->out, "}");
+    completion_close(a, false);
+}
+
 static void open_item(answer *a, item *it)
 {
     if (it->kind == ITEM_CALL)
-        send_delta(a,
-                   "'tool_calls':[{'index':%d,'id':'call_%r','type':'function',"
-                   "'function':{'name':%S,'arguments':''}}]",
-                   it->call_index, it->id, buffer_slice(&it->name));
+        send_call(a, it, true);
 }
 
 static void extend(answer *a, item *it, slice more)
 {
     if (it->kind == ITEM_CALL)
-        send_delta(a, "'tool_calls':[{'index':%d,'function':{'arguments':%S}}]", it->call_index,
-                   more);
+        send_call(a, it, false);
     else
         send_delta(a, it->kind == ITEM_TEXT ? "'content':%S" : "'reasoning_content':%S", more);
 }
@@ -172,11 +299,22 @@ static void keep_alive(answer *a)
     send_delta(a, "");
 }
 
-static void end(answer *a)
+static void send_finish(answer *a)
 {
     completion_open(a, &CHAT);
     json_write(&a->out, "'delta':{}");
     completion_close(a, true);
+}
+
+static void cut(answer *a)
+{
+    send_finish(a);
+    answer_fail_cut(a);
+}
+
+static void end(answer *a)
+{
+    send_finish(a);
     completion_end_stream(a, &CHAT);
 }
 
@@ -189,4 +327,5 @@ const dialect chat_dialect = {.read = read_request,
                               .score = score,
                               .keep_alive = keep_alive,
                               .end = end,
+                              .cut = cut,
                               .fail = completion_fail};

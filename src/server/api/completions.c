@@ -1,9 +1,10 @@
 /* completions.c - OpenAI's POST /v1/completions: a text or token ids, with no template. */
-#include <limits.h>
-
 #include "server/api/openai.h"
 
 static const completion_kind TEXT = {"cmpl", "text_completion", "text_completion"};
+
+static const unsupported_field UNSUPPORTED[] = {
+    {"suffix", "write the model's own fill-in-the-middle tokens into the prompt"}, {0}};
 
 static bool encode_text(request *r, slice text, error *err)
 {
@@ -27,6 +28,20 @@ static bool copy_ids(request *r, json_object *ids, error *err)
     return true;
 }
 
+static void read_echo(request *r, json_object *prompt)
+{
+    if (!field_flag(&r->in, r->body, "echo", false) || is_refused(r))
+        return;
+    if (r->top_logprobs >= 0)
+        refuse(&r->in, "echo", "cannot go with logprobs: this server scores only what it writes");
+    slice text = slice_of_string(prompt);
+    buffer_append(&r->echo, text.data, text.length);
+    for (size_t i = 0; i < MIN(items_in(prompt), (size_t)r->served->context); i++) {
+        text = tokenizer_piece(r->served->tokenizer, r->prompt.ids[i]);
+        buffer_append(&r->echo, text.data, text.length);
+    }
+}
+
 static void read_request(request *r)
 {
     json_object *prompt = member_of(r->body, "prompt");
@@ -34,13 +49,17 @@ static void read_request(request *r)
         prompt = item_of(prompt, 0); /* a batch of one */
     error err;
     r->raw = true;
+    refuse_unsupported(&r->in, r->body, UNSUPPORTED);
     request_check_size(r, slice_of_string(prompt).length);
     if (!is_refused(r) && !(is_string(prompt) ? encode_text(r, slice_of_string(prompt), &err)
                                               : copy_ids(r, prompt, &err)))
         refuse(&r->in, "prompt", "%s", err.text);
     request_read_stops(r, "stop");
-    r->max_tokens = field_count(&r->in, r->body, "max_tokens", 1, INT_MAX, INT_MAX);
+    request_read_cap(r, "max_tokens");
+    json_object *format = field_object(&r->in, r->body, "response_format");
+    request_read_format(r, "response_format", format, member_of(format, "json_schema"));
     r->top_logprobs = field_count(&r->in, r->body, "logprobs", 0, MAX_TOP_LOGPROBS, -1);
+    read_echo(r, prompt);
 }
 
 static void write_logprobs(answer *a, const scored_token *tokens, size_t count)
@@ -73,7 +92,13 @@ static void write_whole(answer *a)
 {
     size_t count;
     const scored_token *scores = scores_of(a, &count);
-    open_choice(a, a->n_items ? buffer_slice(&a->items->text) : slice_of(""));
+    buffer text = {0};
+    buffer_append(&text, buffer_slice(&a->request->echo).data, a->request->echo.length);
+    EACH_ITEM(it, a)
+        buffer_append(&text, it->text.data, it->text.length);
+    open_choice(a, buffer_slice(&text));
+    a->out.failed |= text.failed;
+    buffer_free(&text);
     if (a->request->top_logprobs >= 0)
         write_logprobs(a, scores, count);
     completion_close(a, true);
@@ -84,6 +109,11 @@ static void extend(answer *a, item *it, slice more)
     (void)it;
     open_choice(a, more);
     completion_close(a, false);
+}
+
+static void begin(answer *a)
+{
+    extend(a, NULL, buffer_slice(&a->request->echo));
 }
 
 static void send_nothing(answer *a)
@@ -108,7 +138,7 @@ static void end(answer *a)
 const dialect completions_dialect = {.read = read_request,
                                      .write_refusal = openai_write_refusal,
                                      .write_whole = write_whole,
-                                     .begin = send_nothing,
+                                     .begin = begin,
                                      .extend = extend,
                                      .score = score,
                                      .keep_alive = send_nothing,
