@@ -12,7 +12,7 @@ enum { DONE, FAILED, WRONG_USAGE };
 
 const command command_table[] = {
     {"run", "MODEL", CMD_RUN, 1, 1, command_run,
-     "chat in the terminal, or answer once with -p TEXT or --tokens FILE"},
+     "chat, a line for each message; or answer once, with -p TEXT or --tokens FILE"},
     {"serve", "MODEL", CMD_SERVE, 1, 1, command_serve,
      "serve the OpenAI and Anthropic APIs, and a page to chat in"},
     {"launch", "codex|claude|opencode", CMD_LAUNCH, 1, 1, command_launch,
