@@ -160,6 +160,11 @@ class Server(Client):
     def log(self):
         return (self.folder / "log").read_text()
 
+    def mib(self, field):
+        """Of the process's memory: VmRSS now, or VmHWM at its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(field + ":")[1].split()[0]) >> 10
+
     def last_prompt(self):
         return json.loads(self.prompts.read_bytes().rsplit(b"\n", 2)[-2])
 

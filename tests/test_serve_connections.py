@@ -54,11 +54,6 @@ def error_on(peer):
         return response.status, json.load(response)["error"]["message"]
 
 
-def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024
-
-
 def sending(size):
     return b"Content-Length: %d\r\n\r\n" % size
 
@@ -134,11 +129,11 @@ def test_the_key_is_checked_before_the_body_is_taken(keyed, peers):
     expecting = b"Expect: 100-continue\r\n" + sending(32)
     assert peers(keyed, POST + expecting).recv(12) == b"HTTP/1.1 401"
     assert peers(keyed, KEYED + expecting).recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
-    before = resident_mib(keyed)
+    before = keyed.mib("VmRSS")
     for head, status in [(POST, 401), (b"POST /health HTTP/1.1\r\n", 405)]:
         assert error_on(peers(keyed, head + sending(64 * MIB) + bytes(40 * MIB)))[0] == status
     peers(keyed, b"GET /health HTTP/1.1\r\n" + sending(64 * MIB) + bytes(40 * MIB))
-    assert sanitized() or resident_mib(keyed) - before < 16
+    assert sanitized() or keyed.mib("VmRSS") - before < 16
 
 
 def test_large_bodies_share_a_bound_and_leave_room_for_small_ones(keyed, peers):

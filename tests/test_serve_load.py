@@ -4,6 +4,8 @@ the end also means that nothing leaked."""
 import copy
 import json
 import random
+import re
+import resource
 import socket
 import struct
 import time
@@ -17,6 +19,7 @@ from serving import (
     MESSAGES,
     RESPONSES,
     ROUTES,
+    TEXT,
     Server,
     body_for,
     call,
@@ -25,6 +28,7 @@ from serving import (
     thought,
     wait_for,
 )
+from support import sanitized
 from test_serve_prompts import one_conversation_three_ways
 
 CLIENTS = 32
@@ -123,3 +127,49 @@ def test_mixed_requests(quick, tmp_path, requests):
         wait_for(lambda: server.figure("requests_running") + server.figure("requests_queued") == 0)
         assert server.figure("server_errors_total") == 0
         assert "cancelled in" in server.log()
+
+
+def largest_requests():
+    """Each is near one of docs/limits.md's limits, for a context of 262,144 tokens."""
+    image = {"type": "image_url", "image_url": {"url": "data:;base64," + "A" * (63 << 20)}}
+    schema = {"type": "object", "properties": {f"p{i}": {"enum": [i]} for i in range(5000)}}
+    form = {"type": "json_schema", "json_schema": {"schema": schema}}
+    nest = json.loads('{"":' * 100 + "0" + "}" * 100)  # objects are the costliest values
+    return {
+        "bytes": (CHAT, body_for(CHAT, [image])),
+        "values": (TEXT, body_for(TEXT, "a", unknown=[nest] * 10_380)),
+        "tokens": (CHAT, body_for(CHAT, "x" * 262_000)),
+        "schema": (CHAT, body_for(CHAT, "a", response_format=form)),
+    }
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("kind", ["bytes", "values", "tokens", "schema", "mixed"])
+def test_a_full_queue_of_the_largest_requests(quick, tmp_path, kind):
+    if sanitized():
+        pytest.skip("sanitizers need more address space than the cap gives")
+    requests = [raw_request(*r) for k, r in largest_requests().items() if kind in (k, "mixed")]
+
+    def send(i):
+        peer = server.connect()
+        peer.sendall(requests[i % len(requests)])
+        return peer
+
+    with Server(quick, tmp_path, "--max-context", 1 << 18, "--cache-disk-mib", 0) as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (3 << 30, 3 << 30))
+        peers = [server.connect(TEXT, body_for(TEXT, "@slow@", 200_000, **ENDLESS))]
+        wait_for(lambda: server.figure("requests_running"))
+        before = server.mib("VmHWM")
+        with ThreadPoolExecutor(70) as pool:
+            peers += pool.map(send, range(70))
+        figures = ["requests_queued", "client_errors_total", "server_errors_total"]
+        wait_for(lambda: sum(map(server.figure, figures)) == 70, 300)
+        grown = server.mib("VmHWM") - before
+        print(
+            f"{kind}: {server.figure('requests_queued')} queued, and {grown} MiB more at the peak"
+        )
+        for peer in peers:
+            peer.close()
+        assert set(re.findall(r"^refused .*?: (\d+)", server.log(), re.MULTILINE)) == {"429"}
+        assert grown < {"bytes": 600, "tokens": 300, "schema": 450}.get(kind, 2560)
+        server.ask(TEXT, body_for(TEXT, "a", 1))

@@ -17,6 +17,8 @@
 
 static const struct timeval KEEP_ALIVE = {.tv_sec = 5}, PROGRESS = {.tv_sec = 5};
 
+static const size_t ROOM_FOR_RULES = 256 * MIB, FEW_RULES = MIB;
+
 typedef struct {
     http_call call;
     const dialect *dialect;
@@ -24,7 +26,7 @@ typedef struct {
     bool held_back; /* news waits for the client to catch up */
     double arrived;
     buffer body;
-    size_t body_bytes;
+    size_t body_bytes, rule_bytes; /* its shares of the server's */
     struct event *wake, *quiet, *progress;
     chore preparation;
 
@@ -38,6 +40,7 @@ static void exchange_free(exchange *x)
     server *s = x->call.server;
     --*(x->only_counts ? &s->counting : &s->generating);
     s->body_bytes -= x->body_bytes;
+    s->rule_bytes -= x->rule_bytes;
     buffer_free(&x->body);
     if (x->wake)
         event_free(x->wake);
@@ -182,6 +185,20 @@ static bool take_news(exchange *x)
     return false;
 }
 
+/* A short schema can compile to many times its size. One that is alone always has room. */
+static bool reserve_rules(exchange *x)
+{
+    server *s = x->call.server;
+    size_t bytes = grammar_bytes(x->generation.grammar);
+    if (bytes <= FEW_RULES)
+        return true;
+    if (s->rule_bytes && s->rule_bytes + bytes > ROOM_FOR_RULES)
+        return false;
+    x->rule_bytes = bytes;
+    s->rule_bytes += bytes;
+    return true;
+}
+
 static bool take_prepared(exchange *x)
 {
     server *s = x->call.server;
@@ -193,6 +210,10 @@ static bool take_prepared(exchange *x)
         buffer json = {0};
         json_write(&json, "{'input_tokens':%d}", (int)x->request.prompt.count);
         http_send_json(s, call_release(&x->call), 200, &json);
+    } else if (!reserve_rules(x)) {
+        refusal why = refusal_of(429, "the schemas under way fill the %zu MiB that they may hold",
+                                 ROOM_FOR_RULES / MIB);
+        send_refusal(x, &why);
     } else {
         answer_begin(&x->answer, &x->request, x->dialect);
         flush(x);

@@ -32,6 +32,7 @@ struct server {
     connection *connections;
     int n_connections, other_descriptors;
     size_t body_bytes; /* of all requests, from their first byte to the end of their exchange */
+    size_t rule_bytes; /* of the grammars of all requests that wait or run */
     double log_second; /* when the second began in which log_lines were due */
     int log_lines;
     int generating, counting; /* exchanges under way */

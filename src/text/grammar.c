@@ -132,6 +132,11 @@ void grammar_free(grammar *g)
     free(g);
 }
 
+size_t grammar_bytes(const grammar *g)
+{
+    return g ? g->job.memory.bytes : 0;
+}
+
 static int32_t state_after(grammar *g, int32_t token)
 {
     const tokenizer *t = g->index->words;

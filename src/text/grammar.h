@@ -34,7 +34,8 @@ typedef struct grammar grammar;
 /* Borrows `index`. A schema that cannot be enforced is an error that names the keyword; in a tool
  * without "strict": true, that keyword is passed over instead. */
 grammar *grammar_new(const token_index *index, const grammar_options *options, error *err);
-void grammar_free(grammar *g); /* accepts NULL */
+void grammar_free(grammar *g);          /* accepts NULL */
+size_t grammar_bytes(const grammar *g); /* of its rules; accepts NULL */
 
 bool grammar_allows(grammar *g, int32_t token);
 
