@@ -55,6 +55,15 @@ s.strip(), s.lstrip(), s.rstrip('\n京\x1f'), s.startswith(' H'), s.endswith(('x
 s.split(), s.split('l'), s.split('l', 1), s.rsplit('l', 1), s.split(none, 1), s.rsplit(none, 1)
 'a\r\nb\n\nc'.splitlines(), s.replace('l', 'L', 2), s | replace('ö', ''), s.find('w'), s.count('l')
 '-'.join(['a', 'b']), '{} of {}'.format(1, 'x'), 'a\n\nb\n' | indent(2), 'a\nb' | indent('>', true)
+s.rfind('l'), s.rfind('?'), s.rfind(''), 'aaa'.rfind('aa'), s.index('l'), s.rindex('l'), s.count('')
+s.find('l', 5), s.rfind('l', 0, -8), s.find('', 99), s.count('l', 4, none), s.find('l', -99, 99)
+s.startswith('l', 3), s.endswith('l', 0, 4), s.startswith('', 99), 'a\r\nb\n'.splitlines(true)
+s.partition('l'), s.rpartition('l'), s.partition('?'), s.rpartition('?'), 'aaa'.rpartition('aa')
+s.removeprefix(' H'), s.removeprefix('x'), s.removesuffix('\n'), s.removesuffix('')
+'12'.isdigit(), '1.2'.isdecimal(), ''.isdigit(), 'é京'.isalpha(), 'a1'.isalpha(), 'a1'.isalnum()
+' \n'.isspace(), s.isspace(), 'a 1'.islower(), '1'.islower(), 'É!'.isupper(), s.isupper()
+'é'.ljust(3), 'é'.rjust(3, '京'), 'ab'.center(5, '*'), 'a'.center(4), 'ab'.ljust(-1), '-7'.zfill(4)
+'{1}{0}{{{name}}}'.format('a', 2, name=none)
 d.get('b'), d.get('z'), d.get('z', 5), d.keys() | list, d.values() | list, d.items() | list
 d | items | list, d | dictsort, d | length, missing | items | list, dict(a=1), missing | length
 missing | default('x'), none | default('x'), '' | d('x', true), none | string, 1 | safe ~ ''
@@ -85,6 +94,10 @@ none | length
 missing | tojson
 'a' < 1
 n[::0]
+s.index('?')
+s.partition('')
+'{'.format(1)
+'{} {}'.format(1)
 """.strip().splitlines()
 
 STATEMENTS = [

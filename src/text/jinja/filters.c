@@ -59,8 +59,8 @@ static value filter_indent(value subject, const arguments *a)
     text indent = indentation(a->job, argument(a, 0, "width", integer_value(4)));
     bool first = is_true(argument(a, 1, "first", NONE));
     bool blank = is_true(argument(a, 2, "blank", NONE));
-    list lines =
-        string_splitlines(op_add(a->job, subject, string_value(text_literal("\n"))), a).list;
+    value ended = op_add(a->job, subject, string_value(text_literal("\n")));
+    list lines = string_splitlines(ended, &(arguments){.job = a->job}).list;
     writer w = {.job = a->job};
     for (size_t i = 0; i < lines.count; i++) {
         write_literal(&w, i ? "\n" : "");

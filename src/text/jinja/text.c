@@ -74,6 +74,21 @@ size_t text_find(job *j, text t, text part, size_t from)
     return found ? end : NOT_FOUND;
 }
 
+size_t text_find_last(job *j, text t, text part)
+{
+    if (!part.length)
+        return t.length;
+    size_t starts = t.length < part.length ? 0 : t.length - part.length + 1;
+    job_spend(j, 1 + starts / SCANNED_PER_STEP);
+    for (const char *at; (at = memrchr(t.data, part.data[0], starts));) {
+        starts = (size_t)(at - t.data);
+        job_spend(j, 1 + part.length / SCANNED_PER_STEP);
+        if (!memcmp(at, part.data, part.length))
+            return starts;
+    }
+    return NOT_FOUND;
+}
+
 bool is_python_space(int32_t c)
 {
     if (c < 0xA0)

@@ -29,6 +29,7 @@ size_t text_offset(job *j, text t, size_t position); /* of that character, in by
 
 /* The byte offset of `part` at or after `from`, or NOT_FOUND. */
 size_t text_find(job *j, text t, text part, size_t from);
+size_t text_find_last(job *j, text t, text part);
 #define NOT_FOUND SIZE_MAX
 
 bool is_python_space(int32_t c);
