@@ -64,7 +64,7 @@ typedef bool hearth_sink(void *context, hearth_kind kind, const char *text, size
 typedef enum {
     HEARTH_FAILED = 0,    /* see `err`; the conversation is as it was, and the sequence usable */
     HEARTH_FINISHED = 1,  /* the model ended its reply */
-    HEARTH_LIMIT = 2,     /* "-n" tokens were written, or the context is full */
+    HEARTH_LIMIT = 2,     /* "-n" tokens were written, the context is full, or the reply looped */
     HEARTH_CANCELLED = 3, /* by the sink */
 } hearth_outcome;
 

@@ -42,8 +42,9 @@ static bool take_token(void *context, int32_t *token)
     size_t shown = t->text.length;
     utf8_stream_feed(&t->stream, tokenizer_piece(t->model->tokenizer, *token), &t->text);
     show_text_from(t, shown);
-    return t->output.count < (size_t)token_limit(t) && !t->text.failed && !ferror(stdout) &&
-           !interrupt_was_caught();
+    t->stuck = !t->options->ignore_eos && repetition_step(&t->repetition, *token);
+    return !t->stuck && t->output.count < (size_t)token_limit(t) && !t->text.failed &&
+           !ferror(stdout) && !interrupt_was_caught();
 }
 
 static void dump_logits(void *context, int position, const float *logits)
@@ -110,6 +111,8 @@ static void print_summary(const turn *t, int reused, device_counters counted)
         fprintf(stderr, ", %" PRIu64 " skipped", counted.experts_skipped);
     if (sequence_length(t->sequence) >= engine_plan(t->model->engine)->context)
         fputs("; the context is full", stderr);
+    if (t->stuck)
+        fputs("; cut, as it kept repeating itself", stderr);
     fputs("]\n", stderr);
 }
 
@@ -159,6 +162,8 @@ bool turn_take(turn *t, const token_list *prompt, error *err)
     settings.watch = (prompt_watch){show_progress, t};
     t->prompt = prompt;
     t->output.count = 0;
+    t->repetition = (repetition_watch){0};
+    t->stuck = false;
     buffer_truncate(&t->text, 0);
     if (!sequence_set_prompt(t->sequence, prompt, err))
         return false;

@@ -2,6 +2,7 @@
 #pragma once
 #include "cli/loaded.h"
 #include "cli/npy.h"
+#include "text/repetition.h"
 
 typedef struct {
     const loaded *model;
@@ -13,6 +14,8 @@ typedef struct {
     token_list output;
     buffer text;
     utf8_stream stream;
+    repetition_watch repetition;
+    bool stuck; /* the reply was cut for repeating itself */
 } turn;
 
 /* Answers a prompt, and prints as the options say. If the prompt goes on from what the sequence has

@@ -9,6 +9,7 @@
 
 #include "cli/option_table.h"
 #include "cli/transcript.h"
+#include "text/repetition.h"
 #include "text/reply.h"
 
 static const size_t MAX_TEXT_BYTES = 64 * MIB;
@@ -160,6 +161,7 @@ typedef struct {
     reply_parser *parser;
     buffer texts[2]; /* by hearth_kind */
     int tokens_left;
+    repetition_watch repetition;
     hearth_outcome outcome; /* HEARTH_LIMIT while the reply goes on */
     error *err;
 } reply;
@@ -186,7 +188,8 @@ static bool take_token(void *context, int32_t *token)
     else if (!tokenizer_is_control(r->tokenizer, *token) &&
              !reply_feed(r->parser, tokenizer_piece(r->tokenizer, *token), r->err))
         r->outcome = HEARTH_FAILED;
-    return r->outcome == HEARTH_LIMIT && --r->tokens_left;
+    return r->outcome == HEARTH_LIMIT && --r->tokens_left &&
+           !repetition_step(&r->repetition, *token);
 }
 
 static bool write_reply(hearth_sequence *s, const options *o, reply *r)
