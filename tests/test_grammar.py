@@ -1,7 +1,9 @@
 """Enforced output: random walks under the mask fit the schema, and fitting text is let through."""
 
+import itertools
 import json
 import random
+import re
 import struct
 
 import pytest
@@ -12,6 +14,7 @@ from support import ROOT, sanitized
 from text_support import TINY, drive, reply_parts, strict_json, tool
 
 STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
+FORMATS = ["uuid", "ipv4", "ipv6", "email", "date"]
 
 
 def record(required=None, **properties):
@@ -74,6 +77,55 @@ SCHEMAS = [
     (STRING | {"format": "date-time"}, "2024-02-29T23:59:01.5+01:00"),
     (array({"anyOf": [STRING | {"format": f} for f in ("uuid", "ipv4")]}), ["10.0.255.1"]),
     (STRING | {"format": "email"}, "a.b+c@d-e.example"),
+    (STRING | {"format": "email", "minLength": 7, "maxLength": 8}, "a@b.com", "ab@c.com"),
+    (STRING | {"format": "ipv6"}, "::", "1::", "::1", "a:b::f", "1:2:3:4:5:6:7:8"),
+    (matching("^[a-z]+(_[a-z]+)*$", maxLength=12), "a", "snake_case_x"),
+    (matching("^(ab|c)+$", minLength=3, maxLength=2**31), "abc", "c" * 99),
+    (STRING | {"allOf": [{"pattern": "^a"}, {"pattern": "b$"}], "maxLength": 4}, "ab", "a\nbb"),
+    (matching(r"^(?=.*\d)(?!.*1)[a\d]{2,4}$", minLength=3), "aa2", "0000"),
+    ({"enum": ["ab", "b", 1], "pattern": "^a"}, "ab", 1),
+]
+
+# As zod 4 and pydantic 2.12 write them, with strings that fit and strings that do not.
+LOOK_AHEADS = [
+    (
+        matching(
+            r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@"
+            r"([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$",
+            format="email",
+        ),
+        ["o'hara.b@mail.example"],
+        [".a@b.cd", "a..b@c.de", "a@b.c"],
+    ),
+    (
+        matching(
+            r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?"
+            r"(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$",
+            format="duration",
+        ),
+        ["P3W", "P1Y2MT3H"],
+        ["P", "P1DT", "P1Y2W"],
+    ),
+    (
+        matching(
+            r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+            r"(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$",
+            format="hostname",
+        ),
+        ["a." * 126 + "a"],
+        ["a." * 126 + "ab"],
+    ),
+    (matching(r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"), ["-1.50", ".5", "7"], ["", "-", "+."]),
+    (
+        matching(r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|(?=[\d.]{1,6}0*$)\d{0,3}\.\d{0,2}0*$)"),
+        ["123.45"],
+        ["-."],
+    ),
+    (
+        STRING | {"format": "uri", "minLength": 1, "maxLength": 2083},
+        ["https://u@[::1]:80/a%20b?c=d#e", "mailto:a@b.example"],
+        ["no scheme", "a:%g", "a:" + "b" * 2082],
+    ),
 ]
 
 EDIT = record(
@@ -129,7 +181,7 @@ def fits(options, *texts):
 
 
 def validator(schema):
-    return Draft202012Validator(schema, format_checker=FormatChecker(["uuid", "ipv4", "email"]))
+    return Draft202012Validator(schema, format_checker=FormatChecker(FORMATS))
 
 
 @pytest.mark.parametrize("case", SCHEMAS, ids=range(len(SCHEMAS)))
@@ -140,6 +192,52 @@ def test_schema(case, model):
     styles = [{"indent": 2}, {"ensure_ascii": False}, {"separators": (",", ":")}]
     styles = styles[1:2] if not json.dumps(schema, ensure_ascii=False).isascii() else styles
     assert all(fits({"schema": schema}, *(json.dumps(v, **s) for v in values for s in styles)))
+
+
+@pytest.mark.parametrize(("schema", "good", "bad"), LOOK_AHEADS, ids=range(len(LOOK_AHEADS)))
+def test_strings_as_libraries_describe_them(schema, good, bad):
+    verdicts = fits({"schema": schema}, *map(json.dumps, good + bad))
+    assert verdicts == [True] * len(good) + [False] * len(bad)
+
+
+def random_pattern(rng, depth=0):
+    def term():
+        if rng.random() < 0.12:
+            return rng.choice("^$")
+        if depth < 2 and rng.random() < 0.15:
+            return f"(?{rng.choice('=!')}{random_pattern(rng, depth + 1)})"
+        is_group = depth < 2 and rng.random() < 0.3
+        atom = f"({random_pattern(rng, depth + 1)})" if is_group else rng.choice([*"aab.", "[^a]"])
+        return atom + rng.choice(["", "", "", "*", "+", "?", "{2}", "{0,2}", "{1,3}?"])
+
+    choices = ["".join(term() for _ in range(rng.randint(0, 3))) for _ in range(rng.randint(1, 2))]
+    either = "|".join(choices)
+    return either if depth or rng.random() < 0.3 else f"^({either})$"
+
+
+def check_random_patterns(model, seed, count):
+    """Exactly the strings that Python matches get through, and no walk meets a dead end."""
+    rng = random.Random(seed)
+    texts = ["".join(t) for n in range(5) for t in itertools.product("ab", repeat=n)]
+    follows, expected, schemas = [], [], []
+    for _ in range(count):
+        patterns = [random_pattern(rng) for _ in range(rng.choice([1, 1, 2]))]
+        least, most = rng.choice([0, 0, 2, 3]), rng.choice([3, 4, 2**40])
+        parts = [{"pattern": p} for p in patterns]
+        schemas.append(STRING | {"allOf": parts, "minLength": least, "maxLength": most})
+        for text in texts:
+            follows.append({"schema": schemas[-1], "text": f'"{text}"', "shortlist": 1})
+            matches = all(re.search(p, text) for p in patterns)
+            expected.append(matches and least <= len(text) <= most)
+    for request, result, right in zip(follows, drive("follow", follows), expected, strict=True):
+        assert result["fits"] == right, (request, result)
+    for result in drive("walk", [{"schema": s, "seed": 1, "steps": 20} for s in schemas], model):
+        assert result.get("error") in (None, "no output fits the schema")
+    return sum(expected)
+
+
+def test_random_patterns(model):
+    assert check_random_patterns(model, 1, 150) > 500
 
 
 def test_json_object(model):
@@ -201,6 +299,60 @@ def test_calls_as_models_write_them():
     assert fits({"tools": TOOLS}, old) == [True]
 
 
+def check_random_calls(model, seed, count):
+    """What the grammar lets out reaches the client, through the parser, as arguments that fit."""
+    rng = random.Random(seed)
+    plain = [STRING | {"maxLength": 2}, matching("^(1|true|null|\\[\\]|x)$"), {"enum": ["1", 2]}]
+
+    def member():
+        branches = [rng.choice([*plain, rng.choice(SCHEMAS)[0]]) for _ in range(rng.randint(1, 3))]
+        return {"anyOf": branches}
+
+    schemas = [
+        {"anyOf": [record(["a"], a=member(), b=member()) for _ in "12"]} for _ in range(count)
+    ]
+    schemas = [rng.choice([s, s["anyOf"][0]]) for s in schemas if "$ref" not in json.dumps(s)]
+    requests = [
+        {"tools": [tool("f", s, strict=True)], "xml": i % 4 > 0, "seed": i, "steps": 300}
+        for i, s in enumerate(schemas)
+    ]
+    walked = list(zip(requests, drive("walk", requests, model), strict=True))
+    assert not [result for _, result in walked if "token" in result.get("error", "")]
+    replies = [request | result for request, result in walked if "text" in result]
+    for request, result in zip(replies, drive("reply", replies), strict=True):
+        parts = reply_parts(result)
+        assert parts["text"] == "" and parts["calls"], request
+        for _, arguments, ending in parts["calls"]:
+            schema = request["tools"][0]["function"]["parameters"]
+            assert ending == "end" and validator(schema).is_valid(strict_json(arguments)), request
+    return len(replies)
+
+
+def test_random_calls(model):
+    assert check_random_calls(model, 1, 500) > 100
+
+
+def test_enforced_value_cannot_swallow_a_call():
+    unclosed = "<tool_call>\n<function=f>\n<parameter=a>\nx\n</function>\n</tool_call>"
+    texts = [f"{unclosed}\n{unclosed}", unclosed.replace("x", "x\n" + unclosed)]
+    assert fits({"tools": [tool("f", record(a=STRING))], "xml": True}, *texts) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        (record([], **{"a>b": STRING}), "properties"),
+        ({"additionalProperties": STRING}, "additionalProperties"),
+        (record(a={"enum": ["1", 2]}), "enum"),
+        (record(a={"const": "</parameter>"}), "const"),
+    ],
+)
+def test_what_parameter_tags_cannot_carry(schema, keyword):
+    tools = [tool("f", schema, strict=True)]
+    assert f'"{keyword}"' in error_of({"tools": tools, "xml": True})
+    assert error_of({"tools": tools}) is None
+
+
 def error_of(options):
     return drive("follow", [options | {"text": ""}])[0].get("error")
 
@@ -215,10 +367,16 @@ def error_of(options):
         ({"not": {"const": 1}}, "not"),
         ({"if": STRING, "then": False}, "if"),
         ({"patternProperties": {"a": NULL}}, "patternProperties"),
-        (matching("(?=a)"), "pattern"),
+        (matching("(?<=a)b"), "pattern"),
         (matching(r"(a)\1"), "pattern"),
         (matching("[a"), "pattern"),
-        (matching("^a+b+$", maxLength=5), "pattern"),
+        (matching("a.{30}$", maxLength=50), "pattern"),
+        (matching("^a\0b$"), "pattern"),
+        (STRING | {"format": "date", "maxLength": 9}, "format"),
+        (matching("^[a-z]+$", format="email"), "format"),
+        ({"enum": ["2024-02-30"], "format": "date"}, "format"),
+        ({"required": [1]}, "required"),
+        ({"$id": "other", "$defs": {"a": NULL}, "items": {"$ref": "#/$defs/a"}}, "$id"),
         ({"$ref": "other.json"}, "$ref"),
         ({"type": "text"}, "type"),
         (STRING | {"maxLength": "5"}, "maxLength"),
@@ -246,7 +404,23 @@ def test_large_schemas_and_outputs():
     long = {"schema": STRING | {"maxLength": 6000}}
     assert fits(long, json.dumps("x" * 6000), json.dumps("x" * 6001)) == [True, False]
     ambiguous = {"anyOf": [array({"$ref": "#"}, maxItems=n) for n in (1, 2)]}
-    assert fits({"schema": ambiguous}, "[" * 16 + "]" * 16) == [True]
+    assert fits({"schema": ambiguous}, "[" * 100 + "]" * 100) == [True]
+
+
+@pytest.mark.parametrize("union", ["anyOf", "oneOf"])
+def test_large_unions_keep_every_choice(union):
+    constants = {union: [{"const": f"v{i}", "title": "t"} for i in range(10000)]}
+    assert fits({"schema": constants}, '"v0"', '"v9999"', '"v10000"') == [True, True, False]
+    records = {union: [record(n=INTEGER, kind={"const": i}) for i in range(2000)]}
+    assert all(fits({"schema": records}, *(json.dumps({"n": 1, "kind": i}) for i in (0, 1999))))
+
+
+def test_deep_ambiguity_keeps_every_choice():
+    steps = [record(left={"$ref": "#"}, sign={"const": sign}) for sign in "+-"]
+    rng, value = random.Random(1), 1
+    for _ in range(40):
+        value = {"left": value, "sign": rng.choice("+-")}
+    assert fits({"schema": {"anyOf": [INTEGER, *steps]}}, json.dumps(value)) == [True]
 
 
 def mutated_schema(rng):
@@ -280,7 +454,7 @@ def check_mutated_schemas(model, seed, count):
     for schema, result in zip(schemas, drive("walk", requests, model), strict=True):
         assert "token" not in result.get("error", ""), schema
         if "text" in result and is_well_formed(schema):
-            Draft202012Validator(schema).validate(strict_json(result["text"]))
+            validator(schema).validate(strict_json(result["text"]))
             checked += 1
     return checked
 

@@ -1,5 +1,6 @@
 """The reply parser: thinking, answers, stop strings and tool calls, however the text is cut."""
 
+import json
 import random
 
 import pytest
@@ -21,7 +22,7 @@ SCHEMA = {
     },
     "oneOf": [{"properties": {"branch": {"type": "boolean"}}}, {"properties": {}}],
 }
-TOOLS = [tool("f", SCHEMA), tool("g", None)]
+TOOLS = [tool("f", SCHEMA), tool("g", None), tool("needy", {"required": ["a", "b"]})]
 
 
 def xml(name="f", **arguments):
@@ -111,6 +112,125 @@ CASES = [
     ),
 ]
 
+
+def done(arguments):
+    return ["f", arguments, "end"]
+
+
+def stays_text(text):
+    return (text, {}, parts(text))
+
+
+A, A_DONE = xml(string="a"), done('{"string":"a"}')
+OLD, OLD_DONE = old('{"name": "f", "arguments": {"a": 1}}'), done('{"a": 1}')
+UNCLOSED = A.replace("</parameter>\n", "")
+BARE, BARE_OLD = A.removeprefix("<tool_call>\n"), OLD.removeprefix("<tool_call>\n")
+
+# Examples in Markdown
+CASES += [
+    stays_text(shown.replace("@", call))
+    for call in (A, OLD, BARE)
+    for shown in (
+        "So:\n\n```xml\n@\n```\n\nNot run.",
+        "~~~\n```\n\n@\n~~~",
+        "````md\n```\n@\n```\n````",
+        "1. So:\n   ```\n@",
+        "```\n    ```\n``` no\n@",
+        "Like this: ```xml\r\n@\r\n```",
+        "Write `@`.",
+        "``a ` @``",
+    )
+]
+CASES += [
+    stays_text("So:\n\n    " + A.replace("\n", "\n    ")),
+    stays_text("> " + A.replace("\n", "")),
+    (f"```\n{G}\n```\n{A}", {}, parts(f"```\n{G}\n```", "", [A_DONE])),
+    (f"> ```\n> a\n> ```\n{A}", {}, parts("> ```\n> a\n> ```", "", [A_DONE])),
+    (f"A ` and ``` too\n{A}", {}, parts("A ` and ``` too", "", [A_DONE])),
+    (f"```a``` ~~~ `b`{A}", {}, parts("```a``` ~~~ `b`", "", [A_DONE])),
+    (xml(string="```") + A, {}, parts(calls=[done('{"string":"```"}'), A_DONE])),
+    (f"```\n{G}", THINKING, parts("", f"```\n{G}")),
+    (f"```\n</think>{G}", THINKING, parts("", "```", [G_DONE])),
+    # Closing tags that are missing
+    (UNCLOSED, {}, parts(calls=[A_DONE])),
+    (UNCLOSED, CAPPED, parts(calls=[["f", '{"string":"a', "open"]])),
+    (f"{UNCLOSED}\n{A}", {}, parts(calls=[A_DONE] * 2)),
+    (f"{UNCLOSED}\nAnd:\n{BARE}\nDone.", {}, parts("And:Done.", "", [A_DONE] * 2)),
+    (UNCLOSED.replace("\n", "") + OLD, {}, parts(calls=[A_DONE, OLD_DONE])),
+    *(
+        (A.replace(tags, "") + "\n" + A, {}, parts(calls=[A_DONE] * 2))
+        for tags in ("</tool_call>", "</parameter>\n</function>\n", "</function>\n</tool_call>")
+    ),
+    (UNCLOSED.removesuffix("</tool_call>") + A, {}, parts(calls=[A_DONE] * 2)),
+    (A.removesuffix("</tool_call>") + "Done.", {}, parts("Done.", "", [A_DONE])),
+    (
+        xml(string="a", integer=1).replace("</parameter>\n", ""),
+        {},
+        parts(calls=[done('{"string":"a","integer":1}')]),
+    ),
+    (OLD.removesuffix("</tool_call>") + OLD, {}, parts(calls=[OLD_DONE] * 2)),
+    (OLD.replace("}}", "}") + OLD.replace("}}", "}}}"), {}, parts(calls=[OLD_DONE] * 2)),
+    # Calls that are given up
+    (
+        xml("needy", a=1)[:-24] + G,
+        {},
+        parts(xml("needy", a=1)[:-25], "", [["needy", '{"a":"1"', "failed"], G_DONE]),
+    ),
+    (
+        A[:-37] + A,
+        {},
+        parts(A[:-37] + A, "", [["f", '{"string":' + json.dumps("a\n" + A)[:-1], "failed"]]),
+    ),
+    (
+        old('{"name": "f", "arguments": {"a": "b}}') + G,
+        {},
+        parts(
+            old('{"name": "f", "arguments": {"a": "b}}'),
+            "",
+            [["f", '{"a": "b}}', "failed"], G_DONE],
+        ),
+    ),
+    # No opening tag
+    (f"See.\n\n{BARE}\n{BARE_OLD}", {}, parts("See.", "", [A_DONE, OLD_DONE])),
+    (BARE.removesuffix("</tool_call>"), {}, parts(calls=[A_DONE])),
+    (f"So:\n{BARE}", THINKING, parts("", "So:", [A_DONE])),
+    stays_text("As in " + BARE),
+    stays_text("<function=f> is the tag."),
+    stays_text(BARE_OLD.removesuffix("\n</tool_call>")),
+    stays_text('{"name": "f", "age": 3}\nis a record.'),
+    ('{"name": "f", "a', CAPPED, parts('{"name": "f", "a')),
+    ("<function=h>\n</function>", {"any_tool": True}, parts("<function=h>\n</function>")),
+    # Calls that end the thinking
+    (f"So:\n{G}\n{OLD}\n</think>\n\n", THINKING, parts("", "So:", [G_DONE, OLD_DONE])),
+    (f"{UNCLOSED}</think>", THINKING, parts(calls=[A_DONE])),
+    (f"{G[:-12]}</think>", THINKING, parts(calls=[G_DONE])),
+    (f"{G}\n</think>\n\n{A}", THINKING, parts("", G, [A_DONE])),
+    (f"{G} no\n</think>\n", THINKING, parts("", f"{G} no")),
+    (f"{G}\n</think>\n", THINKING | CAPPED, parts("", G)),
+    # Thinking tags in the answer
+    ("a</think>b\n</think>\n\n56", THINKING, parts("b\n56", "a")),
+    ("a</think>b</think> c", THINKING, parts("b c", "a")),
+    ("</think>\n\n56", {}, parts("56")),
+    ("a</think>\n<think>b</think>c\n<think>d</think>", THINKING, parts("c\nd", "ab")),
+    ("`</think>` it is.</think>56", THINKING, parts("` it is.56", "`")),
+    (f"```\n</think>\n```\n</think>\n{G}", THINKING, parts("```", "```", [G_DONE])),
+    stays_text("`</think>` and\n```\n<think>\n</think>\n```"),
+    (f'a</think>"</think>{G}"', THINKING | {"enforced": True}, parts(f'"</think>{G}"', "a")),
+    (G, {"enforced": True}, parts(calls=[G_DONE])),
+    # Nearly JSON
+    (
+        old("{'name': 'f', arguments: {'a': [True, 'it\\'s \"so\"',], b: \"1\n2\",},}"),
+        {},
+        parts(calls=[done('{"a": [true, "it\'s \\"so\\""], "b": "1\\n2"}')]),
+    ),
+    (
+        old('{"name": "f", "arguments": {"array": "[\'a\']", "integer": "x", "either": "1"}}'),
+        {},
+        parts(calls=[done('{"array":["a"], "integer": "x", "either": "1"}')]),
+    ),
+    (old('{"name": "f", "arguments": "{\'a\': 1}"}'), {}, parts(calls=[OLD_DONE])),
+]
+
 # A parameter, the text of its value, and the JSON for it.
 VALUES = [
     ("string", "01234", '"01234"'),
@@ -132,7 +252,21 @@ VALUES = [
     ("boolean", "False", "false"),
     ("boolean", "None", '"None"'),
     ("array", '[1, {"a": null}]', '[1, {"a": null}]'),
-    ("array", "[1,]", '"[1,]"'),
+    ("array", "[1,]", "[1]"),
+    ("array", "['a', {b: None, 'c': 1e3},\n]", '["a", {"b": null, "c": 1e3}\n]'),
+    ("array", '"[1]"', "[1]"),
+    ("integer", '"5"', "5"),
+    *(("array", text, json.dumps(text)) for text in ("[1", "[,]", "[a]", "['it's']", "[1] [2]")),
+    ("unknown", "['a']", "\"['a']\""),
+    *(
+        ("string", text, json.dumps(text))
+        for text in (
+            f"Call so:\n{A}\nor\n{G}\n{OLD}",
+            "a\n</function>\n</tool_call>\nb",
+            "a\n<parameter=string>\n<parameter=other>",
+            "<tool_call>\n<function=f>",
+        )
+    ),
     ("array", "{}", '"{}"'),
     ("array", "[" * 129 + "]" * 129, '"' + "[" * 129 + "]" * 129 + '"'),
     ("optional", "None", "null"),
@@ -148,8 +282,8 @@ VALUES = [
     ("unknown", '{"a": 2}', '{"a": 2}'),
 ]
 CASES += [
-    (xml(**{key: text, "z": "z"}), {}, parts(calls=[["f", f'{{"{key}":{json},"z":"z"}}', "end"]]))
-    for key, text, json in VALUES
+    (xml(**{key: text, "z": "z"}), {}, parts(calls=[["f", f'{{"{key}":{value},"z":"z"}}', "end"]]))
+    for key, text, value in VALUES
 ]
 
 
@@ -171,6 +305,7 @@ def test_whole_and_cut_at_each_byte(text, options, expected):
 def test_mutated_replies_parse_the_same_however_cut():
     rng = random.Random(1)
     words = [*'<>\n "{}\\,é\udce6', "</think>", "<think>", "<tool_call>", "</parameter>", "END", G]
+    words += ["`", "\n```\n", "'", "</function>", "</tool_call>", "\n<parameter=array>"]
     requests = []
     for _ in range(2000):
         text = mutated(rng, "".join(case[0] for case in rng.choices(CASES, k=2)), words)
@@ -184,6 +319,12 @@ def test_mutated_replies_parse_the_same_however_cut():
     for i in range(0, len(results), 3):
         assert results[i] == results[i + 1] == results[i + 2], requests[i]
     assert sum(bool(result["events"]["calls"]) for result in results) > 1500
+
+
+def test_type_from_a_large_union():
+    tools = [tool("f", {"properties": {"n": {"anyOf": [{"const": n} for n in range(3000)]}}})]
+    [result] = drive("reply", [request(xml(n=2999), {"tools": tools})])
+    assert reply_parts(result) == parts(calls=[done('{"n":2999}')])
 
 
 def test_strings_stream_as_they_form():

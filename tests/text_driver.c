@@ -82,6 +82,7 @@ static reply_parser *parser_for(json_object *request, json_object *events, error
     slice stops[8];
     reply_options options = {.raw = member_is_true(request, "raw"),
                              .thinking = member_is_true(request, "thinking"),
+                             .enforced = member_is_true(request, "enforced"),
                              .tools = member_of(request, "tools"),
                              .any_tool = member_is_true(request, "any_tool"),
                              .one_call = member_is_true(request, "one_call"),

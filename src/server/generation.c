@@ -1,6 +1,7 @@
 #include "server/generation.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -107,16 +108,21 @@ static bool has_parser(generation *g)
     if (g->parser || g->failed)
         return !g->failed;
     g->tools = request_callable(r);
+    if (g->free_mask)
+        g->strict = strict_calls_new(r->served->index, g->tools);
     reply_options parsing = {.raw = r->raw,
                              .thinking = r->thinking,
+                             .enforced = g->whole_form,
                              .tools = g->tools,
                              .any_tool = toolset_is_open(&r->tools),
                              .one_call = r->one_call,
+                             .admits = g->strict ? strict_calls_admit : NULL,
+                             .judge = g->strict,
                              .stops = r->stops,
                              .n_stops = r->n_stops,
                              .sink = post_text,
                              .context = g};
-    if (r->callable_text.length && !g->tools)
+    if ((r->callable_text.length && !g->tools) || (g->free_mask && !g->strict))
         error_write(&g->fault, "out of memory");
     else
         g->parser = reply_parser_new(&parsing, &g->fault);
@@ -124,14 +130,17 @@ static bool has_parser(generation *g)
     return !g->failed;
 }
 
-/* Thinking is closed at most once: when its budget is spent, or when the model would end its turn
- * with nothing else. The closing tokens take the place of sampled ones. */
+/* Thinking is closed whenever its budget is spent, and once when the model would end its turn with
+ * nothing else. The closing tokens take the place of sampled ones. */
 static void close_thinking_if_due(generation *g, bool thinking, int32_t *token)
 {
     const served_model *m = g->request->served;
-    bool is_due = g->summary.thinking_tokens >= g->request->thinking_budget ||
-                  (tokenizer_is_stop(m->tokenizer, *token) && reply_only_thought(g->parser));
+    bool is_spent = g->summary.thinking_tokens >= g->request->thinking_budget;
+    bool is_due =
+        is_spent || (tokenizer_is_stop(m->tokenizer, *token) && reply_only_thought(g->parser));
     g->closes_thinking |= thinking && is_due;
+    if (thinking && is_spent && g->closed == m->end_of_thinking.count)
+        g->closed = 0;
     if (g->closes_thinking && g->closed < m->end_of_thinking.count)
         *token = m->end_of_thinking.ids[g->closed++];
 }
@@ -156,7 +165,10 @@ static bool take_token(void *context, int32_t *token)
         (!tokenizer_is_control(t, *token) &&
          !reply_feed(g->parser, tokenizer_piece(t, *token), &g->fault)))
         g->failed = true;
-    return !g->failed && !reply_parser_status(g->parser).done &&
+    if (g->strict)
+        g->grammar = strict_calls_follow(g->strict, g->parser);
+    g->stuck = repetition_step(&g->repetition, *token);
+    return !g->failed && !g->stuck && !reply_parser_status(g->parser).done &&
            g->summary.output_tokens < r->max_tokens;
 }
 
@@ -166,7 +178,8 @@ static ending ending_of(const generation *g, reply_status status)
         return END_STOP_STRING;
     if (g->turn_ended || status.done)
         return status.calls ? END_CALLS : END_TURN;
-    return g->summary.output_tokens < g->request->max_tokens ? END_CONTEXT : END_LENGTH;
+    return g->stuck || g->summary.output_tokens >= g->request->max_tokens ? END_LENGTH
+                                                                          : END_CONTEXT;
 }
 
 static void take_end(void *context)
@@ -193,19 +206,34 @@ static void take_end(void *context)
 
 static bool allows(void *context, int32_t token)
 {
-    return grammar_allows(context, token);
+    const generation *g = context;
+    return !g->grammar || grammar_allows(g->grammar, token);
 }
 
 static const uint64_t *mask(void *context, error *err)
 {
-    return grammar_mask(context, err);
+    const generation *g = context;
+    return g->grammar ? grammar_mask(g->grammar, err) : g->free_mask;
+}
+
+static void enforce_strict_calls(generation *g, request *r)
+{
+    size_t bytes = DIV_UP((size_t)r->served->vocabulary, 64) * sizeof *g->free_mask;
+    error err;
+    g->free_mask = malloc(bytes);
+    if (!g->free_mask) {
+        refuse(&r->in, "tools", "out of memory");
+        return;
+    }
+    memset(g->free_mask, 0xFF, bytes);
+    if (!strict_calls_check(r->served->index, r->callable,
+                            chat_template_call_form(r->served->template), &err))
+        refuse(&r->in, "tools", "%s", err.text);
 }
 
 static void enforce_form(generation *g, request *r)
 {
     bool must_call = r->choice == CALL_ALWAYS;
-    if (!must_call && !r->json_object && !r->schema)
-        return;
     grammar_options rules = {.thinking = r->thinking,
                              .json_object = r->json_object && !must_call,
                              .schema = must_call ? NULL : r->schema,
@@ -214,10 +242,8 @@ static void enforce_form(generation *g, request *r)
                              .form = chat_template_call_form(r->served->template),
                              .one_call = r->one_call};
     error err;
-    g->grammar = grammar_new(r->served->index, &rules, &err);
-    if (g->grammar)
-        g->ticket.settings.sampling.filter = (token_filter){allows, mask, g->grammar};
-    else
+    g->grammar = g->whole_form = grammar_new(r->served->index, &rules, &err);
+    if (!g->grammar)
         refuse(&r->in, must_call ? "tools" : "schema", "%s", err.text);
 }
 
@@ -255,7 +281,12 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
     t->settings.hooks = (reply_hooks){.on_token = take_token,
                                       .on_logits = r->top_logprobs >= 0 ? keep_logits : NULL,
                                       .context = g};
-    enforce_form(g, r);
+    if (r->choice == CALL_ALWAYS || r->json_object || r->schema)
+        enforce_form(g, r);
+    else if (r->choice != CALL_NEVER && has_strict_tool(r->callable))
+        enforce_strict_calls(g, r);
+    if (g->whole_form || g->free_mask)
+        t->settings.sampling.filter = (token_filter){.allows = allows, .mask = mask, .context = g};
 }
 
 void generation_free(generation *g)
@@ -264,7 +295,9 @@ void generation_free(generation *g)
         return;
     reply_parser_free(g->parser);
     json_object_put(g->tools);
-    grammar_free(g->grammar);
+    grammar_free(g->whole_form);
+    strict_calls_free(g->strict);
+    free(g->free_mask);
     buffer_free(&g->mailbox);
     buffer_free(&g->fetched);
     monitor_end(&g->lock);

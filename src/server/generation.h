@@ -6,7 +6,8 @@
 #include "base/thread.h"
 #include "engine/scheduler.h"
 #include "server/request.h"
-#include "text/reply.h"
+#include "text/repetition.h"
+#include "text/strict_calls.h"
 
 typedef enum { END_TURN, END_CALLS, END_STOP_STRING, END_LENGTH, END_CONTEXT } ending;
 
@@ -29,9 +30,13 @@ typedef struct {
 
     json_object *tools; /* for the parser; both are made at the first token */
     reply_parser *parser;
-    grammar *grammar;
+    grammar *whole_form;  /* of the reply, or NULL */
+    strict_calls *strict; /* in a reply that has none, or NULL; made with the parser */
+    grammar *grammar;     /* that binds the next token, or NULL */
+    uint64_t *free_mask;  /* for when none does; there is one if `strict` is needed */
+    repetition_watch repetition;
     const float *logits;
-    bool closes_thinking, turn_ended, failed;
+    bool closes_thinking, turn_ended, stuck, failed;
     size_t closed; /* tokens of the end of thinking that have been put in */
     error fault;
 

@@ -1,17 +1,14 @@
 /* call.c - a state machine with one function for each part of a call.
  *
  *   <tool_call> <function=NAME> <parameter=KEY> VALUE </parameter> ... </function> </tool_call>
- *   <tool_call> {"name": NAME, "arguments": {...}} </tool_call> */
+ *   <tool_call> {"name": NAME, "arguments": {...}} </tool_call>
+ *
+ * A tag or a brace that is missing is supplied where only one reading is possible. */
 #include "text/call.h"
-
-#include <math.h>
-#include <stdlib.h>
-
-#include "text/schema.h"
-#include "text/utf8.h"
 
 /* A state's function returns the next state, or one of the last three. */
 enum {
+    OPENER,
     OPENING,
     XML_NAME,
     XML_BETWEEN,
@@ -67,12 +64,22 @@ static int choose(call_reader *r, slice text, const choice *choices)
 static bool begin(call_reader *r, slice name)
 {
     json_object *tool = tool_by_name(r->options->tools, name);
-    if (r->begun || !name.length || !(tool || r->options->any_tool))
+    if (r->begun || !name.length || !(tool || (r->options->any_tool && !r->bare)))
         return false;
+    r->tool = tool;
     r->schema = member_of(tool, "parameters");
     r->begun = true;
+    r->meant = !r->bare;
+    r->named = r->at;
     buffer_append(&r->name, name.data, name.length);
     return true;
+}
+
+static int read_opener(call_reader *r, slice text)
+{
+    r->bare = tag_at(text, 0, TAG_CALL) != TAG_PRESENT;
+    r->at = r->bare ? 0 : strlen(TAG_CALL);
+    return OPENING;
 }
 
 static int read_opening(call_reader *r, slice text)
@@ -80,9 +87,22 @@ static int read_opening(call_reader *r, slice text)
     return choose(r, text, (choice[]){{TAG_FUNCTION, XML_NAME}, {"{", JSON_BEFORE_KEY}, {0}});
 }
 
+/* JSON with neither tag is just JSON. */
+static bool needs_closer(const call_reader *r)
+{
+    return r->bare && !r->is_xml;
+}
+
 static int read_closing(call_reader *r, slice text)
 {
-    return choose(r, text, (choice[]){{TAG_CALL_END, COMPLETE}, {0}});
+    int next = choose(r, text, (choice[]){{TAG_CALL_END, COMPLETE}, {"}", CLOSING}, {0}});
+    if (next != MALFORMED || needs_closer(r))
+        return next;
+    /* Another call may follow, or a new line of prose. Anything else may be more of this call. */
+    tag_match call = MAX(tag_at(text, r->at, TAG_CALL), tag_at(text, r->at, TAG_FUNCTION));
+    if (call)
+        return call == TAG_PRESENT ? COMPLETE : WAIT;
+    return text.data[r->at - 1] == '\n' && !strchr("<,\"", text.data[r->at]) ? COMPLETE : MALFORMED;
 }
 
 /* The rest of a tag, up to its '>'. */
@@ -107,15 +127,30 @@ static int read_xml_name(call_reader *r, slice text)
     if (next != COMPLETE)
         return next;
     buffer_text(&r->arguments, "{");
+    buffer_text(&r->given, "\n");
+    r->is_xml = true;
     return begin(r, name) ? XML_BETWEEN : MALFORMED;
 }
 
-static const choice after_parameter[] = {
-    {TAG_PARAMETER, XML_KEY}, {TAG_FUNCTION_END, CLOSING}, {TAG_CALL_END, COMPLETE}, {0}};
+static bool has_all_required(const call_reader *r)
+{
+    json_object *required = member_of(r->schema, "required");
+    for (size_t i = 0; i < items_in(required); i++)
+        if (!argument_is_given(&r->given, slice_of_string(item_of(required, i))))
+            return false;
+    return true;
+}
 
 static int read_xml_between(call_reader *r, slice text)
 {
-    return choose(r, text, after_parameter);
+    static const choice choices[] = {
+        {TAG_PARAMETER, XML_KEY}, {TAG_FUNCTION_END, CLOSING}, {TAG_CALL_END, COMPLETE}, {0}};
+    int next = choose(r, text, choices);
+    r->meant |= next != MALFORMED && next != WAIT;
+    if (next != MALFORMED || !r->has_arguments)
+        return next;
+    /* Only <tool_call> can be here. A call that breaks off short of what it needs was given up. */
+    return has_all_required(r) ? COMPLETE : MALFORMED;
 }
 
 static void set_key(call_reader *r, slice key)
@@ -136,8 +171,9 @@ static int read_xml_key(call_reader *r, slice text)
     r->has_arguments = true;
 
     set_key(r, key);
-    unsigned types = schema_member_types(r->schema, buffer_slice(&r->key).data);
-    r->types = types == JSON_ANY ? JSON_OBJECT | JSON_ARRAY : types & ~(unsigned)JSON_STRING;
+    buffer_append(&r->given, key.data, key.length);
+    buffer_text(&r->given, "\n");
+    r->allowed = schema_member_types(r->schema, buffer_slice(&r->key).data);
     return XML_VALUE_START;
 }
 
@@ -146,122 +182,84 @@ static int read_xml_value_start(call_reader *r, slice text)
     if (r->at == text.length)
         return WAIT;
     r->at += text.data[r->at] == '\n';
-    r->start = r->at;
-    r->sure = false;
+    r->scan = (argument_scan){.schema = r->schema,
+                              .given = &r->given,
+                              .enforced = r->options->enforced || member_is_true(r->tool, "strict"),
+                              .start = r->at,
+                              .at = r->at};
+    r->first = r->at;
     r->sent = 0;
     return XML_VALUE;
-}
-
-static unsigned types_beginning_with(char c)
-{
-    static const struct {
-        const char *firsts;
-        unsigned types;
-    } starts[] = {{"{", JSON_OBJECT},
-                  {"[", JSON_ARRAY},
-                  {"-0123456789", JSON_NUMBER},
-                  {"tfTF", JSON_BOOLEAN},
-                  {"nN", JSON_NULL}};
-    for (size_t i = 0; c && i < COUNT_OF(starts); i++)
-        if (strchr(starts[i].firsts, c))
-            return starts[i].types;
-    return 0;
-}
-
-/* The value as JSON of one of `types`, which its first character has narrowed; or nothing. */
-static slice typed_value(slice value, unsigned types)
-{
-    static const char *const python[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    for (size_t i = 0; i < COUNT_OF(python); i++)
-        if (slice_is(value, python[i][0]))
-            value = slice_of(python[i][1]);
-    bool fits = types && json_is_valid(value);
-    if (fits && types == JSON_INTEGER) {
-        double number = strtod(value.data, NULL); /* white space or a tag follows it */
-        fits = number == floor(number);
-    }
-    return fits ? value : slice_of("");
 }
 
 static void send_as_string(call_reader *r, slice text)
 {
     if (!r->sent) {
         buffer_text(&r->arguments, "\"");
-        r->sent = r->start;
+        r->sent = r->scan.start;
     }
-    json_escape(&r->arguments, part(text, r->sent, r->at));
-    r->sent = r->at;
+    json_escape(&r->arguments, part(text, r->sent, r->scan.at));
+    r->sent = r->scan.at;
 }
 
-/* A value may itself hold the closing tag, so that counts only before what can follow it. */
-static tag_match value_ends_at(slice text, size_t at, size_t *after)
+/* Whether the value is a string however it goes on, and so can go out as it forms. */
+static bool is_surely_string(call_reader *r, slice text)
 {
-    at += text.data[at] == '\n';
-    tag_match match = tag_at(text, at, TAG_PARAMETER_END);
-    if (match != TAG_PRESENT)
-        return match;
-    *after = past_spaces(text, at + strlen(TAG_PARAMETER_END));
-    match = TAG_ABSENT;
-    for (const choice *c = after_parameter; c->tag; c++)
-        match = MAX(match, tag_at(text, *after, c->tag));
-    return match;
+    unsigned others = argument_types(r->allowed);
+    while (r->first < r->scan.at && json_is_space(text.data[r->first]))
+        r->first++;
+    if (r->first < r->scan.at && r->allowed & JSON_STRING)
+        others &= types_beginning_with(text.data[r->first]);
+    return !others;
 }
 
-static int read_xml_value(call_reader *r, slice text)
+static int end_xml_value(call_reader *r, slice text)
 {
-    tag_match end = TAG_POSSIBLE;
-    size_t after = 0;
-    for (; r->at < text.length && !(end = value_ends_at(text, r->at, &after)); r->at++) {
-        if (!r->sure && !json_is_space(text.data[r->at])) {
-            r->types &= types_beginning_with(text.data[r->at]);
-            r->sure = true;
-        }
-    }
-    if (end != TAG_PRESENT) {
-        if (!r->types)
-            send_as_string(r, text);
-        return WAIT;
-    }
-    slice json = typed_value(json_trim(part(text, r->start, r->at)), r->types);
-    if (json.length) {
-        buffer_append(&r->arguments, json.data, json.length);
+    if (!is_surely_string(r, text) &&
+        argument_as_json(part(text, r->scan.start, r->scan.at), r->allowed, &r->json)) {
+        buffer_append(&r->arguments, r->json.data, r->json.length);
     } else {
         send_as_string(r, text);
         buffer_text(&r->arguments, "\"");
     }
-    r->at = after;
+    r->at = r->scan.after;
     return XML_BETWEEN;
+}
+
+static int read_xml_value(call_reader *r, slice text)
+{
+    if (argument_ends(&r->scan, text, false))
+        return end_xml_value(r, text);
+    if (is_surely_string(r, text))
+        send_as_string(r, text);
+    return WAIT;
 }
 
 static int start_json(call_reader *r, slice text, int next)
 {
     if (!skip_spaces(r, text))
         return WAIT;
-    r->start = r->at;
-    r->scanner = (json_scanner){0};
+    r->mender = (json_mender){0};
+    r->sent = 0;
+    r->allowed = JSON_ANY;
+    buffer_truncate(&r->json, 0);
     return next;
 }
 
-static int scan_json(call_reader *r, slice text)
+/* One step through a value. Returns the state in hand if it took one. */
+static int step_json(call_reader *r, slice text)
 {
-    for (; r->at < text.length; r->at++)
-        if (!json_scan(&r->scanner, text.data[r->at]))
-            return json_scan_complete(&r->scanner) ? COMPLETE : MALFORMED;
-    return WAIT;
-}
-
-/* Decodes the value just scanned into `out`, if it is a string. */
-static bool unquote(const call_reader *r, slice text, buffer *out)
-{
-    if (text.data[r->start] != '"')
-        return false;
-    buffer_truncate(out, 0);
-    buffer_append(out, text.data + r->start, r->at - r->start);
-    json_object *string = json_tokener_parse(buffer_slice(out).data);
-    buffer_truncate(out, 0);
-    utf8_append_valid(out, slice_of_string(string));
-    json_object_put(string);
-    return true;
+    /* A string that lacks its closing quote must not run on into the next call. */
+    tag_match closer = r->mender.quote ? tag_at(text, r->at, "\n" TAG_CALL_END) : TAG_ABSENT;
+    if (closer)
+        return closer == TAG_PRESENT ? MALFORMED : WAIT;
+    mend_result result = json_mend_step(&r->mender, text, &r->at, &r->json);
+    if (r->json.failed || result == MEND_WAITS)
+        return WAIT;
+    bool is_complete = json_scan_complete(&r->mender.scanner);
+    if (result == MEND_STOPPED)
+        return is_complete ? COMPLETE : MALFORMED;
+    return is_complete && r->json.data[0] == '"' ? COMPLETE : r->state;
 }
 
 static int read_json_before_key(call_reader *r, slice text)
@@ -269,12 +267,20 @@ static int read_json_before_key(call_reader *r, slice text)
     return start_json(r, text, JSON_KEY);
 }
 
+static int end_json_call(call_reader *r, int next)
+{
+    buffer_text(&r->arguments, r->has_arguments ? "" : "{");
+    return r->begun ? next : MALFORMED;
+}
+
 static int read_json_key(call_reader *r, slice text)
 {
-    int next = scan_json(r, text);
+    if (!r->json.length && text.data[r->at] == '}')
+        return JSON_AFTER_VALUE;
+    int next = step_json(r, text);
     if (next != COMPLETE)
         return next;
-    return unquote(r, text, &r->key) ? JSON_COLON : MALFORMED;
+    return json_unquote(buffer_slice(&r->json), &r->key) ? JSON_COLON : MALFORMED;
 }
 
 static int read_json_colon(call_reader *r, slice text)
@@ -288,50 +294,87 @@ static int read_json_before_value(call_reader *r, slice text)
 }
 
 /* Some models give the arguments as a string that holds an object, or as null. */
-static bool take_odd_arguments(call_reader *r, slice text)
+static bool take_odd_arguments(call_reader *r)
 {
-    slice object =
-        unquote(r, text, &r->key) ? json_trim(buffer_slice(&r->key)) : part(text, r->start, r->at);
+    bool quoted = json_unquote(buffer_slice(&r->json), &r->key);
+    slice object = json_trim(buffer_slice(quoted ? &r->key : &r->json));
     if (!object.length || slice_is(object, "null"))
         object = slice_of("{}");
-    if (object.data[0] != '{' || !json_is_valid(object))
+    if (object.data[0] != '{' || !json_mend(object, &r->json))
         return false;
-    buffer_append(&r->arguments, object.data, object.length - 1);
+    buffer_append(&r->arguments, r->json.data, r->json.length - 1);
     return true;
+}
+
+static void send_json(call_reader *r, size_t end)
+{
+    buffer_append(&r->arguments, r->json.data + r->sent, end - r->sent);
+    r->sent = end;
+}
+
+/* Sends on the object of arguments, after a step has added to it. A string waits if the schema
+ * allows none there, since it may hold what the schema does allow. */
+static void follow_arguments(call_reader *r)
+{
+    size_t last = r->json.length - 1;
+    int depth = r->mender.scanner.depth;
+    char sign = r->mender.quote || depth > 1 ? 0 : r->json.data[last];
+    bool ends_member = !depth || sign == ',';
+    while (r->member < last && json_is_space(r->json.data[r->member]))
+        r->member++;
+    slice member = part(buffer_slice(&r->json), MIN(r->member, last), last);
+    bool waits = !(r->allowed & JSON_STRING) && (!member.length || member.data[0] == '"');
+    buffer text = {0};
+    if (sign == ':' && json_unquote(json_trim(member), &text))
+        r->allowed = schema_member_types(r->schema, buffer_slice(&text).data);
+    if (ends_member && waits && argument_as_json(member, r->allowed, &text)) {
+        buffer_append(&r->arguments, text.data, text.length);
+        r->sent = last;
+    }
+    r->json.failed |= text.failed;
+    buffer_free(&text);
+    if (ends_member)
+        r->allowed = JSON_ANY;
+    if (ends_member || sign == ':' || !last)
+        r->member = last + 1;
+    if (ends_member || !waits)
+        send_json(r, last + (depth > 0));
 }
 
 static int read_json_value(call_reader *r, slice text)
 {
     slice key = buffer_slice(&r->key);
     bool is_arguments = slice_is(key, "arguments") || slice_is(key, "parameters");
-    bool is_object = text.data[r->start] == '{';
     if (is_arguments && r->has_arguments)
         return MALFORMED;
-    size_t from = r->at;
-    int next = scan_json(r, text);
-    if (is_arguments && is_object && r->at > from)
-        buffer_append(&r->arguments, text.data + from, r->at - from - !r->scanner.depth);
+    size_t before = r->json.length;
+    int next = step_json(r, text);
+    bool is_object = buffer_slice(&r->json).data[0] == '{';
+    if (is_arguments && is_object && r->json.length > before)
+        follow_arguments(r);
     if (next != COMPLETE)
         return next;
     r->has_arguments |= is_arguments;
     bool ok = true;
     if (is_arguments)
-        ok = is_object || take_odd_arguments(r, text);
+        ok = is_object || take_odd_arguments(r);
     else if (slice_is(key, "name"))
-        ok = unquote(r, text, &r->key) && begin(r, buffer_slice(&r->key));
+        ok = json_unquote(buffer_slice(&r->json), &r->key) && begin(r, buffer_slice(&r->key));
     return ok ? JSON_AFTER_VALUE : MALFORMED;
 }
 
 static int read_json_after_value(call_reader *r, slice text)
 {
-    int next = choose(r, text, (choice[]){{",", JSON_BEFORE_KEY}, {"}", CLOSING}, {0}});
-    if (next != CLOSING)
-        return next;
-    buffer_text(&r->arguments, r->has_arguments ? "" : "{");
-    return r->begun ? CLOSING : MALFORMED;
+    static const choice choices[] = {
+        {",", JSON_BEFORE_KEY}, {"}", CLOSING}, {TAG_CALL_END, COMPLETE}, {0}};
+    int next = choose(r, text, choices);
+    if (next == COMPLETE && !r->has_arguments)
+        return MALFORMED;
+    return next == CLOSING || next == COMPLETE ? end_json_call(r, next) : next;
 }
 
 static int (*const readers[])(call_reader *r, slice text) = {
+    [OPENER] = read_opener,
     [OPENING] = read_opening,
     [XML_NAME] = read_xml_name,
     [XML_BETWEEN] = read_xml_between,
@@ -347,28 +390,62 @@ static int (*const readers[])(call_reader *r, slice text) = {
     [CLOSING] = read_closing,
 };
 
+reply_call call_so_far(const call_reader *r, slice text)
+{
+    return (reply_call){
+        .tool = r->tool, .is_xml = r->is_xml, .rest = part(text, r->named, text.length)};
+}
+
+static call_outcome complete(call_reader *r, slice text)
+{
+    const reply_options *o = r->options;
+    if (o->admits && !o->admits(o->judge, call_so_far(r, part(text, 0, r->at))))
+        return CALL_MALFORMED;
+    r->meant = true;
+    return CALL_COMPLETE;
+}
+
 call_outcome call_read(call_reader *r, slice text)
 {
     int next;
     while ((next = readers[r->state](r, text)) < WAIT)
         r->state = next;
-    return next == WAIT ? CALL_UNFINISHED : next == COMPLETE ? CALL_COMPLETE : CALL_MALFORMED;
+    return next == WAIT ? CALL_UNFINISHED : next == COMPLETE ? complete(r, text) : CALL_MALFORMED;
 }
 
-bool call_lacks_only_tag(const call_reader *r, slice text)
+bool call_may_end(const call_reader *r, slice text)
 {
-    return r->state == CLOSING && r->at == text.length;
+    argument_scan scan = r->scan;
+    if (r->state == XML_VALUE)
+        return argument_ends(&scan, text, true);
+    return r->state == CLOSING && r->at == text.length && !needs_closer(r);
+}
+
+call_outcome call_finish(call_reader *r, slice text)
+{
+    if (r->state == XML_VALUE && argument_ends(&r->scan, text, true))
+        r->state = end_xml_value(r, text);
+    call_outcome outcome = call_read(r, text);
+    return outcome == CALL_UNFINISHED && r->state == CLOSING ? complete(r, text) : outcome;
 }
 
 void call_start(call_reader *r, const reply_options *options)
 {
-    *r = (call_reader){.at = strlen(TAG_CALL),
-                       .options = options,
+    *r = (call_reader){.options = options,
                        .name = r->name,
                        .arguments = r->arguments,
-                       .key = r->key};
+                       .key = r->key,
+                       .given = r->given,
+                       .json = r->json};
     buffer_truncate(&r->name, 0);
     buffer_truncate(&r->arguments, 0);
+    buffer_truncate(&r->given, 0);
+}
+
+bool call_memory_ok(const call_reader *r, error *err)
+{
+    return buffer_ok(&r->name, err) && buffer_ok(&r->arguments, err) && buffer_ok(&r->key, err) &&
+           buffer_ok(&r->given, err) && buffer_ok(&r->json, err);
 }
 
 void call_free(call_reader *r)
@@ -376,4 +453,6 @@ void call_free(call_reader *r)
     buffer_free(&r->name);
     buffer_free(&r->arguments);
     buffer_free(&r->key);
+    buffer_free(&r->given);
+    buffer_free(&r->json);
 }

@@ -1,7 +1,8 @@
 /* call.h - reads one tool call as it arrives, in either form, and gives its arguments as JSON. */
 #pragma once
+#include "text/argument.h"
+#include "text/json_mend.h"
 #include "text/reply.h"
-#include "text/tags.h"
 
 typedef enum { CALL_UNFINISHED, CALL_COMPLETE, CALL_MALFORMED } call_outcome;
 
@@ -10,27 +11,41 @@ typedef struct {
     size_t at;        /* how far it has read */
     buffer name;      /* of the tool, once `begun` */
     bool begun;       /* the tool is one that may be called */
+    bool meant;       /* it is begun, and is more than a mention of a tag or a piece of JSON */
     buffer arguments; /* JSON for the caller to take; the closing brace is never in it */
 
     const reply_options *options;
     int state;
-    json_object *schema;
-    size_t start; /* of the name, key or value in hand */
-    buffer key;
+    bool bare, is_xml; /* a bare call lacks <tool_call> */
+    json_object *tool, *schema;
+    size_t named; /* where the name ends */
+    size_t start; /* of the name or key in hand */
+    buffer key, given;
     bool has_arguments;
 
-    unsigned types; /* that the XML value in hand may have, other than string */
-    bool sure;      /* its first character has been seen */
-    size_t sent;    /* of a value that goes out as a string as it forms; otherwise 0 */
+    buffer json;      /* of the value in hand */
+    unsigned allowed; /* its types, by the schema */
+    size_t sent; /* how much of it has gone to `arguments`: of the text in XML, else of `json` */
 
-    json_scanner scanner;
+    argument_scan scan;
+    size_t first; /* of the XML value's characters that is no white space, as far as is known */
+
+    json_mender mender;
+    size_t member; /* where in `json` the key or the value of an argument starts */
 } call_reader;
 
 void call_start(call_reader *r, const reply_options *options);
+bool call_memory_ok(const call_reader *r, error *err);
 void call_free(call_reader *r);
 
-/* `text` is valid UTF-8 that starts at <tool_call>, and is no shorter than last time. */
+/* `text` is valid UTF-8 that starts at <tool_call> or just after where that should be, and is no
+ * shorter than last time. */
 call_outcome call_read(call_reader *r, slice text);
 
-/* Whether all that `text` lacks is the closing tag, which a model may leave out as it stops. */
-bool call_lacks_only_tag(const call_reader *r, slice text);
+/* Whether all that `text` lacks is closing tags which a model may leave out as it stops. If so,
+ * call_finish reads the rest. */
+bool call_may_end(const call_reader *r, slice text);
+call_outcome call_finish(call_reader *r, slice text);
+
+/* The part of `text` after the name, with the tool, once the call has begun. */
+reply_call call_so_far(const call_reader *r, slice text);

@@ -11,9 +11,15 @@
 
 enum { KEPT_MASKS = 61 };
 
+/* What would make the reply parser end a value in <parameter> tags, or doubt where it ends. */
+#define VALUE_GUARD \
+    TAG_PARAMETER_END "|" TAG_CALL "|" TAG_CALL_END "|\n" TAG_PARAMETER "|\n" TAG_FUNCTION
+_Static_assert(sizeof VALUE_GUARD <= 64, "a guard has a bit for each byte");
+
 struct grammar {
     const token_index *index;
     job job; /* owns the rules */
+    const rule *start;
     machine machine;
     int32_t state;
     struct {
@@ -28,6 +34,11 @@ typedef struct {
     compiler compiler;
     const char *tool; /* in hand, for errors */
     rule *start;
+    struct strict_tool {
+        const char *name;
+        const rule *arguments;
+    } * strict;
+    size_t n_strict;
 } building;
 
 static rule *compile(building *w, json_object *schema, bool strict, spelling how)
@@ -37,23 +48,60 @@ static rule *compile(building *w, json_object *schema, bool strict, spelling how
     return schema_body(&w->compiler, how);
 }
 
+static rule *arguments_of(building *w, json_object *function, rule *next)
+{
+    builder *b = &w->builder;
+    bool strict = member_is_true(function, "strict");
+    w->tool = member_text(function, "name");
+    if (!is_label(w->tool))
+        job_fail(b->job, "a model cannot write that name in a call");
+    rule *body = compile(w, member_of(function, "parameters"), strict,
+                         w->options->form == CALLS_XML ? AS_PARAMETERS : AS_JSON_OBJECT);
+    if (strict) {
+        w->strict = job_grow(b->job, w->strict, w->n_strict, sizeof *w->strict);
+        w->strict[w->n_strict++] = (struct strict_tool){.name = w->tool, .arguments = body};
+    }
+    w->tool = NULL;
+    return rule_once(b, body, next);
+}
+
 /* The part of a call that differs by tool. */
 static rule *name_and_arguments(building *w, json_object *function, rule *next)
 {
     builder *b = &w->builder;
-    bool is_xml = w->options->form == CALLS_XML;
-    w->tool = member_text(function, "name");
-    if (!is_label(w->tool))
-        job_fail(b->job, "a model cannot write that name in a call");
-    rule *arguments =
-        rule_once(b,
-                  compile(w, member_of(function, "parameters"), member_is_true(function, "strict"),
-                          is_xml ? AS_PARAMETERS : AS_JSON_OBJECT),
-                  next);
-    rule *named = is_xml ? rule_text(b, w->tool, rule_text(b, ">\n", arguments))
-                         : rule_quoted(b, w->tool, rule_text(b, ", \"arguments\": ", arguments));
-    w->tool = NULL;
-    return named;
+    const char *name = member_text(function, "name");
+    rule *arguments = arguments_of(w, function, next);
+    return w->options->form == CALLS_XML
+               ? rule_text(b, name, rule_text(b, ">\n", arguments))
+               : rule_quoted(b, name, rule_text(b, ", \"arguments\": ", arguments));
+}
+
+/* The token that ended a name may have gone on, so white space is not prescribed here. A call
+ * starts with its tool's name and a newline, which only choose the rules. */
+static rule *calls_after_name(building *w)
+{
+    builder *b = &w->builder;
+    const grammar_options *o = w->options;
+    bool is_xml = o->form == CALLS_XML;
+    rule *anything = rule_repeat(b, rule_range(b, 0, 255, b->end), 0, UNBOUNDED, b->end);
+    rule *close = rule_space(b, rule_text(b, TAG_CALL_END, anything)), *any = NULL;
+    close =
+        is_xml ? rule_text(b, TAG_FUNCTION_END, close) : rule_space(b, rule_text(b, "}", close));
+    for (size_t i = 0; i < items_in(o->tools); i++) {
+        json_object *function = member_of(item_of(o->tools, i), "function");
+        if (!member_is_true(function, "strict"))
+            continue;
+        rule *rest = rule_space(b, arguments_of(w, function, close));
+        if (is_xml) {
+            rest = rule_either(b, rest, rule_text(b, "\n", rest));
+        } else {
+            rest = rule_text(b, "\"arguments\"", rule_space(b, rule_text(b, ":", rest)));
+            rest = rule_space(b, rule_text(b, ",", rule_space(b, rest)));
+        }
+        rest = rule_text(b, member_text(function, "name"), rule_text(b, "\n", rest));
+        any = rule_either(b, any, rest);
+    }
+    return any;
 }
 
 static rule *calls(building *w)
@@ -83,16 +131,21 @@ static void build(job *j, void *context)
     building *w = context;
     builder *b = &w->builder;
     const grammar_options *o = w->options;
-    builder_init(b, j, o->tools && o->form == CALLS_XML ? TAG_PARAMETER_END : NULL);
+    builder_init(b, j);
     if (o->schema || o->json_object)
         w->start = compile(w, o->schema, true, o->json_object ? AS_JSON_OBJECT : AS_JSON);
+    if (o->form == CALLS_XML)
+        builder_guard_strings(b, VALUE_GUARD);
     if (o->tools || o->tool_name)
-        w->start = rule_either(b, w->start, calls(w));
+        w->start = rule_either(b, w->start, o->after_name ? calls_after_name(w) : calls(w));
     if (o->thinking) {
         rule *gap = rule_repeat(b, rule_text(b, "\n", b->end), 0, 2, w->start);
         w->start = rule_until(b, TAG_THINK_END, gap);
     }
     rules_mark_live(b);
+    for (size_t i = 0; i < w->n_strict; i++)
+        if (!w->strict[i].arguments || !w->strict[i].arguments->live)
+            job_fail(j, "tool \"%s\": no output fits the schema", w->strict[i].name);
     if (!w->start || !w->start->live)
         job_fail(j, "no output fits the schema");
 }
@@ -113,6 +166,7 @@ grammar *grammar_new(const token_index *index, const grammar_options *options, e
     building w = {.options = options};
     bool ok = job_run(&g->job, build, &w, err);
     intern_free(&w.compiler.seen);
+    g->start = w.start;
     if (ok)
         g->state = machine_start(&g->machine, w.start);
     else if (w.tool)
@@ -166,16 +220,34 @@ const uint64_t *grammar_mask(grammar *g, error *err)
     return machine_ok(g, err) ? g->masks[slot].bits : NULL;
 }
 
+static void move_to(grammar *g, int32_t state)
+{
+    g->state = state;
+    if (machine_trim(&g->machine, &g->state))
+        for (size_t slot = 0; slot < KEPT_MASKS; slot++)
+            g->masks[slot].state = STATE_DEAD;
+}
+
 bool grammar_accept(grammar *g, int32_t token, error *err)
 {
     int32_t state = state_after(g, token);
     if (state == STATE_DEAD)
         return machine_ok(g, err) && error_set(err, "token %d does not fit the schema", token);
-    g->state = state;
-    if (machine_trim(&g->machine, &g->state))
-        for (size_t slot = 0; slot < KEPT_MASKS; slot++)
-            g->masks[slot].state = STATE_DEAD;
+    move_to(g, state);
     return machine_ok(g, err);
+}
+
+bool grammar_take(grammar *g, slice text)
+{
+    for (size_t at = 0; at < text.length && g->state != STATE_DEAD; at++)
+        move_to(g, machine_move(&g->machine, g->state, (uint8_t)text.data[at]));
+    return g->state != STATE_DEAD;
+}
+
+bool grammar_begin_call(grammar *g, const char *tool)
+{
+    g->state = machine_start(&g->machine, g->start);
+    return grammar_take(g, slice_of(tool)) && grammar_take(g, slice_of("\n"));
 }
 
 bool grammar_complete(const grammar *g)

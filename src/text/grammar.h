@@ -25,6 +25,9 @@ typedef struct {
     const char *tool_name; /* of this one only, or NULL */
     call_form form;
     bool one_call;
+    /* Instead of a reply, what follows the name in one call of a strict tool, and then anything.
+     * Each call starts with grammar_begin_call. */
+    bool after_name;
 } grammar_options;
 
 /* One reply's rules, its place in them, and what it has worked out so far. For one thread at a
@@ -45,5 +48,9 @@ const uint64_t *grammar_mask(grammar *g, error *err);
 
 /* An error, with no change, if the token is not allowed. */
 bool grammar_accept(grammar *g, int32_t token, error *err);
+
+/* Each returns whether the text can still be completed. If not, no token is allowed. */
+bool grammar_begin_call(grammar *g, const char *tool);
+bool grammar_take(grammar *g, slice text);
 
 bool grammar_complete(const grammar *g); /* whether the reply may end here */

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "format/json_file.h"
+#include "text/utf8.h"
+
 enum {
     VALUE,
     ITEM_OR_END,
@@ -198,4 +201,17 @@ void json_quote(buffer *out, slice text)
     buffer_text(out, "\"");
     json_escape(out, text);
     buffer_text(out, "\"");
+}
+
+bool json_unquote(slice json, buffer *out)
+{
+    if (!slice_starts_with(json, "\""))
+        return false;
+    buffer_truncate(out, 0);
+    buffer_append(out, json.data, json.length);
+    json_object *string = json_tokener_parse(buffer_slice(out).data);
+    buffer_truncate(out, 0);
+    utf8_append_valid(out, slice_of_string(string));
+    json_object_put(string);
+    return true;
 }

@@ -31,3 +31,7 @@ bool json_escape_of(char byte, char out[JSON_ESCAPE_BYTES]);
 
 void json_escape(buffer *out, slice text); /* the inside of a string */
 void json_quote(buffer *out, slice text);
+
+/* Replaces `out` with the text of a JSON string, as valid UTF-8. False if `json`, which is valid,
+ * is no string. */
+bool json_unquote(slice json, buffer *out);

@@ -4,13 +4,14 @@
  *                                -> call reader               -> sink
  *
  * A call inside thinking is read on trial, with no events, and its text is held. It is thinking
- * after all as soon as anything but another call follows; if the turn ends first, it is read again
- * as part of the answer. */
+ * after all as soon as anything but another call or </think> follows; if the turn ends first, it is
+ * read again as part of the answer. */
 #include "text/reply.h"
 
 #include <stdlib.h>
 
 #include "text/call.h"
+#include "text/markdown.h"
 #include "text/stops.h"
 #include "text/utf8.h"
 
@@ -19,7 +20,9 @@ typedef enum {
     IN_THINKING,
     IN_TRIAL_CALL,
     AFTER_TRIAL_CALL,
+    AFTER_TRIAL_THINKING, /* past the </think> that follows calls */
     IN_ANSWER,
+    IN_PLAIN_ANSWER, /* where no tag counts */
     IN_CALL,
 } place;
 
@@ -28,7 +31,8 @@ typedef struct {
     reply_event event;
     buffer held;
     size_t spaces; /* at the end of `held` */
-    bool skip_spaces;
+    bool skip_spaces, has_text;
+    markdown markup;
     stop_watch stops;
 } outlet;
 
@@ -40,9 +44,11 @@ struct reply_parser {
 
     utf8_stream stream;
     buffer input;
-    size_t routed; /* input before this has gone to an outlet or been read as a call */
-    size_t at;     /* in a trial, where the call in hand or the next one starts */
-    size_t clear;  /* input before this holds no </think> */
+    size_t routed;       /* input before this has gone to an outlet or been read as a call */
+    size_t at;           /* in a trial, where the call in hand or the next one starts */
+    size_t clear;        /* input before this holds no </think> */
+    bool closed_in_code; /* the </think> that ended the thinking may have been a quotation */
+    bool quotes_think;   /* the answer mentions <think>, so that a </think> is its pair */
 
     outlet thinking, answer;
     call_reader call;
@@ -73,6 +79,7 @@ static void drop_spaces(reply_parser *p, outlet *o)
     buffer_truncate(&o->held, 0);
     o->spaces = 0;
     o->skip_spaces = true;
+    o->markup = (markdown){0};
 }
 
 /* Passes the input up to `end` to an outlet. */
@@ -85,6 +92,8 @@ static void route(reply_parser *p, outlet *o, size_t end)
         if (o->skip_spaces)
             continue;
         buffer_append(&o->held, &c, 1);
+        markdown_step(&o->markup, c);
+        o->has_text |= !json_is_space(c);
         o->spaces = holds_spaces && json_is_space(c) ? o->spaces + 1 : 0;
         size_t length;
         int stop = stop_watch_step(&o->stops, c, &length);
@@ -124,17 +133,58 @@ static bool step_start(reply_parser *p)
     return (match == TAG_ABSENT || p->last) && move_to(p, IN_ANSWER);
 }
 
-/* Routes `text` up to a call, and returns whether one starts there. */
-static bool route_to_call(reply_parser *p, outlet *o, slice text)
+/* Whether a tag here is an example. One at the start of a line outweighs a stray backtick. */
+static bool is_in_code(markdown_place here)
 {
-    size_t end = p->options.tools ? tag_search(text, p->routed, TAG_CALL) : text.length;
-    bool found = tag_at(text, end, TAG_CALL) == TAG_PRESENT;
-    route(p, o, p->last && !found ? text.length : end);
-    if (found) {
-        call_start(&p->call, &p->options);
-        p->at = end;
-    }
-    return found;
+    return here.in_fence || (here.in_span && !here.starts_line);
+}
+
+/* Without <tool_call>, a call needs a line of its own. */
+static tag_match call_at(const reply_parser *p, slice text, size_t at, markdown_place here)
+{
+    if (!p->options.tools || is_in_code(here) || here.set_off)
+        return TAG_ABSENT;
+    tag_match match = tag_at(text, at, TAG_CALL);
+    if (here.starts_line && !here.in_span)
+        match = MAX(match, MAX(tag_at(text, at, TAG_FUNCTION), tag_at(text, at, "{\"name\"")));
+    return match;
+}
+
+/* Routes `text` up to a character that may start a tag or a call, and returns whether there is one.
+ */
+static bool route_to_sign(reply_parser *p, outlet *o, slice text)
+{
+    size_t end = p->routed;
+    while (end < text.length && text.data[end] != '<' && text.data[end] != '{')
+        end++;
+    route(p, o, end);
+    return end < text.length && p->routed == end && !p->status.done;
+}
+
+/* Waits while the sign in hand may yet start something, and otherwise routes it as text. */
+static bool pass_sign(reply_parser *p, outlet *o, tag_match match)
+{
+    if (match == TAG_POSSIBLE && !p->last)
+        return false;
+    route(p, o, p->routed + 1);
+    return true;
+}
+
+static bool start_call(reply_parser *p, size_t at, place next)
+{
+    call_start(&p->call, &p->options);
+    p->at = at;
+    p->announced = false;
+    return move_to(p, next);
+}
+
+static bool step_thought(reply_parser *p, slice text)
+{
+    if (!route_to_sign(p, &p->thinking, text))
+        return false;
+    tag_match match = call_at(p, text, p->routed, markdown_next(&p->thinking.markup));
+    return match == TAG_PRESENT ? start_call(p, p->routed, IN_TRIAL_CALL)
+                                : pass_sign(p, &p->thinking, match);
 }
 
 static bool step_trial_call(reply_parser *p, slice text)
@@ -149,17 +199,30 @@ static bool step_trial_call(reply_parser *p, slice text)
     return move_to(p, IN_THINKING);
 }
 
-static bool step_after_trial_call(reply_parser *p, slice text)
+static bool pass_spaces(reply_parser *p, slice text)
 {
     while (p->at < text.length && json_is_space(text.data[p->at]))
         p->at++;
-    tag_match match = tag_at(text, p->at, TAG_CALL);
+    return p->at < text.length;
+}
+
+static bool step_after_trial_call(reply_parser *p, slice text)
+{
+    pass_spaces(p, text);
+    tag_match match = call_at(p, text, p->at, (markdown_place){.starts_line = true});
     if (match == TAG_ABSENT) {
         route(p, &p->thinking, p->at);
         return move_to(p, IN_THINKING);
     }
-    call_start(&p->call, &p->options);
-    return match == TAG_PRESENT && move_to(p, IN_TRIAL_CALL);
+    return match == TAG_PRESENT && start_call(p, p->at, IN_TRIAL_CALL);
+}
+
+/* Whether the thinking, if it stopped at `end`, would end with calls. */
+static bool calls_reach(const reply_parser *p, size_t end)
+{
+    if (p->place == IN_TRIAL_CALL)
+        return call_may_end(&p->call, input_between(p, p->at, end));
+    return p->place == AFTER_TRIAL_CALL && p->at == end;
 }
 
 static bool close_thinking(reply_parser *p)
@@ -169,35 +232,97 @@ static bool close_thinking(reply_parser *p)
     return move_to(p, IN_ANSWER);
 }
 
+static bool pass_think_end(reply_parser *p)
+{
+    route(p, &p->thinking, p->clear);
+    p->closed_in_code = is_in_code(markdown_next(&p->thinking.markup));
+    p->routed += strlen(TAG_THINK_END);
+    return close_thinking(p);
+}
+
 /* </think> ends thinking wherever it stands, so the steps inside see only what precedes it. */
 static bool step_thinking(reply_parser *p)
 {
     slice text = buffer_slice(&p->input);
     p->clear = tag_search(text, MAX(p->clear, p->routed), TAG_THINK_END);
-    if (tag_at(text, p->clear, TAG_THINK_END) == TAG_PRESENT) {
-        route(p, &p->thinking, p->clear);
-        p->routed += strlen(TAG_THINK_END);
-        return close_thinking(p);
-    }
+    bool closes = tag_at(text, p->clear, TAG_THINK_END) == TAG_PRESENT;
     if (p->last) {
         route(p, &p->thinking, text.length);
         return false;
     }
     text.length = p->clear;
-    if (p->place == IN_THINKING)
-        return route_to_call(p, &p->thinking, text) && move_to(p, IN_TRIAL_CALL);
-    return p->place == IN_TRIAL_CALL ? step_trial_call(p, text) : step_after_trial_call(p, text);
+    if (p->place == IN_THINKING     ? step_thought(p, text)
+        : p->place == IN_TRIAL_CALL ? step_trial_call(p, text)
+                                    : step_after_trial_call(p, text))
+        return true;
+    if (!closes)
+        return false;
+    if (!calls_reach(p, p->clear))
+        return pass_think_end(p);
+    p->at = p->clear + strlen(TAG_THINK_END);
+    return move_to(p, AFTER_TRIAL_THINKING);
+}
+
+static bool step_after_trial_thinking(reply_parser *p)
+{
+    return (pass_spaces(p, buffer_slice(&p->input)) || p->last) && pass_think_end(p);
+}
+
+/* In the answer, <think> counts only at the start of a line. Before any text it opens thinking. */
+static bool take_think(reply_parser *p, markdown_place here)
+{
+    if (!here.starts_line) {
+        p->quotes_think = true;
+        return pass_sign(p, &p->answer, TAG_ABSENT);
+    }
+    p->routed += strlen(TAG_THINK);
+    return p->answer.has_text || move_to(p, IN_THINKING);
+}
+
+static bool take_think_end(reply_parser *p, markdown_place here)
+{
+    bool is_quoted = p->quotes_think && !here.starts_line;
+    p->quotes_think = p->closed_in_code = false;
+    if (is_quoted)
+        return pass_sign(p, &p->answer, TAG_ABSENT);
+    p->routed += strlen(TAG_THINK_END);
+    p->answer.markup = (markdown){0};
+    p->answer.skip_spaces |= here.starts_line;
+    return true;
+}
+
+static bool step_plain_answer(reply_parser *p)
+{
+    route(p, &p->answer, p->input.length);
+    return false;
 }
 
 static bool step_answer(reply_parser *p)
 {
-    p->announced = false;
-    return route_to_call(p, &p->answer, buffer_slice(&p->input)) && move_to(p, IN_CALL);
+    slice text = buffer_slice(&p->input);
+    p->at = MAX(p->at, p->routed);
+    if (p->options.enforced && pass_spaces(p, text) && text.data[p->at] != '<')
+        return move_to(p, IN_PLAIN_ANSWER);
+    if (!route_to_sign(p, &p->answer, text))
+        return false;
+    markdown_place here = markdown_next(&p->answer.markup);
+    bool in_code = is_in_code(here);
+    tag_match call = call_at(p, text, p->routed, here);
+    tag_match think = in_code ? TAG_ABSENT : tag_at(text, p->routed, TAG_THINK);
+    tag_match think_end =
+        in_code && !p->closed_in_code ? TAG_ABSENT : tag_at(text, p->routed, TAG_THINK_END);
+    if (call == TAG_PRESENT)
+        return start_call(p, p->routed, IN_CALL);
+    if (think == TAG_PRESENT)
+        return take_think(p, here);
+    if (think_end == TAG_PRESENT)
+        return take_think_end(p, here);
+    return pass_sign(p, &p->answer, MAX(call, MAX(think, think_end)));
 }
 
 static void send_call_so_far(reply_parser *p)
 {
-    if (!p->call.begun)
+    if (!p->call.meant)
         return;
     if (!p->announced) {
         release(p, &p->answer, p->answer.spaces);
@@ -233,8 +358,10 @@ static bool step_call(reply_parser *p)
 {
     slice text = input_between(p, p->routed, p->input.length);
     call_outcome outcome = call_read(&p->call, text);
+    if (outcome == CALL_UNFINISHED && p->last && call_may_end(&p->call, text))
+        outcome = call_finish(&p->call, text);
     send_call_so_far(p);
-    if (outcome == CALL_COMPLETE || (p->last && call_lacks_only_tag(&p->call, text)))
+    if (outcome == CALL_COMPLETE)
         return complete_call(p);
     if (outcome == CALL_MALFORMED)
         return fail_call(p, p->routed + p->call.at);
@@ -242,16 +369,20 @@ static bool step_call(reply_parser *p)
 }
 
 static bool (*const steps[])(reply_parser *p) = {
-    [AT_START] = step_start,         [IN_THINKING] = step_thinking,
-    [IN_TRIAL_CALL] = step_thinking, [AFTER_TRIAL_CALL] = step_thinking,
-    [IN_ANSWER] = step_answer,       [IN_CALL] = step_call,
+    [AT_START] = step_start,
+    [IN_THINKING] = step_thinking,
+    [IN_TRIAL_CALL] = step_thinking,
+    [AFTER_TRIAL_CALL] = step_thinking,
+    [AFTER_TRIAL_THINKING] = step_after_trial_thinking,
+    [IN_PLAIN_ANSWER] = step_plain_answer,
+    [IN_ANSWER] = step_answer,
+    [IN_CALL] = step_call,
 };
 
 static bool memory_ok(const reply_parser *p, error *err)
 {
     return buffer_ok(&p->input, err) && buffer_ok(&p->thinking.held, err) &&
-           buffer_ok(&p->answer.held, err) && buffer_ok(&p->call.name, err) &&
-           buffer_ok(&p->call.key, err) && buffer_ok(&p->call.arguments, err);
+           buffer_ok(&p->answer.held, err) && call_memory_ok(&p->call, err);
 }
 
 static bool run(reply_parser *p, error *err)
@@ -274,11 +405,17 @@ static bool in_thinking(const reply_parser *p)
 
 static bool ends_in_trial_calls(const reply_parser *p)
 {
-    if (p->stream.n_held)
-        return false;
-    if (p->place == IN_TRIAL_CALL)
-        return call_lacks_only_tag(&p->call, input_between(p, p->at, p->input.length));
-    return p->place == AFTER_TRIAL_CALL && p->at == p->input.length;
+    return !p->stream.n_held &&
+           (p->place == AFTER_TRIAL_THINKING || calls_reach(p, p->input.length));
+}
+
+size_t reply_open_call(const reply_parser *p, reply_call *call)
+{
+    /* Only its closing tag tells a bare call in JSON from an answer. */
+    if (p->place != IN_CALL || !(p->call.meant || (p->call.begun && p->call.is_xml)))
+        return 0;
+    *call = call_so_far(&p->call, input_between(p, p->routed, p->input.length));
+    return p->routed + 1;
 }
 
 bool reply_only_thought(const reply_parser *p)
@@ -288,12 +425,18 @@ bool reply_only_thought(const reply_parser *p)
 
 bool reply_finish(reply_parser *p, bool turn_ended, error *err)
 {
-    if (turn_ended && ends_in_trial_calls(p))
+    if (turn_ended && ends_in_trial_calls(p)) {
+        if (p->place == AFTER_TRIAL_THINKING)
+            buffer_truncate(&p->input, p->clear);
+        p->at = p->routed;
         close_thinking(p);
+    }
     utf8_stream_finish(&p->stream, &p->input);
     if (!run(p, err))
         return false;
     p->last = true;
+    if (!turn_ended && p->place == IN_CALL && p->call.bare && !p->call.meant)
+        p->place = IN_PLAIN_ANSWER;
     if ((turn_ended || p->place != IN_CALL) && !run(p, err))
         return false;
     if (!p->status.done)
@@ -323,7 +466,7 @@ reply_parser *reply_parser_new(const reply_options *options, error *err)
         .answer.event = REPLY_TEXT,
     };
     if (options->raw) {
-        p->place = IN_ANSWER;
+        p->place = IN_PLAIN_ANSWER;
         p->options.tools = NULL;
     }
     if (stop_watch_init(&p->answer.stops, options->stops, options->n_stops, err))

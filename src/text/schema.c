@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Subschemas that one question may visit. References can form cycles. */
-enum { MAX_VISITS = 500 };
+/* What one question may visit. References can make a small schema stand for a vast one. */
+enum { MAX_VISITS = 1 << 18, MAX_DEPTH = 128 };
 
 unsigned type_of_value(const json_object *value)
 {
@@ -95,7 +95,9 @@ json_object *schema_resolve(json_object *root, const char *reference)
 
 typedef struct {
     json_object *root;
-    int visits;
+    int visits, depth;
+    json_object *path[MAX_DEPTH]; /* the subschemas under way */
+    bool named;                   /* the member was met */
 } question;
 
 unsigned schema_named_types(json_object *schema)
@@ -124,6 +126,10 @@ static unsigned types_in(question *q, json_object *schema, const char *key);
 static unsigned own_member_types(question *q, json_object *schema, const char *key)
 {
     json_object *member = member_of(member_of(schema, "properties"), key);
+    json_object *required = member_of(schema, "required");
+    q->named |= member != NULL;
+    for (size_t i = 0; i < items_in(required) && !q->named; i++)
+        q->named = !strcmp(key, text_of(item_of(required, i)));
     return types_in(q, member ? member : member_of(schema, "additionalProperties"), NULL);
 }
 
@@ -141,20 +147,35 @@ static unsigned types_in_any(question *q, json_object *branches, const char *key
 /* With a key, the types of that member. */
 static unsigned types_in(question *q, json_object *schema, const char *key)
 {
-    if (!first_member(schema) || ++q->visits > MAX_VISITS)
+    if (!first_member(schema) || ++q->visits > MAX_VISITS || q->depth == MAX_DEPTH)
         return JSON_ANY;
+    int same = 0; /* a schema may be met once for a member's sake, and again as that member */
+    for (int i = 0; i < q->depth; i++)
+        same += q->path[i] == schema;
+    if (same > 1)
+        return JSON_ANY;
+    q->path[q->depth++] = schema;
     unsigned types = key ? own_member_types(q, schema, key) : own_types(schema);
     types &= types_in(q, schema_resolve(q->root, member_text(schema, "$ref")), key);
     json_object *all = member_of(schema, "allOf");
     for (size_t i = 0; i < items_in(all); i++)
         types &= types_in(q, item_of(all, i), key);
     types &= types_in_any(q, member_of(schema, "anyOf"), key);
-    return types & types_in_any(q, member_of(schema, "oneOf"), key);
+    types &= types_in_any(q, member_of(schema, "oneOf"), key);
+    q->depth--;
+    return types;
 }
 
 unsigned schema_member_types(json_object *root, const char *key)
 {
     return types_in(&(question){.root = root}, root, key);
+}
+
+bool schema_names_member(json_object *root, const char *key)
+{
+    question q = {.root = root};
+    types_in(&q, root, key);
+    return q.named;
 }
 
 json_object *tool_by_name(json_object *tools, slice name)

@@ -29,6 +29,7 @@ json_object *schema_resolve(json_object *root, const char *reference);
 /* The types that a member may have in an object that fits `root`, by type, enum, const, $ref,
  * allOf, anyOf and oneOf. */
 unsigned schema_member_types(json_object *root, const char *key);
+bool schema_names_member(json_object *root, const char *key); /* in the same places */
 
 /* The "function" of the tool with that name, or NULL. */
 json_object *tool_by_name(json_object *tools, slice name);

@@ -18,7 +18,9 @@ enum { MAX_LABEL = 256 };
 /* Whether a name or key can stand in <function=NAME> or <parameter=KEY>. */
 static inline bool is_label(const char *text)
 {
-    return *text && !strpbrk(text, "<>\n") && strlen(text) <= MAX_LABEL;
+    size_t length = strlen(text);
+    return length && length <= MAX_LABEL && !strpbrk(text, "<>\n") &&
+           json_trim(slice_of(text)).length == length;
 }
 
 /* In order of strength. */

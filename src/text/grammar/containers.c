@@ -1,8 +1,8 @@
 /* containers.c - the rules of arrays and objects. */
 #include <string.h>
 
+#include "text/argument.h"
 #include "text/grammar/values.h"
-#include "text/tags.h"
 
 /* A JSON token, and the white space that may follow it. */
 static rule *token(builder *b, const char *text, rule *next)
@@ -118,14 +118,33 @@ static rule *json_member(compiler *c, const char *key, const demands *member, ru
     return rule_quoted(b, key, rule_space(b, token(b, ":", value)));
 }
 
-static rule *parameter(compiler *c, const char *key, const demands *member, rule *next)
+/* The types that a raw string must not look like, lest it reach the client as a value that does not
+ * fit. No harm comes of that if anything fits, or if it is a null that this very member allows. */
+static unsigned misread_types(const compiler *c, const demands *d, const demands *member)
+{
+    bool has_union = demands_find(d, "anyOf") || demands_find(d, "oneOf");
+    if (has_union)
+        return c->read_types;
+    return member->count ? c->read_types & ~(unsigned)JSON_NULL : 0;
+}
+
+/* As the reply parser does, it bears with a missing </parameter>. */
+static rule *parameter(compiler *c, const demands *d, const char *key, const demands *member,
+                       rule *next)
 {
     builder *b = c->b;
-    rule *value = rule_once(b, value_body(c, member, AS_VALUE),
-                            rule_text(b, "\n" TAG_PARAMETER_END "\n", next));
-    return is_label(key)
-               ? rule_text(b, TAG_PARAMETER, rule_text(b, key, rule_text(b, ">\n", value)))
-               : NULL;
+    if (!is_label(key)) {
+        cannot_enforce(c, "properties");
+        return NULL;
+    }
+    c->read_types = argument_types(schema_member_types(c->root, key));
+    c->misread_types = misread_types(c, d, member);
+    rule *close = rule_either(b, rule_text(b, TAG_PARAMETER_END "\n", next), next);
+    rule *value = rule_once(b, value_body(c, member, AS_VALUE), rule_text(b, "\n", close));
+    rule *line = rule_text(b, "\n", value);
+    if (line)
+        line->guard = b->guard;
+    return rule_text(b, TAG_PARAMETER, rule_text(b, key, rule_text(b, ">", line)));
 }
 
 static bool limits_names(const demands *d)
@@ -150,7 +169,8 @@ static rule *declared_members(compiler *c, const demands *d, key_list declared, 
     for (size_t i = declared.count; i--;) {
         const char *key = declared.keys[i];
         demands member = demands_on_member(c, d, key);
-        rule *written = (as_parameters ? parameter : json_member)(c, key, &member, later);
+        rule *written = as_parameters ? parameter(c, d, key, &member, later)
+                                      : json_member(c, key, &member, later);
         bool required = demands_require(c, d, key);
         first = rule_either(b, written, required ? NULL : first);
         later = rule_either(b, as_parameters ? written : token(b, ",", written),
@@ -171,6 +191,10 @@ rule *object_body(compiler *c, const demands *d, bool as_parameters)
     builder *b = c->b;
     key_list declared = declared_keys(c, d);
     count_limits limits = demands_counts(c, d, "minProperties", "maxProperties");
+    bool has_free_keys = !declared.count && demands_find(d, "additionalProperties") &&
+                         !demands_on_member(c, d, NULL).impossible;
+    if (as_parameters && has_free_keys)
+        cannot_enforce(c, "additionalProperties");
     if (as_parameters)
         return declared_members(c, d, declared, limits, true, b->end);
     rule *close = rule_text(b, "}", b->end);

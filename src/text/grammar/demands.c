@@ -12,7 +12,7 @@ void cannot_enforce(compiler *c, const char *keyword)
         job_fail(c->b->job, "cannot enforce the schema's \"%s\"", keyword);
 }
 
-static void add_rival(compiler *c, demands *d, json_object *schema, const char *keyword)
+void demands_add_rival(compiler *c, demands *d, json_object *schema, const char *keyword)
 {
     job_spend(c->b->job, 1);
     rival *r = JOB_NEW(c->b->job, rival, 1);
@@ -30,6 +30,18 @@ static void append(compiler *c, demands *d, demand item)
 static bool is_type_name(json_object *name)
 {
     return type_by_name(text_of(name));
+}
+
+static bool holds_reference(compiler *c, json_object *value)
+{
+    bool found = *member_text(value, "$ref");
+    job_enter(c->b->job);
+    for (const member_link *m = first_member(value); m && !found; m = m->next)
+        found = holds_reference(c, member_value(m));
+    for (size_t i = 0; i < items_in(value) && !found; i++)
+        found = holds_reference(c, item_of(value, i));
+    job_leave(c->b->job);
+    return found;
 }
 
 /* A keyword whose value is of the wrong sort would otherwise be passed over in silence. */
@@ -57,6 +69,17 @@ static void check_form(compiler *c, json_object *schema)
         known &= is_type_name(item_of(type, i));
     if (!known)
         cannot_enforce(c, "type");
+    json_object *required = member_of(schema, "required");
+    job_spend(c->b->job, items_in(required));
+    for (size_t i = 0; i < items_in(required); i++) {
+        json_object *key = item_of(required, i);
+        if (type_of_value(key) != JSON_STRING || !slice_is(slice_of_string(key), text_of(key)))
+            cannot_enforce(c, "required");
+    }
+    /* References inside a schema with an address of its own start from there, not from the root. */
+    if (schema != c->root && !strchr("#", *member_text(schema, "$id")) &&
+        holds_reference(c, schema))
+        cannot_enforce(c, "$id");
 }
 
 void demands_add(compiler *c, demands *d, json_object *schema)
@@ -74,7 +97,7 @@ void demands_add(compiler *c, demands *d, json_object *schema)
     check_form(c, schema);
     append(c, d, (demand){schema, 0});
     if (member_of(schema, "not"))
-        add_rival(c, d, member_of(schema, "not"), "not");
+        demands_add_rival(c, d, member_of(schema, "not"), "not");
 
     job_enter(c->b->job);
     json_object *target = schema_resolve(c->root, member_text(schema, "$ref"));
@@ -100,10 +123,12 @@ static json_object *next_union(const demands *d, size_t *item, size_t *kind)
     return NULL;
 }
 
-size_t demands_branches(const demands *d)
+json_object *demands_union(const demands *d, bool *exclusive)
 {
-    size_t item, kind;
-    return items_in(next_union(d, &item, &kind));
+    size_t item, kind = ANY_OF;
+    json_object *branches = next_union(d, &item, &kind);
+    *exclusive = kind == ONE_OF;
+    return branches;
 }
 
 demands demands_branch(compiler *c, const demands *d, size_t branch)
@@ -114,10 +139,6 @@ demands demands_branch(compiler *c, const demands *d, size_t branch)
     for (size_t i = 0; i < d->count; i++)
         append(c, &chosen, i == item ? (demand){d->items[i].schema, kind + 1} : d->items[i]);
     demands_add(c, &chosen, item_of(branches, branch));
-    if (kind == ONE_OF)
-        for (size_t i = 0; i < items_in(branches); i++)
-            if (i != branch)
-                add_rival(c, &chosen, item_of(branches, i), "oneOf");
     return chosen;
 }
 

@@ -13,6 +13,9 @@ typedef struct {
     builder *b;
     json_object *root;
     bool strict;
+    /* Of the <parameter> in hand: the types that the reply parser reads besides string, and those
+     * of them that a raw string must not look like. */
+    unsigned read_types, misread_types;
     intern_table seen; /* demands that have a body, or are getting one */
     rule **bodies;     /* by their number in `seen` */
 } compiler;
@@ -45,8 +48,11 @@ typedef struct {
 
 void demands_add(compiler *c, demands *d, json_object *schema); /* accepts NULL */
 
-/* The number of ways to settle the next union, or 0 if none is left; and the demands of one way. */
-size_t demands_branches(const demands *d);
+void demands_add_rival(compiler *c, demands *d, json_object *schema, const char *keyword);
+
+/* The branches of the next union, or NULL if none is left; and the demands once one is chosen. A
+ * oneOf is `exclusive`, and its other branches are for the caller to add as rivals. */
+json_object *demands_union(const demands *d, bool *exclusive);
 demands demands_branch(compiler *c, const demands *d, size_t branch);
 
 demands demands_on_member(compiler *c, const demands *d, const char *key); /* NULL: any other */

@@ -5,20 +5,22 @@
 
 enum {
     NO_FRAME = -1,
-    /* An ambiguous schema can double the places with each level of nesting. Past this many visits
-     * the rest are dropped, which narrows the choice but lets nothing wrong through. */
-    MAX_VISITS = 1 << 14,
+    /* An ambiguous schema can double the places with each level of nesting. Past this many, those
+     * that stand at one rule are merged. */
+    MAX_SEPARATE = 256,
+    MAX_VISITS = 1 << 21,
     TRIM_BYTES = 16 << 20,
     MAX_BYTES = 256 << 20,
 };
 
 typedef struct {
     const rule *rule;
-    int32_t frame;
-    int32_t guarded; /* how much of a guard's tag the last bytes spell */
+    uint64_t guarded; /* bit i: the last bytes spell one of a guard's tags up to its byte i */
+    int64_t frame;
 } place;
 
-/* A body under way, and where to go on after it. */
+/* A body under way, and where to go on after it. With no `repeat` it is either of two frames,
+ * whose numbers are `rounds` and `outer`. */
 typedef struct {
     const rule *repeat;
     uint32_t rounds; /* done, once the body ends */
@@ -31,9 +33,15 @@ static void wait_at(machine *m, place p)
         buffer_append(&m->waiting, &p, sizeof p);
 }
 
-/* Goes round again, or on. The way on is taken first, since it always leads to a byte or the end.
- */
-static void repeat(machine *m, frame f, int32_t guarded)
+static int32_t number_frame(machine *m, frame f)
+{
+    int32_t number = intern(&m->frames, &f, sizeof f);
+    m->failed |= number < 0;
+    return number;
+}
+
+/* Goes round again, or on. */
+static void repeat(machine *m, frame f, uint64_t guarded)
 {
     const rule *r = f.repeat;
     if (f.rounds < r->most && r->other) {
@@ -41,37 +49,50 @@ static void repeat(machine *m, frame f, int32_t guarded)
             m->facts.plain_run = MAX(m->facts.plain_run, r->most - f.rounds);
         /* With no upper limit, rounds beyond the least are all alike. */
         bool counts = r->most != UNBOUNDED || f.rounds < r->least;
-        frame inner = {r, f.rounds + counts, f.outer};
-        int32_t number = intern(&m->frames, &inner, sizeof inner);
-        m->failed |= number < 0;
-        wait_at(m, (place){r->other, number, guarded});
+        int32_t number = number_frame(m, (frame){r, f.rounds + counts, f.outer});
+        wait_at(m, (place){.rule = r->other, .guarded = guarded, .frame = number});
     }
     if (f.rounds >= r->least)
-        wait_at(m, (place){r->next, f.outer, guarded});
+        wait_at(m, (place){.rule = r->next, .guarded = guarded, .frame = f.outer});
+}
+
+/* At the rules that depend on the body under way. One that is taken once has its rounds spare, and
+ * keeps its count there. */
+static void visit_in_frame(machine *m, place p)
+{
+    frame f;
+    memcpy(&f, intern_key(&m->frames, (int32_t)p.frame).data, sizeof f);
+    if (!f.repeat) {
+        wait_at(m, (place){.rule = p.rule, .guarded = p.guarded, .frame = f.rounds});
+        wait_at(m, (place){.rule = p.rule, .guarded = p.guarded, .frame = f.outer});
+    } else if (p.rule->kind == RULE_END) {
+        repeat(m, f, p.guarded);
+    } else if (f.rounds++ <= p.rule->most) {
+        wait_at(m,
+                (place){.rule = p.rule->next, .guarded = p.guarded, .frame = number_frame(m, f)});
+    }
 }
 
 static void visit(machine *m, place p)
 {
-    frame f;
     switch (p.rule->kind) {
     case RULE_BYTE:
         p.guarded = p.rule->guard ? p.guarded : 0;
         buffer_append(&m->found, &p, sizeof p);
         break;
     case RULE_FORK:
-        wait_at(m, (place){p.rule->other, p.frame, p.guarded});
-        wait_at(m, (place){p.rule->next, p.frame, p.guarded});
+        wait_at(m, (place){.rule = p.rule->other, .guarded = p.guarded, .frame = p.frame});
+        wait_at(m, (place){.rule = p.rule->next, .guarded = p.guarded, .frame = p.frame});
         break;
     case RULE_REPEAT:
-        repeat(m, (frame){p.rule, 0, p.frame}, p.guarded);
+        repeat(m, (frame){p.rule, 0, (int32_t)p.frame}, p.guarded);
         break;
+    case RULE_COUNT:
     case RULE_END:
-        if (p.frame == NO_FRAME) {
+        if (p.frame == NO_FRAME)
             m->facts.complete = true;
-            break;
-        }
-        memcpy(&f, intern_key(&m->frames, p.frame).data, sizeof f);
-        repeat(m, f, p.guarded);
+        else
+            visit_in_frame(m, p);
         break;
     }
 }
@@ -96,7 +117,7 @@ static int32_t number_state(machine *m, slice key)
     int32_t state = intern(&m->states, key.data, key.length);
     if ((size_t)state == known)
         memset(m->moves[state], STATE_UNKNOWN, sizeof *m->moves);
-    m->failed |= state < 0 || bytes_held(m) > MAX_BYTES;
+    m->failed |= state < 0 || bytes_held(m) + m->frames.keys.length > MAX_BYTES;
     return m->failed ? STATE_DEAD : state;
 }
 
@@ -105,29 +126,45 @@ static int compare_places(const void *a, const void *b)
     return memcmp(a, b, sizeof(place));
 }
 
+/* Sorts the places that were found, and merges them if they are many. */
+static void arrange_places(machine *m)
+{
+    place *places = (place *)(void *)m->found.data;
+    size_t count = m->found.length / sizeof(place), kept = 1;
+    if (count)
+        qsort(places, count, sizeof(place), compare_places);
+    if (count <= MAX_SEPARATE)
+        return;
+    for (size_t i = 1; i < count; i++) {
+        place p = places[i], *last = &places[kept - 1];
+        if (p.rule != last->rule || p.guarded != last->guarded || p.frame == NO_FRAME ||
+            last->frame == NO_FRAME)
+            places[kept++] = p;
+        else
+            last->frame = number_frame(
+                m, (frame){.rounds = (uint32_t)p.frame, .outer = (int32_t)last->frame});
+    }
+    buffer_truncate(&m->found, kept * sizeof(place));
+}
+
 /* Follows the waiting places until each stands before a byte, and numbers the set of those. */
 static int32_t settle(machine *m)
 {
     m->facts = (state_facts){0};
     buffer_truncate(&m->found, 0);
     while (m->waiting.length && !m->failed) {
-        if (m->visited.count > MAX_VISITS && (m->found.length || m->facts.complete)) {
-            m->facts.plain_run = 0;
-            break;
-        }
         place p;
         memcpy(&p, m->waiting.data + m->waiting.length - sizeof p, sizeof p);
         buffer_truncate(&m->waiting, m->waiting.length - sizeof p);
         size_t known = m->visited.count;
         int32_t number = intern(&m->visited, &p, sizeof p);
-        m->failed |= number < 0;
+        m->failed |= number < 0 || number == MAX_VISITS;
         if ((size_t)number == known)
             visit(m, p);
     }
     buffer_truncate(&m->waiting, 0);
     intern_free(&m->visited);
-    if (m->found.length)
-        qsort(m->found.data, m->found.length / sizeof(place), sizeof(place), compare_places);
+    arrange_places(m);
     buffer_append(&m->found, &m->facts, sizeof m->facts);
     m->failed |= m->waiting.failed || m->found.failed;
     return m->failed ? STATE_DEAD : number_state(m, buffer_slice(&m->found));
@@ -151,15 +188,19 @@ static bool falls_in(uint8_t byte, byte_range tested, byte_range *alike)
 
 static void advance(machine *m, place p, uint8_t byte, byte_range *alike)
 {
-    const char *tag = p.rule->guard;
+    const char *tags = p.rule->guard;
     if (!falls_in(byte, (byte_range){p.rule->low, p.rule->high}, alike))
         return;
-    if (tag && falls_in(byte, (byte_range){tag[p.guarded], tag[p.guarded]}, alike))
-        p.guarded++;
-    else
-        p.guarded = tag && falls_in(byte, (byte_range){tag[0], tag[0]}, alike);
-    if (!tag || tag[p.guarded])
-        wait_at(m, (place){p.rule->next, p.frame, p.guarded});
+    uint64_t guarded = 0;
+    for (int i = 0; tags && tags[i]; i++) {
+        bool is_due = !i || tags[i - 1] == '|' || p.guarded >> i & 1;
+        if (!is_due || !falls_in(byte, (byte_range){tags[i], tags[i]}, alike))
+            continue;
+        if (!tags[i + 1] || tags[i + 1] == '|')
+            return;
+        guarded |= (uint64_t)2 << i;
+    }
+    wait_at(m, (place){.rule = p.rule->next, .guarded = guarded, .frame = p.frame});
 }
 
 int32_t machine_work_out(machine *m, int32_t state, uint8_t byte)
@@ -187,8 +228,9 @@ state_facts machine_facts(const machine *m, int32_t state)
 
 int32_t machine_start(machine *m, const rule *start)
 {
-    settle(m); /* the empty set comes first, and so is STATE_DEAD */
-    wait_at(m, (place){start, NO_FRAME, 0});
+    if (!m->states.count)
+        settle(m); /* the empty set comes first, and so is STATE_DEAD */
+    wait_at(m, (place){.rule = start, .guarded = 0, .frame = NO_FRAME});
     return settle(m);
 }
 

@@ -19,7 +19,8 @@ typedef struct {
     int32_t (*moves)[256];
     size_t capacity;
     intern_table states, frames;
-    bool failed; /* memory ran short; since then, any move may wrongly be to STATE_DEAD */
+    bool failed; /* memory or patience ran short; since then, any move may wrongly be to STATE_DEAD
+                  */
 
     /* For the move being worked out. */
     intern_table visited;
@@ -27,7 +28,7 @@ typedef struct {
     state_facts facts;
 } machine;
 
-int32_t machine_start(machine *m, const rule *start);
+int32_t machine_start(machine *m, const rule *start); /* may be called again */
 void machine_free(machine *m);
 
 int32_t machine_work_out(machine *m, int32_t state, uint8_t byte);

@@ -1,40 +1,22 @@
-/* pattern.c - a schema's regular expression as rules.
+/* pattern.c - reads a schema's regular expression.
  *
- * It reads ECMAScript's regular part: characters, classes, groups, alternatives and counts, with
- * anchors at the ends of the outermost alternatives. Look-around, back references and \p are
- * refused. */
+ * It knows ECMAScript's characters, classes, groups, alternatives, counts, anchors and look-ahead.
+ * Look-behind, back references, \b and \p are refused. */
+#include "text/grammar/pattern.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
-#include "text/grammar/rules.h"
-
 enum { MAX_COUNT = 1000000, MAX_GROUP_DEPTH = 50 };
 
 typedef struct {
-    builder *b;
+    job *job;
     const char *at;
-    bool quoted, refused;
+    bool refused;
     int depth;
-    uint32_t least, most; /* characters of the whole string */
 } reader;
-
-/* A body, and how many characters it takes. */
-typedef struct {
-    rule *body;
-    uint64_t shortest, longest; /* at most UNBOUNDED */
-} piece;
-
-typedef struct {
-    piece piece;
-    uint32_t least, most;
-} term;
-
-typedef struct {
-    char_range *ranges;
-    size_t count;
-} char_set;
 
 static const struct {
     char letter;
@@ -55,31 +37,6 @@ static const struct {
       {0xFEFF, 0xFEFF}}},
 };
 
-#define LEAP_YEAR "(\\d\\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
-#define DATE                                                                                      \
-    "(\\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)" \
-    "|" LEAP_YEAR "-02-29)"
-#define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[-+]" CLOCK ")"
-#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define LABEL "[A-Za-z0-9]+(-+[A-Za-z0-9]+)*"
-
-const char *pattern_of_format(const char *format)
-{
-    static const char *const formats[][2] = {
-        {"date", "^" DATE "$"},
-        {"time", "^" TIME "$"},
-        {"date-time", "^" DATE "T" TIME "$"},
-        {"uuid", "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"},
-        {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
-        {"email", "^[-+\\w]+(\\.[-+\\w]+)*@" LABEL "(\\." LABEL ")+$"},
-    };
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (!strcmp(format, formats[i][0]))
-            return formats[i][1];
-    return NULL;
-}
-
 /* Also ends the reading. */
 static void refuse(reader *r)
 {
@@ -96,8 +53,8 @@ static bool takes(reader *r, const char *text)
 
 static void add_range(reader *r, char_set *set, int32_t first, int32_t last)
 {
-    job_spend(r->b->job, 16);
-    set->ranges = job_grow(r->b->job, set->ranges, set->count, sizeof *set->ranges);
+    job_spend(r->job, 16);
+    set->ranges = job_grow(r->job, set->ranges, set->count, sizeof *set->ranges);
     set->ranges[set->count++] = (char_range){first, last};
 }
 
@@ -182,26 +139,71 @@ static void read_class(reader *r, char_set *set)
         add_complement(r, set, others);
 }
 
-static piece read_alternatives(reader *r);
-
-static piece read_group(reader *r)
+static void add_part(reader *r, pattern *whole, pattern part)
 {
-    if ((!takes(r, "?:") && *r->at == '?') || r->depth == MAX_GROUP_DEPTH)
+    job_spend(r->job, 4);
+    whole->parts = job_grow(r->job, whole->parts, whole->count, sizeof part);
+    whole->parts[whole->count++] = part;
+    whole->needs_automaton |= part.needs_automaton;
+    if (whole->kind == MATCH_SEQUENCE)
+        whole->may_be_empty &= part.may_be_empty;
+    else
+        whole->may_be_empty |= part.may_be_empty;
+}
+
+static pattern assertion(match_kind kind)
+{
+    return (pattern){.kind = kind, .may_be_empty = true, .needs_automaton = true};
+}
+
+/* As rules, rounds that may be empty would all have to be counted through at once. */
+static pattern repeated(reader *r, pattern part, uint32_t least, uint32_t most)
+{
+    pattern whole = {.kind = MATCH_REPEAT,
+                     .least = least,
+                     .most = most,
+                     .may_be_empty = !least,
+                     .needs_automaton =
+                         part.may_be_empty && (least > 1 || (most > 1 && most != UNBOUNDED))};
+    add_part(r, &whole, part);
+    return whole;
+}
+
+static pattern read_alternatives(reader *r);
+
+static void pass_group_name(reader *r)
+{
+    while (isalnum((uint8_t)*r->at) || *r->at == '_')
+        r->at++;
+    if (!takes(r, ">"))
+        refuse(r);
+}
+
+static pattern read_group(reader *r)
+{
+    bool ahead = takes(r, "?="), not_ahead = !ahead && takes(r, "?!");
+    if (!ahead && !not_ahead && !takes(r, "?:") && (takes(r, "?<") || takes(r, "?P<")))
+        pass_group_name(r);
+    if (r->depth == MAX_GROUP_DEPTH)
         refuse(r);
     r->depth++;
-    piece group = read_alternatives(r);
+    pattern group = read_alternatives(r);
     r->depth--;
     if (!takes(r, ")"))
         refuse(r);
-    return group;
+    if (!ahead && !not_ahead)
+        return group;
+    pattern look = assertion(ahead ? MATCH_AHEAD : MATCH_NOT_AHEAD);
+    add_part(r, &look, group);
+    return look;
 }
 
-static piece read_atom(reader *r)
+static pattern read_atom(reader *r)
 {
     char_set set = {0};
     if (takes(r, "("))
         return read_group(r);
-    if (strchr("^$*+?", *r->at)) {
+    if (strchr("*+?", *r->at)) {
         refuse(r);
     } else if (takes(r, "[")) {
         read_class(r, &set);
@@ -212,7 +214,7 @@ static piece read_atom(reader *r)
         int32_t c = read_char(r);
         add_range(r, &set, c, c);
     }
-    return (piece){character_in(r->b, set.ranges, set.count, r->quoted), 1, 1};
+    return (pattern){.kind = MATCH_CHAR, .set = set};
 }
 
 static uint32_t read_count(reader *r)
@@ -226,105 +228,96 @@ static uint32_t read_count(reader *r)
     return (uint32_t)count;
 }
 
-static term read_term(reader *r)
+static pattern read_term(reader *r)
 {
-    term t = {read_atom(r), 1, 1};
+    if (takes(r, "^"))
+        return assertion(MATCH_START);
+    if (takes(r, "$"))
+        return assertion(MATCH_END);
+    pattern atom = read_atom(r);
+    uint32_t least, most;
     char sign = *r->at;
     if (takes(r, "*") || takes(r, "+") || takes(r, "?")) {
-        t.least = sign == '+';
-        t.most = sign == '?' ? 1 : UNBOUNDED;
+        least = sign == '+';
+        most = sign == '?' ? 1 : UNBOUNDED;
     } else if (takes(r, "{")) {
-        t.least = read_count(r);
-        t.most = !takes(r, ",") ? t.least : *r->at == '}' ? UNBOUNDED : read_count(r);
-        if (!takes(r, "}") || t.least > t.most)
+        least = read_count(r);
+        most = !takes(r, ",") ? least : *r->at == '}' ? UNBOUNDED : read_count(r);
+        if (!takes(r, "}") || least > most)
             refuse(r);
+    } else {
+        return atom;
     }
     takes(r, "?"); /* a lazy count allows the same strings */
-    if (!t.piece.shortest)
-        t.least = 0; /* the same strings, without a chain of empty rounds */
-    return t;
+    return repeated(r, atom, least, most);
 }
 
-/* The lengths of all the terms but `skipped`. */
-static piece measure(const term *terms, size_t count, const term *skipped)
+static pattern anything(reader *r)
 {
-    piece sum = {0};
-    for (const term *t = terms; t < terms + count; t++) {
-        if (t != skipped) {
-            sum.shortest = MIN(sum.shortest + t->piece.shortest * t->least, UNBOUNDED);
-            sum.longest = MIN(sum.longest + t->piece.longest * t->most, UNBOUNDED);
-        }
-    }
-    return sum;
-}
-
-/* Meets the string's limits on length, if narrowing the count of one character can do that. */
-static void fit_length(reader *r, term *terms, size_t count)
-{
-    piece all = measure(terms, count, NULL);
-    if (all.shortest >= r->least && all.longest <= r->most)
-        return;
-    for (size_t i = count; i--;) {
-        term *t = &terms[i];
-        if (t->least == t->most || t->piece.shortest != 1 || t->piece.longest != 1)
-            continue;
-        piece rest = measure(terms, count, t);
-        if (rest.longest > r->most)
-            break;
-        t->least = (uint32_t)MAX(t->least, r->least - MIN(rest.shortest, r->least));
-        if (r->most != UNBOUNDED)
-            t->most = (uint32_t)MIN(t->most, r->most - rest.longest);
-        return;
-    }
-    refuse(r);
-}
-
-static void add_term(reader *r, term **terms, size_t *count, term t)
-{
-    job_spend(r->b->job, 1);
-    *terms = job_grow(r->b->job, *terms, *count, sizeof t);
-    (*terms)[(*count)++] = t;
+    pattern any = {.kind = MATCH_CHAR};
+    add_range(r, &any.set, 0, LAST_CHAR);
+    return repeated(r, any, 0, UNBOUNDED);
 }
 
 /* Where an outermost alternative has no anchor, anything may stand. */
-static piece read_sequence(reader *r)
+static pattern read_sequence(reader *r)
 {
-    term *terms = NULL, anything = {{any_character(r->b, r->quoted), 1, 1}, 0, UNBOUNDED};
-    size_t count = 0;
+    pattern all = {.kind = MATCH_SEQUENCE, .may_be_empty = true};
     bool outermost = !r->depth;
     if (outermost && !takes(r, "^"))
-        add_term(r, &terms, &count, anything);
-    while (*r->at && !strchr("|)$", *r->at))
-        add_term(r, &terms, &count, read_term(r));
+        add_part(r, &all, anything(r));
+    while (!strchr("|)", *r->at) && !(outermost && *r->at == '$' && strchr("|", r->at[1])))
+        add_part(r, &all, read_term(r));
     if (outermost && !takes(r, "$"))
-        add_term(r, &terms, &count, anything);
-    if (!count)
-        add_term(r, &terms, &count, (term){{0}, 0, 0});
-    if (outermost)
-        fit_length(r, terms, count);
-
-    piece all = measure(terms, count, NULL);
-    all.body = r->b->end;
-    for (size_t i = count; i--;)
-        all.body = rule_repeat(r->b, terms[i].piece.body, terms[i].least, terms[i].most, all.body);
+        add_part(r, &all, anything(r));
     return all;
 }
 
-static piece read_alternatives(reader *r)
+static pattern read_alternatives(reader *r)
 {
-    piece any = read_sequence(r);
-    while (takes(r, "|")) {
-        piece other = read_sequence(r);
-        any = (piece){rule_either(r->b, any.body, other.body), MIN(any.shortest, other.shortest),
-                      MAX(any.longest, other.longest)};
-    }
+    pattern any = {.kind = MATCH_EITHER};
+    do
+        add_part(r, &any, read_sequence(r));
+    while (takes(r, "|"));
     return any;
 }
 
-bool pattern_body(builder *b, const char *pattern, uint32_t least, uint32_t most, bool quoted,
-                  rule **body)
+const pattern *pattern_read(job *j, slice source)
 {
-    reader r = {.b = b, .at = pattern, .quoted = quoted, .least = least, .most = most};
-    *body = read_alternatives(&r).body;
-    return !r.refused && !*r.at;
+    reader r = {.job = j, .at = source.data};
+    pattern *whole = JOB_NEW(j, pattern, 1);
+    *whole = read_alternatives(&r);
+    return !r.refused && r.at == source.data + source.length ? whole : NULL;
+}
+
+static rule *character_body(builder *b, char_set set, bool quoted)
+{
+    if (set.count == 1 && !set.ranges->first && set.ranges->last == LAST_CHAR)
+        return any_character(b, quoted);
+    return character_in(b, set.ranges, set.count, quoted);
+}
+
+static rule *pattern_then(builder *b, const pattern *p, bool quoted, rule *next)
+{
+    rule *any = NULL;
+    switch (p->kind) {
+    case MATCH_CHAR:
+        return rule_once(b, character_body(b, p->set, quoted), next);
+    case MATCH_REPEAT:
+        return rule_repeat(b, pattern_body(b, p->parts, quoted), p->least, p->most, next);
+    case MATCH_SEQUENCE:
+        for (size_t i = p->count; i--;)
+            next = pattern_then(b, &p->parts[i], quoted, next);
+        return next;
+    default:
+        for (size_t i = 0; i < p->count; i++)
+            any = rule_either(b, any, pattern_then(b, &p->parts[i], quoted, next));
+        return any;
+    }
+}
+
+rule *pattern_body(builder *b, const pattern *p, bool quoted)
+{
+    return p->kind == MATCH_CHAR ? character_body(b, p->set, quoted)
+                                 : pattern_then(b, p, quoted, b->end);
 }

@@ -17,13 +17,20 @@ static rule *add(builder *b, rule r)
     return added;
 }
 
-void builder_init(builder *b, job *j, const char *guard)
+void builder_init(builder *b, job *j)
 {
-    *b = (builder){.job = j, .guard = guard};
+    *b = (builder){.job = j};
     b->end = add(b, (rule){.kind = RULE_END, .live = true});
     rule *blank = rule_either(b, rule_text(b, " ", b->end), rule_text(b, "\t", b->end));
     rule *new_line = rule_text(b, "\n", rule_repeat(b, blank, 0, MAX_INDENT, b->end));
     b->space = rule_either(b, rule_text(b, " ", b->end), new_line);
+}
+
+void builder_guard_strings(builder *b, const char *guard)
+{
+    b->guard = guard;
+    b->any_character[0] = b->any_character[1] = NULL;
+    b->strings = NULL;
 }
 
 static bool is_live(const rule *r)
@@ -35,7 +42,7 @@ static bool leads_to_end(const rule *r)
 {
     if (r->kind == RULE_FORK)
         return is_live(r->next) || is_live(r->other);
-    return is_live(r->next) && (r->kind == RULE_BYTE || !r->least || is_live(r->other));
+    return is_live(r->next) && (r->kind != RULE_REPEAT || !r->least || is_live(r->other));
 }
 
 /* A rule is newer than those it leads to, so only recursion makes this take further passes. */
@@ -94,6 +101,23 @@ rule *rule_repeat(builder *b, rule *body, uint32_t least, uint32_t most, rule *n
 rule *rule_once(builder *b, rule *body, rule *next)
 {
     return rule_repeat(b, body, 1, 1, next);
+}
+
+rule *rule_count(builder *b, uint32_t most, rule *next)
+{
+    return next ? add(b, (rule){.kind = RULE_COUNT, .most = most, .next = next}) : NULL;
+}
+
+bool breaks_guard(const builder *b, slice text)
+{
+    for (const char *tag = b->guard; tag && *tag; tag += *tag == '|') {
+        size_t length = strcspn(tag, "|");
+        if (memmem(text.data, text.length, tag, length) ||
+            (*tag == '\n' && text.length >= length - 1 && !memcmp(text.data, tag + 1, length - 1)))
+            return true;
+        tag += length;
+    }
+    return false;
 }
 
 rule *rule_space(builder *b, rule *next)

@@ -13,6 +13,7 @@ typedef enum {
     RULE_BYTE,   /* one from low to high, then next */
     RULE_FORK,   /* next or other */
     RULE_REPEAT, /* the body `other`, from least to most times, then next */
+    RULE_COUNT,  /* next, if this is at most the `most`th count in the body under way */
     RULE_END,    /* of a body, or of the whole output */
 } rule_kind;
 
@@ -24,7 +25,8 @@ struct rule {
     bool any_plain; /* this is a body that takes any one plain character: see token_index.h */
     uint32_t least, most;
     rule *next, *other;
-    /* A tag that consecutive bytes with this guard must not spell. It has '<' only at its start. */
+    /* Tags that consecutive bytes with this guard must not spell, with '|' between them: under 64
+     * bytes in all. Each starts with '<' or a newline. */
     const char *guard;
     rule *newer;
 };
@@ -35,9 +37,11 @@ typedef struct {
     size_t count;
     const char *guard; /* for the characters of strings */
     rule *space, *any_character[2];
+    struct string_kind *strings; /* for string_values.c */
 } builder;
 
-void builder_init(builder *b, job *j, const char *guard);
+void builder_init(builder *b, job *j);
+void builder_guard_strings(builder *b, const char *guard); /* those that are made from now on */
 void rules_mark_live(builder *b);
 
 rule *rule_range(builder *b, int low, int high, rule *next);
@@ -46,7 +50,10 @@ rule *rule_one_of(builder *b, slice *texts, size_t count, rule *next); /* sorts 
 rule *rule_either(builder *b, rule *one, rule *other);
 rule *rule_repeat(builder *b, rule *body, uint32_t least, uint32_t most, rule *next);
 rule *rule_once(builder *b, rule *body, rule *next);
+rule *rule_count(builder *b, uint32_t most, rule *next); /* only in a body that is taken once */
 rule *rule_later(builder *b); /* a rule that is what its `next` will be */
+
+bool breaks_guard(const builder *b, slice text); /* as a line of its own */
 
 rule *rule_space(builder *b, rule *next);                  /* what may stand between JSON tokens */
 rule *rule_until(builder *b, const char *tag, rule *next); /* any bytes, then the tag */
@@ -64,12 +71,6 @@ rule *rule_quoted(builder *b, const char *text, rule *next); /* that one JSON st
 /* Bodies that take one character. */
 rule *character_in(builder *b, const char_range *ranges, size_t count, bool quoted);
 rule *any_character(builder *b, bool quoted);
-
-/* pattern.c. Makes the body of the strings that have from `least` to `most` characters and hold a
- * match of a regular expression. False if that cannot be enforced. */
-bool pattern_body(builder *b, const char *pattern, uint32_t least, uint32_t most, bool quoted,
-                  rule **body);
-const char *pattern_of_format(const char *format); /* or NULL */
 
 /* numbers.c */
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "text/json_text.h"
+#include "text/argument.h"
 
 /* What a keyword constrains, and whether there are rules for it. The keywords that are not here
  * either apply to every value or are mere notes. */
@@ -23,7 +23,6 @@ static const struct {
     {"dependentSchemas", JSON_OBJECT, NEVER},
     {"patternProperties", JSON_OBJECT, NEVER},
     {"unevaluatedProperties", JSON_OBJECT, NEVER},
-    {"pattern", JSON_STRING, UNLESS_LISTED},
     {"items", JSON_ARRAY, UNLESS_LISTED},
     {"prefixItems", JSON_ARRAY, UNLESS_LISTED},
     {"minItems", JSON_ARRAY, UNLESS_LISTED},
@@ -63,7 +62,17 @@ static bool within_limits(compiler *c, const demands *d, json_object *value)
     job_spend(c->b->job, bytes.length / 16);
     for (size_t at = 0; at < bytes.length; at++)
         length += (bytes.data[at] & 0xC0) != 0x80;
-    return length >= limits.least && length <= limits.most;
+    return length >= limits.least && length <= limits.most && string_fits_patterns(c, d, bytes);
+}
+
+/* Whether the reply parser would read a text in <parameter> tags as the value that it spells. */
+static bool reads_back(compiler *c, slice text, bool raw)
+{
+    buffer json = {0};
+    bool changes =
+        raw && c->misread_types && argument_as_json(text, c->misread_types | JSON_STRING, &json);
+    buffer_free(&json);
+    return !changes && !breaks_guard(c->b, text);
 }
 
 static rule *listed_values(compiler *c, const demands *d, value_list listed, unsigned types,
@@ -84,6 +93,8 @@ static rule *listed_values(compiler *c, const demands *d, value_list listed, uns
         bool raw = how == AS_VALUE && type == JSON_STRING;
         texts[count] = raw ? slice_of_string(value) : value_as_json(value);
         job_spend(c->b->job, texts[count].length / 4);
+        if (!reads_back(c, texts[count], raw))
+            cannot_enforce(c, demands_find(d, "enum") ? "enum" : "const");
         count += raw || json_is_valid(texts[count]);
         types_used |= type;
     }
@@ -91,29 +102,10 @@ static rule *listed_values(compiler *c, const demands *d, value_list listed, uns
     return rule_one_of(c->b, texts, count, c->b->end);
 }
 
-/* A pattern is a demand. A format is only a note, which is followed where nothing conflicts. */
-static rule *characters(compiler *c, const demands *d, bool quoted)
-{
-    builder *b = c->b;
-    count_limits limits = demands_counts(c, d, "minLength", "maxLength");
-    json_object *pattern = demands_find(d, "pattern");
-    const char *source =
-        pattern ? text_of(pattern) : pattern_of_format(text_of(demands_find(d, "format")));
-    rule *body = NULL;
-    bool has_body = source && pattern_body(b, source, limits.least, limits.most, quoted, &body);
-    EACH_DEMAND(it, d) {
-        json_object *own = member_of(it->schema, "pattern");
-        if (own && !(has_body && slice_is(slice_of_string(own), source)))
-            cannot_enforce(c, "pattern");
-    }
-    return has_body ? body
-                    : rule_repeat(b, any_character(b, quoted), limits.least, limits.most, b->end);
-}
-
 static rule *string_body(compiler *c, const demands *d, bool quoted)
 {
     builder *b = c->b;
-    rule *inside = characters(c, d, quoted);
+    rule *inside = string_characters(c, d, quoted);
     return quoted ? rule_text(b, "\"", rule_once(b, inside, rule_text(b, "\"", b->end))) : inside;
 }
 
@@ -158,23 +150,28 @@ static rule *settled_body(compiler *c, const demands *d, spelling how)
                                          [AS_PARAMETERS] = JSON_OBJECT,
                                          [AS_VALUE] = JSON_ANY};
     unsigned types = demands_types(d) & spellable[how];
+    unsigned readable = how == AS_VALUE ? c->read_types | JSON_STRING : JSON_ANY;
     value_list listed;
     if (types && demands_values(c, d, &listed))
-        return listed_values(c, d, listed, types, how);
+        return listed_values(c, d, listed, types & readable, how);
     if (types == JSON_ANY)
         types = implied_types(d, how);
-    return typed_values(c, d, types_despite_rivals(c, d, types), how);
+    return typed_values(c, d, types_despite_rivals(c, d, types & readable), how);
 }
 
 static rule *union_body(compiler *c, const demands *d, spelling how)
 {
     if (d->impossible)
         return NULL;
-    size_t branches = demands_branches(d);
+    bool exclusive;
+    json_object *branches = demands_union(d, &exclusive);
+    const branch_index *index = branches && exclusive ? index_branches(c, branches) : NULL;
     job_enter(c->b->job);
     rule *any = branches ? NULL : settled_body(c, d, how);
-    for (size_t i = 0; i < branches; i++) {
+    for (size_t i = 0; i < items_in(branches); i++) {
         demands chosen = demands_branch(c, d, i);
+        if (index)
+            add_rival_branches(c, &chosen, index, i);
         any = rule_either(c->b, any, union_body(c, &chosen, how));
     }
     job_leave(c->b->job);
@@ -186,7 +183,7 @@ static size_t number_demands(compiler *c, const demands *d, spelling how)
     uint64_t *key = JOB_NEW(c->b->job, uint64_t, d->count + 1);
     for (size_t i = 0; i < d->count; i++)
         key[i] = (uintptr_t)d->items[i].schema;
-    key[d->count] = how;
+    key[d->count] = how == AS_VALUE ? how | c->read_types << 8 | c->misread_types << 16 : how;
     int32_t number = intern(&c->seen, key, (d->count + 1) * sizeof *key);
     if (number < 0)
         job_fail(c->b->job, "out of memory");
