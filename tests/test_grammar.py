@@ -84,6 +84,11 @@ SCHEMAS = [
     (STRING | {"allOf": [{"pattern": "^a"}, {"pattern": "b$"}], "maxLength": 4}, "ab", "a\nbb"),
     (matching(r"^(?=.*\d)(?!.*1)[a\d]{2,4}$", minLength=3), "aa2", "0000"),
     ({"enum": ["ab", "b", 1], "pattern": "^a"}, "ab", 1),
+    ({"oneOf": [{"const": "a"}, {"enum": ["a", "b"]}, {"const": "c"}, NULL]}, "b", "c", None),
+    (
+        {"oneOf": [{"properties": {"k": {"const": k}}, "required": ["k"]} for k in "abc"]},
+        {"k": "b"},
+    ),
 ]
 
 # As zod 4 and pydantic 2.12 write them, with strings that fit and strings that do not.
@@ -375,6 +380,9 @@ def error_of(options):
         (STRING | {"format": "date", "maxLength": 9}, "format"),
         (matching("^[a-z]+$", format="email"), "format"),
         ({"enum": ["2024-02-30"], "format": "date"}, "format"),
+        ({"const": 10**30}, "const"),
+        ({"oneOf": [record(k={"const": k}) for k in "abca"]}, "oneOf"),
+        (INTEGER | {"minimum": 10**30}, "minimum"),
         ({"required": [1]}, "required"),
         ({"$id": "other", "$defs": {"a": NULL}, "items": {"$ref": "#/$defs/a"}}, "$id"),
         ({"$ref": "other.json"}, "$ref"),

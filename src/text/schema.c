@@ -34,6 +34,13 @@ bool exact_number(const json_object *value, long double *out)
     return true;
 }
 
+bool may_be_clipped(const json_object *value)
+{
+    return json_object_is_type(value, json_type_int) &&
+           (json_object_get_uint64(value) == UINT64_MAX ||
+            json_object_get_int64(value) == INT64_MIN);
+}
+
 bool values_same(json_object *a, json_object *b)
 {
     long double x, y;

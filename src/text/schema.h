@@ -18,6 +18,8 @@ enum {
 unsigned type_of_value(const json_object *value);
 bool exact_number(const json_object *value, long double *out); /* false unless a finite number */
 bool values_same(json_object *a, json_object *b);              /* 1 is the same as 1.0 */
+bool may_be_clipped(
+    const json_object *value);           /* json-c reads a longer integer as the last of 64 bits */
 slice value_as_json(json_object *value); /* lives until the value is next printed or freed */
 
 unsigned schema_named_types(json_object *schema); /* by its own "type" alone */

@@ -228,6 +228,8 @@ static void tighten(compiler *c, bound *b, bool upper, json_object *schema, cons
             cannot_enforce(c, keyword);
         return;
     }
+    if (may_be_clipped(limit) && (value < 0) == upper)
+        cannot_enforce(c, keyword);
     if (value == b->value ? exclusive : (value < b->value) == upper)
         *b = (bound){value, exclusive};
 }

@@ -79,11 +79,22 @@ static bool told_apart(compiler *c, const demands *ours, const demands *theirs, 
     return false;
 }
 
+static unsigned possible_types(compiler *c, const demands *d)
+{
+    value_list listed;
+    if (!demands_values(c, d, &listed))
+        return demands_types(d);
+    unsigned types = 0;
+    for (size_t i = 0; i < listed.count; i++)
+        types |= type_of_value(listed.values[i]);
+    return types & demands_types(d);
+}
+
 unsigned types_despite_rivals(compiler *c, const demands *d, unsigned types)
 {
     for (const rival *r = d->rivals; r; r = r->next) {
         demands theirs = demands_of(c, r->schema);
-        unsigned shared = types & demands_types(&theirs);
+        unsigned shared = types & possible_types(c, &theirs);
         if (shared & JSON_OBJECT &&
             (told_apart(c, d, &theirs, d) || told_apart(c, d, &theirs, &theirs)))
             shared &= ~(unsigned)JSON_OBJECT;
@@ -216,11 +227,22 @@ static size_t first_mark(mark_list sorted, uint64_t hash)
     return low;
 }
 
-void add_rival_branches(compiler *c, demands *chosen, const branch_index *index, size_t branch)
+/* Of demands that require a member. With no type and nothing else to settle, that implies one. */
+static bool gives_only_objects(compiler *c, const demands *d, spelling how)
+{
+    value_list listed;
+    bool exclusive;
+    return demands_types(d) == JSON_OBJECT ||
+           (demands_types(d) == JSON_ANY && how != AS_JSON_KEY && !demands_union(d, &exclusive) &&
+            !demands_values(c, d, &listed));
+}
+
+void add_rival_branches(compiler *c, demands *chosen, const branch_index *index, size_t branch,
+                        spelling how)
 {
     json_object *branches = index->branches;
     value_list listed = {0};
-    bool is_marked = (!index->key || demands_types(chosen) == JSON_OBJECT) &&
+    bool is_marked = (!index->key || gives_only_objects(c, chosen, how)) &&
                      marked_values(c, item_of(branches, branch), index->key, &listed);
     for (size_t i = 0; i < (is_marked ? index->unmarked.count : items_in(branches)); i++) {
         size_t other = is_marked ? index->unmarked.items[i].branch : i;

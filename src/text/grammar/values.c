@@ -93,7 +93,7 @@ static rule *listed_values(compiler *c, const demands *d, value_list listed, uns
         bool raw = how == AS_VALUE && type == JSON_STRING;
         texts[count] = raw ? slice_of_string(value) : value_as_json(value);
         job_spend(c->b->job, texts[count].length / 4);
-        if (!reads_back(c, texts[count], raw))
+        if (may_be_clipped(value) || !reads_back(c, texts[count], raw))
             cannot_enforce(c, demands_find(d, "enum") ? "enum" : "const");
         count += raw || json_is_valid(texts[count]);
         types_used |= type;
@@ -171,7 +171,7 @@ static rule *union_body(compiler *c, const demands *d, spelling how)
     for (size_t i = 0; i < items_in(branches); i++) {
         demands chosen = demands_branch(c, d, i);
         if (index)
-            add_rival_branches(c, &chosen, index, i);
+            add_rival_branches(c, &chosen, index, i, how);
         any = rule_either(c->b, any, union_body(c, &chosen, how));
     }
     job_leave(c->b->job);

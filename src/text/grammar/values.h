@@ -29,7 +29,8 @@ bool string_fits_patterns(compiler *c, const demands *d, slice text); /* of a li
 typedef struct branch_index branch_index;
 
 const branch_index *index_branches(compiler *c, json_object *branches);
-void add_rival_branches(compiler *c, demands *chosen, const branch_index *index, size_t branch);
+void add_rival_branches(compiler *c, demands *chosen, const branch_index *index, size_t branch,
+                        spelling how);
 
 /* The types left once the rivals are avoided, and whether a listed value avoids them. Where they
  * can be neither avoided nor ruled out, their keyword cannot be enforced. */
