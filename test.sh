@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # ./test.sh [PYTEST ARGS] - installs what is missing, builds the tests and runs them on all cores.
 # `./test.sh -m reference` compares with outside engines; it fetches several GB of packages and
-# models. HEARTH_BUILD names another build folder than build/.
+# models. `-m slow` gives the emulator more to do. HEARTH_BUILD names another build folder than build/.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 source tools/setup.sh

@@ -1,7 +1,6 @@
 # The module for NVIDIA cards.
 option(HEARTH_CUDA "Build the CUDA module if there is a compiler" ON)
-set(HEARTH_CUDA_ARCHITECTURES "" CACHE STRING "Such as 86;120. By default those of this machine's cards, or else 90")
-option(HEARTH_CUDA_PORTABLE "For tests: run the portable kernels and the HIP runtime on an NVIDIA card" OFF)
+set(HEARTH_CUDA_ARCHITECTURES "" CACHE STRING "Such as 86;120. By default those of this machine's cards, or else all")
 
 if(HEARTH_CUDA)
     include(CheckLanguage)
@@ -20,7 +19,9 @@ list(REMOVE_DUPLICATES cards)
 if(NOT HEARTH_CUDA_ARCHITECTURES AND cards)
     set(HEARTH_CUDA_ARCHITECTURES ${cards})
 elseif(NOT HEARTH_CUDA_ARCHITECTURES)
-    set(HEARTH_CUDA_ARCHITECTURES 90)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "sm_(75|86|89|90|120)\n" known "${known}") # 120 needs CUDA 12.8
+    string(REGEX MATCHALL "[0-9]+" HEARTH_CUDA_ARCHITECTURES "${known}")
 endif()
 
 list(TRANSFORM HEARTH_CUDA_ARCHITECTURES REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0" OUTPUT_VARIABLE codes)
@@ -50,12 +51,4 @@ add_gpu_module(cuda src/gpu/runtime/cuda.c)
 target_link_libraries(hearth-cuda PRIVATE cuda_kernels)
 if(cards) # without one, ./run.sh and ./test.sh need not wait for it
     add_dependencies(hearth hearth-cuda)
-endif()
-
-if(HEARTH_CUDA_PORTABLE)
-    target_compile_definitions(cuda_kernels PUBLIC PORTABLE_FORMS=1)
-    add_gpu_module(hip src/gpu/runtime/hip.c)
-    target_include_directories(hearth-hip PRIVATE tests/hip_on_cuda)
-    target_link_libraries(hearth-hip PRIVATE cuda_kernels)
-    add_dependencies(hearth hearth-hip)
 endif()

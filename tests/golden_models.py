@@ -32,18 +32,23 @@ class Run:
     logits: np.ndarray
     output: list
     stats: dict
+    log: str
 
 
-def run(folder, model, tokens, *options, n=1, sampled=False):
-    """Continues the tokens, greedily unless the options say how to sample."""
+def run(folder, model, tokens, *options, n=1, sampled=False, driver=None):
+    """Continues the tokens, greedily unless the options say how to sample. `driver` has variables
+    of odd_drivers.c."""
     (folder / "tokens").write_text(" ".join(map(str, tokens)))
     done = hearth(
         *("run", model, "--tokens", folder / "tokens", "-n", n, "--json", "--max-context", 512),
         *("--expert-profile", "none"),
         *("--dump-logits", folder / "logits.npy", *(() if sampled else ("--temp", 0)), *options),
+        driver=driver,
     )
     result = json.loads(done.stdout)
-    return Run(np.load(folder / "logits.npy"), result["output_ids"], result["stats"])
+    return Run(
+        np.load(folder / "logits.npy"), result["output_ids"], result["stats"], done.stderr.decode()
+    )
 
 
 def errors(logits, wanted):

@@ -1,8 +1,11 @@
 """What every test needs: the built program and the data."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("HEARTH_BUILD", ROOT / "build")).resolve()
@@ -17,12 +20,24 @@ def sanitized():
     return "HEARTH_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 
 
-def hearth(*args, status=0, **kwargs):
-    """Runs the program, checks its exit status and returns the finished process."""
-    command = [BUILD / "hearth", *map(str, args)]
+def hearth(*args, status=0, driver=None, **kwargs):
+    """Runs the program, checks its exit status and returns the finished process. `driver` has
+    variables of odd_drivers.c."""
+    command = [BUILD / ("hearth-scripted" if driver else "hearth"), *map(str, args)]
+    if driver:
+        kwargs["env"] = os.environ | {name: str(value) for name, value in driver.items()}
     done = subprocess.run(command, capture_output=True, timeout=600, **kwargs)
     assert done.returncode == status, done.stderr.decode(errors="replace")
     return done
+
+
+def unit_program(name, **kwargs):
+    """Runs a cmocka program. If it passes but leaves out some cases, the summary names them."""
+    done = subprocess.run([BUILD / name], capture_output=True, timeout=900, **kwargs)
+    output = (done.stdout + done.stderr).decode(errors="replace")
+    assert done.returncode == 0, output
+    if skipped := sorted(set(re.findall(r"^\[ +SKIPPED +\] (\w+)$", output, re.MULTILINE))):
+        pytest.skip(f"{name} passes, but leaves out {', '.join(skipped)}")
 
 
 def refusal(*args, status=1, **kwargs):

@@ -16,6 +16,11 @@ from golden_models import (
 )
 from support import CARD, GOLDEN
 
+# A file's layout does not depend on the device.
+seldom_emulated = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("emu", marks=pytest.mark.slow), CARD], indirect=True
+)
+
 
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
@@ -38,15 +43,18 @@ def test_as_published(tmp_path, device, case):
     check_f16(tmp_path, case, case / "model.gguf", "--device", device)
 
 
+@seldom_emulated
 def test_merged_tensors_with_the_draft_layer_inside(tmp_path, device, layouts):
     check_f16(tmp_path, QWEN4EXP, layouts / "merged.gguf", "--device", device, "--prefill", 37)
 
 
+@seldom_emulated
 def test_shared_draft_file(tmp_path, device, layouts):
     options = ("--device", device, "--mtp", layouts / "mtp-shared.gguf", "--spec", 3)
     check_f16(tmp_path, QWEN4EXP, QWEN4EXP, *options)
 
 
+@seldom_emulated
 @pytest.mark.parametrize("kv", ["fp16", "int8"])
 def test_split_q8_0(tmp_path, device, layouts, kv):
     want = expected(QWEN4EXP)

@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
 from golden_models import QWEN4EXP, expected, run, same_bits
 from model_files import F32, Gguf, Tensor
 from serving import ENDLESS, TEXT, Server, body_for, wait_for
-from support import BUILD, CARD, GOLDEN, hearth, refusal
+from support import CARD, GOLDEN, hearth, refusal, unit_program
 
 EXPERTS = 256
 
@@ -107,5 +106,4 @@ def test_only_a_sequence_that_outgrows_its_cells_fetches(tmp_path, device):
 def test_pages_on_a_card(device):
     """test_unit.py runs the same program on the CPU."""
     variables = {**os.environ, "HEARTH_TEST_DEVICE": device, "HEARTH_GOLDEN": str(GOLDEN)}
-    done = subprocess.run([BUILD / "test_kv_pages"], env=variables, capture_output=True)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+    unit_program("test_kv_pages", env=variables)

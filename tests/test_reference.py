@@ -210,6 +210,23 @@ def test_the_starter_answers_plain_questions(folder, monkeypatch):
         assert answer in json.loads(done.stdout)["text"]
 
 
+def test_the_starter_keeps_its_bits_on_a_small_card_that_pins_little(folder, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder))
+    hearth("pull", "starter")
+
+    def answer(*options, driver=None):
+        given = ("--raw", "-p", "The capital", "-n", 2, "--temp", 0, "--spec", 0, "--device", "emu")
+        given += ("--max-context", 64, "--json", "--dump-logits", folder / "logits.npy")
+        done = hearth("run", "starter", *given, *options, driver=driver)
+        return np.load(folder / "logits.npy").tobytes(), json.loads(done.stdout)["stats"]
+
+    small, stats = answer(
+        "--expert-cache", 96, "--pcie-frac", 0.7, driver={"TEST_PIN_KIB": 600 << 10}
+    )
+    assert small == answer()[0]
+    assert stats["experts_copied"] > 0 < stats["experts_cpu"] > stats["experts_hit"] > 0
+
+
 def test_a_shrunken_twin_follows_llama_cpp(folder):
     (folder / "chat.jinja").write_text("{{ messages[0].content }}")
     subprocess.run(

@@ -1,11 +1,10 @@
 """No option that only moves work around changes a bit of the logits."""
 
 import os
-import subprocess
 
 import pytest
 from golden_models import F16_LIMIT, QWEN4EXP, QWEN35MOE, errors, expected, run, same_bits
-from support import BUILD, CARD, GOLDEN, hearth
+from support import CARD, GOLDEN, hearth, unit_program
 
 # Plain decoding with everything in VRAM. A later option overrides an earlier one.
 PLAIN = ("--spec", 0, "--pool-workers", 2)
@@ -61,17 +60,29 @@ def model(request, tmp_path_factory):
     return path
 
 
-def test_logits_keep_their_bits(tmp_path, device, model):
-    length, n = (9, 3) if device == "emu" else (150, 24)
+def check_variations(tmp_path, device, model, variations, length, n):
     tokens = expected(QWEN4EXP)["prompt"][:length]
     plain = run(tmp_path, model, tokens, "--device", device, *PLAIN, n=n)
     assert len(plain.output) == n
     assert device == "cpu" or plain.stats["experts_cpu"] == plain.stats["experts_copied"] == 0
-    for options, used, unused in VARIATIONS[device]:
+    for options, used, unused in variations:
         got = run(tmp_path, model, tokens, "--device", device, *PLAIN, *options.split(), n=n)
         assert same_bits(got.logits, plain.logits), options
         assert all(got.stats[name] for name in used.split()), (options, got.stats)
         assert not any(got.stats[name] for name in unused.split()), (options, got.stats)
+
+
+def test_logits_keep_their_bits(tmp_path, device, model):
+    length, n = (9, 3) if device == "emu" else (150, 24)
+    check_variations(tmp_path, device, model, VARIATIONS[device], length, n)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variations", [ANYWHERE, ON_A_GPU], ids=["anywhere", "on a GPU"])
+@pytest.mark.parametrize("model", ["q4_0"], indirect=True)
+def test_every_variation_on_the_emulator(tmp_path, model, variations):
+    """Attention turns sparse at position 35, and --kv-resident 1 keeps 32 cells."""
+    check_variations(tmp_path, "emu", model, variations, 38, 16)
 
 
 @pytest.mark.parametrize("kv", ["int8", "k8v4", "q4_0"])
@@ -127,5 +138,4 @@ def test_other_sub_group_widths(tmp_path, device):
 def test_injected_drafts(device):
     """test_unit.py runs the same program on the CPU."""
     variables = {**os.environ, "HEARTH_TEST_DEVICE": device, "HEARTH_GOLDEN": str(GOLDEN)}
-    done = subprocess.run([BUILD / "test_speculation"], env=variables, capture_output=True)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+    unit_program("test_speculation", env=variables)

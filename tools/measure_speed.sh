@@ -1,38 +1,58 @@
 #!/usr/bin/env bash
-# tools/measure_speed.sh MODEL [SCENARIO...] - the figures of docs/performance.md.
-# MODEL is the iq3_xxs twin, in RAM. HEARTH names another program than build/hearth.
+# tools/measure_speed.sh MODEL [SCENARIO...] - the figures of docs/performance.md, on a Hopper card.
 #
-# These scenarios must be named. Each makes a twin of its own and removes it, in RAM_FOLDER
-# (/dev/shm; up to 70 GB) or DISK_FOLDER (/var/tmp; up to 66 GB), with tools/make_twin.py:
-#   ssd table ud-iq4_xs skew-0.6 q2_0 coder-iq1_m
-# So must `portable`. It runs PORTABLE_HEARTH, or else build-portable/hearth of docs/backends.md.
+# MODEL is the iq3_xxs twin, in RAM. The programs are those of HEARTH_BUILD (build/), and the CUDA
+# modules are built here, from tests/stand_in. BENCH_OPTIONS are added to every bench.
+#
+# `checks` runs the kernel checker and the golden tests in each form; PYTHON must have pytest.
+# `table` and `ssd` write up to 50 GB to DISK_FOLDER (/var/tmp), and remove them.
 set -euo pipefail
 
-given=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
+model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
-(($#)) || set -- resident card24 card12 resident-32k resident-fp16 card12-32k card12-512 \
-    card12-avx2 resident-experts card12-checked card12-128k card12-256k profile cpu serving
+(($#)) || set -- checks gamer16 gamer12 narrow pin28 turing portable uncrowded prompts agent \
+    resident cpu table ssd
 
-small_card=(--pool-workers 6 --kv-resident 32768 --vram-budget-mib)
+root=$(cd "$(dirname "$0")/.." && pwd)
+programs=${HEARTH_BUILD:-$root/build} forms=$root/build-stand-in python=${PYTHON:-python3}
+gaming_pc=(--pool-workers 6 --cpu-kernels avx2 --vram-budget-mib 16384)
+read -ra more <<<"${BENCH_OPTIONS:-}"
 
-hearth=${HEARTH:-build/hearth} python=${PYTHON:-python3} tools=$(dirname "$0")
+scratch=$(mktemp -d) on_disk=${DISK_FOLDER:-/var/tmp}/hearth-twin-$$
+trap 'rm -rf "$scratch" "$on_disk"' EXIT
 
+# A program finds its module beside itself, so each form gets a copy of the programs.
+build_forms() {
+    cmake -S "$root/tests/stand_in" -B "$forms" -G Ninja >/dev/null
+    cmake --build "$forms" >/dev/null
+    for form in whole rtx30 turing portable; do
+        find "$programs" -maxdepth 1 -type f \( -executable -o -name CMakeCache.txt \) \
+            ! -name hearth-cuda.so ! -name hearth-hip.so -exec cp -ut "$forms/$form" {} +
+    done
+}
+
+# bench FORM [OPTION...]
 bench() {
-    "$hearth" bench "$model" --max-context 262144 --kv int8 "$@"
+    timeout 300 "$forms/$1/hearth" bench "$model" --windows 1,4 "${@:2}" "${more[@]}"
 }
 
-# FIGURE [-- OPTION...]
-serve_bench() {
-    "$python" "$tools/serve_bench.py" --hearth "$hearth" "$1" "$model" "${@:2}"
+check_form() {
+    local -x HEARTH_BUILD=$forms/$1 HEARTH_TEST_CARD=cuda STAND_IN_CROWD=0
+    "$HEARTH_BUILD/checker" --device cuda gpu/ | tail -n 20 &&
+        "$python" -m pytest -q -p no:cacheprovider -k 'cuda and not ten_thousand' \
+            "$root"/tests/test_{golden,same_answer,drivers,expert_tiers}.py | tail -n 20
 }
 
-in_ram=${RAM_FOLDER:-/dev/shm}/hearth-twin-$$ on_disk=${DISK_FOLDER:-/var/tmp}/hearth-twin-$$
-trap 'rm -rf "$in_ram" "$on_disk"' EXIT
-
-# PRESET FOLDER [OPTION...]; it becomes the model.
-use_twin() {
-    "$python" "$tools/make_twin.py" --ngram-rows 2000000 --fill-ngram "$@" >&2
-    model=$2
+check_forms() {
+    local checks=() status=0
+    for form in rtx30 turing portable; do
+        check_form "$form" 2>&1 | sed -u "s/^/$form: /" &
+        checks+=($!)
+    done
+    for check in "${checks[@]}"; do
+        wait "$check" || status=1
+    done
+    return $status
 }
 
 drop_from_page_cache() {
@@ -42,66 +62,54 @@ drop_from_page_cache() {
     done
 }
 
-move_table_to_disk() {
+# The first shard's keys give the table's size, so the whole twin is made anew, beside the given one.
+with_table_on_disk() {
+    local twin
+    twin=$(mktemp -d "$(realpath "$model")-XXXX")
+    "$python" "$root/tools/make_twin.py" iq3_xxs "$twin" --ngram-rows 200000000 --fill-ngram >&2
     mkdir "$on_disk"
-    mv "$in_ram"/*-00002-of-00002.gguf "$on_disk"
-    ln -s "$(realpath "$on_disk"/*)" "$in_ram"
+    mv "$twin"/*-00002-of-00002.gguf "$on_disk"
+    ln -s "$on_disk"/* "$twin"
+    drop_from_page_cache
+    model=$twin bench rtx30 "${gaming_pc[@]}" || true
+    rm -rf "$twin"
 }
 
-for scenario; do
-    model=$given
-    echo "== $scenario"
-    case $scenario in
-    resident) bench ;;
-    card24) bench "${small_card[@]}" 24576 ;;
-    card12) bench "${small_card[@]}" 12288 ;;
-    resident-32k) bench --depth 32768 --windows 1,4 ;;
-    resident-fp16) bench --depth 32768 --windows 1,4 --kv fp16 ;;
-    card12-32k) bench "${small_card[@]}" 12288 --depth 32768 --windows 4 ;;
-    card12-512) bench "${small_card[@]}" 12288 --depth 512 --windows 1 --steps 4 ;;
-    card12-avx2) bench "${small_card[@]}" 12288 --windows 1,4 --cpu-kernels avx2 ;;
-    card12-avx-vnni) bench "${small_card[@]}" 12288 --windows 1,4 --cpu-kernels avx-vnni ;;
-    card12-checked) bench "${small_card[@]}" 12288 --windows 1,4 --checked-handshake on ;;
-    card12-128k) bench "${small_card[@]}" 12288 --depth 131072 --windows 4 --steps 32 ;;
-    card12-256k) bench "${small_card[@]}" 12288 --depth 2600,26000,262000 --windows 4 --steps 8 ;;
-    resident-experts) bench "${small_card[@]}" 12288 --windows 1,4 --resident-experts ;;
-    skew-0.6)
-        use_twin iq3_xxs "$in_ram" --skew 0.6
-        bench "${small_card[@]}" 12288 --windows 1,4
+with_model_on_disk() {
+    cp -r "$model" "$on_disk"
+    drop_from_page_cache
+    model=$on_disk bench rtx30 "${gaming_pc[@]}" --steps 16 --resident-budget-gib 16
+}
+
+run_scenario() {
+    case $1 in
+    checks) check_forms ;;
+    gamer16) bench rtx30 "${gaming_pc[@]}" ;;
+    gamer12) bench rtx30 "${gaming_pc[@]}" --vram-budget-mib 12288 ;;
+    narrow) STAND_IN_LINK_GBS=12 bench rtx30 "${gaming_pc[@]}" ;;
+    pin28) STAND_IN_PIN_MIB=28672 bench rtx30 "${gaming_pc[@]}" ;;
+    turing) bench turing "${gaming_pc[@]}" ;;
+    portable) bench portable "${gaming_pc[@]}" --checked-handshake on ;;
+    uncrowded) STAND_IN_CROWD=0 bench rtx30 "${gaming_pc[@]}" ;;
+    prompts) bench rtx30 "${gaming_pc[@]}" --depth 512,32768 --windows 4 --steps 16 --spec 0 ;;
+    profile) bench rtx30 "${gaming_pc[@]}" --profile ;;
+    agent)
+        XDG_CACHE_HOME=$scratch timeout 300 "$python" "$root/tools/serve_bench.py" follow-up "$model" \
+            --hearth "$forms/rtx30/hearth" -- --vram-budget-mib 16384
         ;;
-    q2_0 | coder-iq1_m)
-        use_twin "$scenario" "$in_ram"
-        bench "${small_card[@]}" 12288 --windows 1,4
-        bench
-        ;;
-    ssd)
-        use_twin iq3_xxs "$on_disk"
-        drop_from_page_cache
-        bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 16
-        ;;
-    table)
-        use_twin iq3_xxs "$in_ram" --ngram-rows 200000000
-        move_table_to_disk
-        drop_from_page_cache
-        bench "${small_card[@]}" 12288 --windows 1,4
-        ;;
-    ud-iq4_xs) # on card12 its peak must stay within 32 GiB of RAM
-        use_twin ud-iq4_xs "$on_disk" --no-mtp
-        bench
-        drop_from_page_cache
-        bench "${small_card[@]}" 12288 --windows 1,4 --steps 16 --resident-budget-gib 25
-        ;;
-    cpu) bench --device cpu --windows 1,4 --steps 16 ;;
-    profile) bench --depth 8192 --windows 1,4 --profile ;;
-    portable) hearth=${PORTABLE_HEARTH:-build-portable/hearth} bench --depth 1024 --windows 1,4 ;;
-    serving)
-        serve_bench parallel
-        serve_bench follow-up -- --vram-budget-mib 12288 --kv-resident 32768
-        ;;
-    *)
-        echo "no scenario is named $scenario" >&2
-        exit 2
-        ;;
+    resident) bench whole --depth 4096,32768 ;;
+    cpu) bench whole --device cpu --depth 512 --steps 16 ;;
+    table) with_table_on_disk ;;
+    ssd) with_model_on_disk ;;
+    *) echo "no scenario is named $1" >&2 && return 2 ;;
     esac
-    rm -rf "$in_ram" "$on_disk"
+}
+
+build_forms
+failed=0
+for scenario; do
+    echo "== $scenario"
+    run_scenario "$scenario" || failed=1
+    rm -rf "$on_disk"
 done
+exit $failed

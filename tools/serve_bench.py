@@ -3,7 +3,7 @@
 
 It starts the server itself, with a cache folder of its own. Options after -- go to the server.
 
-    serve_bench.py follow-up MODEL -- --vram-budget-mib 12288 --kv-resident 32768
+    serve_bench.py follow-up MODEL -- --vram-budget-mib 16384
     serve_bench.py parallel MODEL
 
 follow-up   the wait for the first token when a long history gets a few more tokens: straight
@@ -120,7 +120,7 @@ def follow_up(args: argparse.Namespace) -> Figures:
         time.sleep(0.5)  # a client's turn, in which the reply's checkpoint is copied
 
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        options = ["--max-context", args.history + 4 * args.more + 64, "--cache-dir", folder]
+        options = ["--cache-dir", folder]
         with server(args, *options) as port:
             measure("history", port, 0)
             measure("follow_up", port, args.more)

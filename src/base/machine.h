@@ -4,6 +4,9 @@
 
 const char *system_name(void); /* Linux or WSL */
 
+/* Whether a screen is connected to the card at this address, such as 0000:01:00.0. */
+bool card_drives_screen(const char *pci_address);
+
 typedef struct {
     char kernel[160], processor[128];
     int cores, threads;

@@ -20,26 +20,39 @@ static bool is_efficiency_kind(hwloc_topology_t machine, int kind)
     return false;
 }
 
-/* Adds hardware thread `sibling` of each core of a kind; -1 stands for cores of no known kind. */
-static void add_threads(cpu_places *places, hwloc_topology_t machine, int kind, unsigned sibling)
+/* Adds hardware thread `sibling` of each `step`-th core of a kind, from core `first` on. The kind
+ * -1 stands for cores of no known kind. */
+static void add_threads(cpu_places *places, hwloc_topology_t machine, int kind, unsigned sibling,
+                        int first, int step)
 {
     hwloc_obj_t thread = NULL;
-    while ((thread = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, thread))) {
+    for (int core = 0; (thread = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, thread));) {
         unsigned rank = thread->parent->type == HWLOC_OBJ_CORE ? thread->sibling_rank : 0;
-        if (rank == sibling && places->count < POOL_MAX_WORKERS &&
-            hwloc_cpukinds_get_by_cpuset(machine, thread->cpuset, 0) == kind)
+        if (rank == sibling && hwloc_cpukinds_get_by_cpuset(machine, thread->cpuset, 0) == kind &&
+            core++ % step == first && places->count < POOL_MAX_WORKERS)
             places->cpus[places->count++] = (int)thread->os_index;
     }
 }
 
-/* hwloc numbers the kinds of cores from the slowest up. */
+/* hwloc numbers the kinds of cores from the slowest up. Four efficiency cores share one cache and
+ * one way to RAM, so every other one comes first. */
 static void list_places(cpu_places *places, hwloc_topology_t machine, pool_affinity affinity)
 {
     enum { MOST_SIBLINGS = 8 };
     for (unsigned sibling = 0; sibling < MOST_SIBLINGS; sibling++) {
-        for (int kind = hwloc_cpukinds_get_nr(machine, 0) - 1; kind >= -1; kind--)
-            if (affinity != AFFINITY_P_CORES || !is_efficiency_kind(machine, kind))
-                add_threads(places, machine, kind, sibling);
+        int crowded = 0;
+        for (int kind = hwloc_cpukinds_get_nr(machine, 0) - 1; kind >= -1; kind--) {
+            if (!is_efficiency_kind(machine, kind)) {
+                add_threads(places, machine, kind, sibling, 0, 1);
+            } else if (affinity != AFFINITY_P_CORES) {
+                add_threads(places, machine, kind, sibling, 0, 2);
+                int before = places->count;
+                add_threads(places, machine, kind, sibling, 1, 2);
+                crowded += places->count - before;
+            }
+        }
+        if (sibling == 0)
+            places->helpful = places->count - crowded;
         if (sibling == 0 || affinity == AFFINITY_ALL)
             places->offered = places->count;
     }
@@ -63,10 +76,12 @@ cpu_places topology_places(pool_affinity affinity)
     return places;
 }
 
-int topology_offered_with_spare(pool_affinity affinity)
+int topology_workers_for_card(pool_affinity affinity)
 {
-    int offered = topology_places(affinity).offered;
-    return offered - (offered > 1 && offered == topology_places(AFFINITY_ALL).offered);
+    cpu_places places = topology_places(affinity);
+    int workers =
+        affinity == AFFINITY_AUTO ? MIN(places.offered, MAX(places.helpful, 1)) : places.offered;
+    return workers - (workers > 1 && workers == topology_places(AFFINITY_ALL).offered);
 }
 
 void topology_pin(int cpu)

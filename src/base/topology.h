@@ -4,15 +4,18 @@
 
 typedef struct {
     int offered; /* workers that the affinity suggests, within the cgroup's quota; at least 1 */
+    int helpful; /* the cores, less half of the efficiency cores */
     int count;   /* entries in `cpus`; 0 if the machine does not say */
     int cpus[POOL_MAX_WORKERS]; /* a thread of each core, fast cores first, then their siblings */
 } cpu_places;
 
 cpu_places topology_places(pool_affinity affinity);
 
-/* What the affinity offers, if a hardware thread is to be left for another thread that spins. A
- * worker that shared one with it would hold up the others for whole time slices. */
-int topology_offered_with_spare(pool_affinity affinity);
+/* How many should compute a card's misses. A layer waits for the slowest of them, so by default
+ * half of the efficiency cores stay out: Strata's users gained up to 55% so. A hardware thread is
+ * left for the thread that spins until the card is done; a worker that shared one with it would
+ * hold up the others for whole time slices. */
+int topology_workers_for_card(pool_affinity affinity);
 
 /* Keeps the calling thread on one of `cpus`. A refusal only costs speed, so it is not reported. */
 void topology_pin(int cpu);

@@ -6,7 +6,6 @@
 #include "base/system.h"
 #include "base/terminal.h"
 #include "base/user_folder.h"
-#include "device/card_defaults.h"
 #include "gpu/gpu.h"
 #include "hub/names.h"
 
@@ -14,33 +13,34 @@ static const double UNASKED_GIGABYTES = 3; /* the most that is fetched without a
 
 /* ---- This machine */
 
-static size_t free_vram(const options *o)
+typedef struct {
+    size_t bytes;
+    bool integrated;
+} card_memory;
+
+static card_memory free_vram(const options *o)
 {
     if (o->vram_budget_mib != AUTO)
-        return (size_t)o->vram_budget_mib * MIB;
-    error unused;
-    pool *workers = pool_new(1, AFFINITY_AUTO, &unused);
-    device *card = NULL;
-    for (int i = 0; workers && !card && i < CARD_MODULES; i++)
-        if (!strcmp(o->device, "auto") || !strcmp(o->device, card_modules[i]))
-            card = gpu_device_new(card_modules[i], workers, 0, 0, &unused);
-    size_t bytes = card ? card->vram_budget : 0;
-    if (card)
-        card->ops->free(card);
-    pool_free(workers);
-    return bytes;
+        return (card_memory){.bytes = (size_t)o->vram_budget_mib * MIB};
+    device *card = gpu_device_new(o->device, NULL, 0, RESERVE_AUTO, &(error){0});
+    if (!card)
+        return (card_memory){0};
+    card_memory memory = {.bytes = card->vram_budget, .integrated = card->integrated};
+    card->ops->free(card);
+    return memory;
 }
 
 /* Says what the machine has free, and returns the sum in GB. */
 static double describe_machine(const options *o, FILE *out)
 {
     double ram = (double)(o->ram_gib == AUTO ? ram_available() : (size_t)o->ram_gib * GIB) / 1e9;
-    double vram = (double)free_vram(o) / 1e9;
+    card_memory card = free_vram(o);
+    double vram = card.integrated ? 0 : (double)card.bytes / 1e9;
     fprintf(out, "machine  %.0f GB of RAM free, and ", ram);
     if (vram > 0)
         fprintf(out, "%.0f GB of VRAM\n", vram);
     else
-        fputs("no graphics card in use\n", out);
+        fputs(card.integrated ? "a card that shares it\n" : "no graphics card in use\n", out);
     return ram + vram;
 }
 

@@ -14,6 +14,7 @@
 #include "cli/option_table.h"
 #include "cpu/cpu.h"
 #include "device/card_defaults.h"
+#include "gpu/cards.h"
 #include "gpu/gpu.h"
 
 typedef struct {
@@ -100,7 +101,9 @@ static const char *on_or_off(bool on)
 static void describe_card(doctor *dr, const device *d, const card_defaults *row)
 {
     say(dr, "driver", "%s; architecture %s", d->driver, d->architecture);
-    say(dr, "VRAM", "hearth could have %zu MiB", d->vram_budget / MIB);
+    say(dr, "VRAM", "hearth could have %zu MiB%s%s", d->vram_budget / MIB,
+        d->integrated ? " of the system's RAM" : "",
+        d->drives_screen ? "; the card drives a screen" : "");
     say(dr, "prompts", "--prefill %d (%s)", row->prompt.chunk, row->prompt.source);
     say(dr, "windows", "--graphs %s --host-experts %s --checked-handshake %s (%s)",
         on_or_off(row->decode.graphs), on_or_off(row->decode.host_experts),
@@ -118,7 +121,7 @@ static void test_rates(doctor *dr, device *d)
         fail(dr, "rates", &why);
 }
 
-/* It is no failure on a card that does without it by default. */
+/* Only a graph waits for the CPU on the card, so without graphs a fault here is no failure. */
 static void test_handshake(doctor *dr, device *d, const card_defaults *row)
 {
     double seconds;
@@ -126,32 +129,52 @@ static void test_handshake(doctor *dr, device *d, const card_defaults *row)
     d->checked_handshake = row->decode.checked_handshake;
     if (gpu_test_handshake(d, &seconds, &why)) {
         say(dr, "handshake", "sound; %.1f us a ring", seconds * 1e6);
-    } else if (row->decode.host_experts) {
+    } else if (row->decode.graphs) {
         fail(dr, "handshake", &why);
-        say(dr, "", "run with --host-experts off, which needs none");
+        say(dr, "", "run with --graphs off, with which no kernel waits");
     } else {
         say(dr, "handshake", "unsound, and not used by default: %s", why.text);
     }
 }
 
-static void examine_card(doctor *dr, const char *module, bool required)
+static void report_unusable(doctor *dr, const char *label, const error *why, bool required)
+{
+    if (required)
+        fail(dr, label, why);
+    else
+        say(dr, label, "not usable: %s", why->text);
+}
+
+static void examine_card(doctor *dr, const char *id, bool required)
 {
     error why;
-    say(dr, "", "%s", "");
-    device *d = gpu_device_new(module, dr->workers, 0, 0, &why);
-    if (!d && required)
-        fail(dr, module, &why);
-    else if (!d)
-        say(dr, module, "not usable: %s", why.text);
-    if (!d)
+    device *d = gpu_device_new(id, dr->workers, 0, RESERVE_AUTO, &why);
+    if (!d) {
+        report_unusable(dr, id, &why, required);
         return;
+    }
     const card_defaults *row = card_defaults_for(d->architecture, system_name());
-    say(dr, module, "%s", d->name);
+    say(dr, id, "%s", d->name);
     describe_card(dr, d, row);
     test_rates(dr, d);
     test_handshake(dr, d, row);
     d->ops->free(d);
-    check_kernels(dr, "gpu", module);
+    check_kernels(dr, "gpu", id);
+}
+
+/* `wanted` is a module, or one of its cards. */
+static void examine_cards(doctor *dr, const char *wanted, bool required)
+{
+    found_card cards[MAX_CARDS];
+    error why;
+    int count = cards_find(wanted, cards, &why);
+    for (int i = 0; i < MAX(count, 1); i++) {
+        say(dr, "", "%s", "");
+        if (count)
+            examine_card(dr, cards[i].id, required && !i);
+        else
+            report_unusable(dr, wanted, &why, required);
+    }
 }
 
 static bool examine(doctor *dr, error *err)
@@ -160,9 +183,9 @@ static bool examine(doctor *dr, error *err)
     if (!examine_host(dr, err))
         return false;
     for (int i = 0; i < CARD_MODULES && !strcmp(chosen, "auto"); i++)
-        examine_card(dr, card_modules[i], false);
+        examine_cards(dr, card_modules[i], false);
     if (!is_one_of(chosen, "auto|cpu"))
-        examine_card(dr, chosen, true);
+        examine_cards(dr, chosen, true);
     say(dr, "", "%s", "");
     say(dr, "result", "%s", dr->failures ? "FAILED" : "every test passed");
     return true;

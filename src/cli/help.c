@@ -179,7 +179,7 @@ static void print_completion(void)
 {
     puts("# shellcheck shell=bash\n_hearth() {\n    local words=\n    case $3 in");
     EACH_OPTION(opt, ~0u)
-        if (opt->kind == CHOICE)
+        if (opt->kind == CHOICE || opt->kind == DEVICE)
             print_choices(opt->name, opt->value);
     EACH_COMMAND(c)
         if (c->id & CHOOSES_A_WORD)

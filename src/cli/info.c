@@ -21,12 +21,14 @@ static json_object *plan_json(const engine *e)
     const memory_plan *p = engine_plan(e);
     json_object *plan = json_object_new_object();
     put_text(plan, "device", engine_device(e)->name);
+    put_count(plan, "vram_budget", engine_device(e)->vram_budget);
     put_count(plan, "context", (uint64_t)p->context);
     put_count(plan, "chunk", (uint64_t)p->chunk);
     put_count(plan, "weights", p->weights);
     put_count(plan, "state", p->state);
     put_count(plan, "kv", p->kv);
     put_count(plan, "kv_page_tokens", (uint64_t)p->kv_page);
+    put_count(plan, "kv_resident", (uint64_t)p->kv_resident);
     put_count(plan, "kv_in_ram", p->far_kv);
     put_count(plan, "buffers", p->buffers);
     put_count(plan, "prompt_buffers", p->prompt_buffers);
@@ -84,7 +86,7 @@ static void print_as_text(const loaded *l, const options *o)
 bool command_info(const options *o, error *err)
 {
     loaded l = {0};
-    bool ok = loaded_open(&l, o, 1, err);
+    bool ok = loaded_open(&l, o, o->parallel, err);
     if (ok && o->json)
         print_as_json(&l);
     else if (ok)

@@ -7,6 +7,7 @@
 #include "cli/locate.h"
 #include "cli/progress.h"
 #include "device/kv_types.h"
+#include "gpu/gpu.h"
 
 static int or_zero(int value)
 {
@@ -28,7 +29,9 @@ static engine_config config_of(loaded *l, const options *o, int slots)
                     : !strcmp(o->affinity, "p-cores") ? AFFINITY_P_CORES
                                                       : AFFINITY_AUTO,
         .vram_budget = (size_t)or_zero(o->vram_budget_mib) * MIB,
-        .vram_reserve = (size_t)o->vram_reserve_mib * MIB,
+        .vram_reserve =
+            o->vram_reserve_mib == AUTO ? RESERVE_AUTO : (size_t)o->vram_reserve_mib * MIB,
+        .ram = (size_t)or_zero(o->ram_gib) * GIB,
         .only_plans = o->command == CMD_INFO,
         .experts = expert_policy_of(l, o),
         .graphs = switch_of(o->graphs),
@@ -38,7 +41,7 @@ static engine_config config_of(loaded *l, const options *o, int slots)
         .slots = slots,
         .chunk = or_zero(o->prefill),
         .kv = kv_type_named(o->kv),
-        .kv_resident = o->kv_resident,
+        .kv_resident = o->kv_resident == AUTO ? KV_RESIDENT_AUTO : o->kv_resident,
         .draft_script = strcmp(o->draft_vocab, "all") ? o->draft_vocab : NULL,
         .hc_q8 = o->hc_q8,
         .profile = o->profile,

@@ -8,6 +8,7 @@ typedef enum {
     FLAG,     /* bool */
     TEXT,     /* const char * */
     CHOICE,   /* const char *, one of the words of `value` */
+    DEVICE,   /* the same, but a colon and a card's number may follow */
     INTEGER,  /* int; AUTO for "auto", if `value` offers that */
     SEED,     /* int64_t */
     REAL,     /* float */

@@ -70,6 +70,16 @@ static bool set_list(number_list *list, const option *opt, const char *text, err
     return true;
 }
 
+static bool names_a_device(const char *text, const char *kinds)
+{
+    char kind[NAME_BYTES];
+    size_t length = strcspn(text, ":");
+    const char *number = text + length + 1;
+    snprintf(kind, sizeof kind, "%.*s", (int)length, text);
+    return is_one_of(kind, kinds) && (!text[length] || (!is_one_of(kind, "auto|cpu") && *number &&
+                                                        !number[strspn(number, "0123456789")]));
+}
+
 bool option_set(options *o, const option *opt, const char *text, error *err)
 {
     void *member = (char *)o + opt->offset;
@@ -79,9 +89,12 @@ bool option_set(options *o, const option *opt, const char *text, error *err)
         return set_list(member, opt, text, err);
     if (opt->kind == CHOICE && text && !is_one_of(text, opt->value))
         return error_set(err, "%s takes %s, not \"%s\"", opt->name, opt->value, text);
+    if (opt->kind == DEVICE && text && !names_a_device(text, opt->value))
+        return error_set(err, "%s takes %s, or a card such as cuda:1, not \"%s\"", opt->name,
+                         opt->value, text);
     if (opt->kind == FLAG)
         *(bool *)member = text;
-    else if (opt->kind == TEXT || opt->kind == CHOICE)
+    else if (opt->kind == TEXT || opt->kind == CHOICE || opt->kind == DEVICE)
         *(const char **)member = text;
     else if (text && !(!strcmp(text, "auto") && is_one_of(text, opt->value)))
         return set_number(member, opt, text, err);

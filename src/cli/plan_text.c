@@ -23,8 +23,10 @@ static void describe_settings(const loaded *l, FILE *out)
 {
     const device *d = engine_device(l->engine);
     if (d->has_vram)
-        fprintf(out, "card     %s: graphs %s, host experts %s\n", d->architecture,
-                d->graphs ? "on" : "off", d->host_experts ? "on" : "off");
+        fprintf(out, "card     %s: graphs %s, host experts %s%s%s\n", d->architecture,
+                d->graphs ? "on" : "off", d->host_experts ? "on" : "off",
+                d->drives_screen ? "; it drives a screen" : "",
+                d->integrated ? "; its VRAM is RAM" : "");
     if (tuning_is_empty(&l->tuned))
         return;
     fputs("tuned   ", out);

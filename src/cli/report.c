@@ -31,6 +31,7 @@ device_counters counters_since(device *d, device_counters earlier)
 {
     device_counters c = d->ops->counters(d);
     c.kernel_launches -= earlier.kernel_launches;
+    c.overdue_runs -= earlier.overdue_runs;
     c.experts_hit -= earlier.experts_hit;
     c.experts_cpu -= earlier.experts_cpu;
     c.experts_copied -= earlier.experts_copied;

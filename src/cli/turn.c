@@ -81,6 +81,7 @@ static void print_result(const turn *t, device_counters counted)
     put_count(stats, "experts_hit", counted.experts_hit);
     put_count(stats, "experts_cpu", counted.experts_cpu);
     put_count(stats, "experts_copied", counted.experts_copied);
+    put_count(stats, "windows_repeated", counted.overdue_runs);
     put_count(stats, "experts_swapped", counted.experts_swapped);
     put_count(stats, "experts_skipped", counted.experts_skipped);
     put_count(stats, "ssd_reads", counted.disk.reads);

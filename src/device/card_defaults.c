@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-const char *const card_modules[CARD_MODULES] = {"cuda", "hip", "sycl"};
-
 #define MEASURED "as used for the figures on an H100 and an H200"
 #define AS_NVIDIA "assumed, from NVIDIA on Linux"
 
@@ -21,8 +19,8 @@ static const card_defaults table[] = {
         {true, true, true, "assumed: HIP documents graph capture and coherent host memory"}},
     {"xe", NULL,
         {8192, AS_NVIDIA},
-        {false, false, true, "Strata's users: graphs stalled an Arc Pro B70, and not every Arc "
-                             "has coherent mapped memory"}},
+        {false, true, true, "Strata's users: graphs stalled an Arc Pro B70, a waiting kernel hung "
+                            "one, and the CPU's experts made an A770 five times faster"}},
     {"sycl_cpu", NULL,
         {8192, "SYCL's CPU device stands in for a card"},
         {true, true, true, "SYCL's CPU device stands in for a card"}},
@@ -35,7 +33,7 @@ static const card_defaults table[] = {
                            "be able to take the misses"}},
     {"", NULL,
         {8192, AS_NVIDIA},
-        {false, false, true, "an unknown card gets what asks least of its driver"}},
+        {false, true, true, "an unknown card gets what asks least of its driver"}},
 };
 /* clang-format on */
 

@@ -18,7 +18,3 @@ typedef struct {
 } card_defaults;
 
 const card_defaults *card_defaults_for(const char *architecture, const char *system);
-
-/* The GPU modules that drive real cards, in the order in which to try them. */
-enum { CARD_MODULES = 3 };
-extern const char *const card_modules[CARD_MODULES];

@@ -23,6 +23,7 @@ typedef struct {
     int rows, window_rows, context;
     size_t kv_bytes;            /* the most that size_kv is given */
     int near_cells, cell_bytes; /* see kv_store */
+    int graphs, graph_layers; /* the keys that `run` may get, and the layers in all their passes */
     int far_pages;
     size_t page_bytes;
 } device_limits;
@@ -56,7 +57,7 @@ typedef struct {
     int tail_skip;    /* a window drops a miss that no row ranks among this many; changes answers */
     const char *profile;    /* the path of the scores to start from */
     const char *profile_to; /* and where a scheduler saves them now and then, or NULL */
-    double patience; /* seconds for which the card waits for the CPU, and that for the disk */
+    double patience;        /* seconds for which a pass waits for the CPU, and that for the disk */
 } expert_policy;
 
 /* Experts that were read from the disk. */
@@ -67,7 +68,7 @@ typedef struct {
 } disk_counters;
 
 typedef struct {
-    uint64_t kernel_launches;
+    uint64_t kernel_launches, overdue_runs;
     uint64_t experts_hit, experts_cpu, experts_copied; /* each counts once a layer and pass */
     uint64_t experts_swapped, experts_skipped;
     uint64_t bytes_hit, bytes_missed;
@@ -132,7 +133,10 @@ typedef struct {
     void (*drop_far_page)(device *d, int index);
 
     /* Calls `work`, which issues operations. A key other than 0 promises that the same key always
-     * issues the same operations with the same arguments, so a device may replay them instead. */
+     * issues the same operations with the same arguments, so a device may replay them instead.
+     * A replay does not wait long for a missed expert: `finish` then fails with d->overdue set. All
+     * operations have run, on wrong values from that layer on, and may be issued again with key 0.
+     */
     void (*run)(device *d, uint32_t key, device_work *work, void *context);
     bool (*finish)(device *d, error *err);
 
@@ -176,16 +180,20 @@ struct device {
     char architecture[32]; /* such as sm_90, gfx1100 or xe2; empty on the CPU */
     char driver[96];
     bool graphs;       /* windows are replayed; this and the next two may change before loading */
-    bool host_experts; /* the card may ask the CPU for a miss in the middle of a pass */
+    bool host_experts; /* the CPU may compute a miss that the card could read */
     bool checked_handshake;                /* and both sides check that what they read is whole */
     const struct cpu_kernels *cpu_kernels; /* for its misses, likewise; NULL for the best */
-    bool has_vram;      /* otherwise its memory is RAM, and it reads weights where they lie */
+    bool has_vram;   /* otherwise its memory is RAM, and it reads weights where they lie */
+    bool integrated; /* its VRAM is part of the system's RAM */
+    bool drives_screen;
     size_t vram_budget; /* what it may hold, the driver's own share included */
     size_t vram_held;
     uint8_t *pool_end; /* once loaded */
     int expert_slots;
-    char notice[1024]; /* a line for each reason why it runs slower than it could */
-    bool stuck;        /* a thread or a read has not come back, so nothing may be freed */
+    size_t experts_pinned; /* the bytes of experts in RAM that the card can read in place */
+    char notice[1024];     /* a line for each reason why it runs slower than it could */
+    bool overdue;          /* see `run` */
+    bool stuck;            /* a thread or a read has not come back, so nothing may be freed */
 
     bool profiling;
     stage_time stages[MAX_STAGES];

@@ -14,7 +14,7 @@
 static bool start_workers(engine *e, bool for_card, error *err)
 {
     const engine_config *c = &e->config;
-    int count = for_card && !c->workers ? topology_offered_with_spare(c->affinity) : c->workers;
+    int count = for_card && !c->workers ? topology_workers_for_card(c->affinity) : c->workers;
     pool_free(e->workers);
     e->workers = pool_new(count, c->affinity, err);
     return e->workers;
@@ -25,19 +25,14 @@ static device *open_cpu(engine *e, const cpu_kernels *kernels, error *err)
     return start_workers(e, false, err) ? cpu_device_new(e->workers, kernels, err) : NULL;
 }
 
-/* The first card that opens, or else the CPU. A module that this build lacks is no news. */
+/* The best card that opens, or else the CPU. */
 static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
 {
     const engine_config *c = &e->config;
-    error why_not = {"this build has no module for one"};
-    for (int i = 0; i < CARD_MODULES; i++) {
-        if (!gpu_module_exists(card_modules[i]))
-            continue;
-        device *d =
-            gpu_device_new(card_modules[i], e->workers, c->vram_budget, c->vram_reserve, &why_not);
-        if (d)
-            return d;
-    }
+    error why_not;
+    device *card = gpu_device_new("auto", e->workers, c->vram_budget, c->vram_reserve, &why_not);
+    if (card)
+        return card;
     device *cpu = open_cpu(e, kernels, err);
     if (cpu)
         device_notice(cpu, "no GPU is used (%.200s); `hearth doctor` tells more", why_not.text);
@@ -50,7 +45,7 @@ static device *find_or_suppose_device(engine *e, const cpu_kernels *kernels, err
     if (!d || !e->config.only_plans || d->vram_budget >= e->config.vram_budget)
         return d;
     d->ops->free(d);
-    return gpu_device_supposed(e->workers, e->config.vram_budget, err);
+    return gpu_device_supposed(e->config.vram_budget, err);
 }
 
 static device *open_device(engine *e, const cpu_kernels *kernels, error *err)

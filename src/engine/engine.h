@@ -6,6 +6,8 @@
 #include "device/device.h"
 #include "text/tokenizer.h"
 
+enum { KV_RESIDENT_AUTO = -1 };
+
 typedef enum { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } engine_switch;
 
 /* Zero or NULL asks for the default, except in `experts`. */
@@ -15,6 +17,7 @@ typedef struct {
     int workers;
     pool_affinity affinity;
     size_t vram_budget, vram_reserve;
+    size_t ram;      /* that is free, in place of what this machine has */
     bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
     expert_policy experts;
     engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
@@ -23,7 +26,8 @@ typedef struct {
     int slots;   /* sequences at once; at most MAX_STEP_ROWS */
     int chunk;   /* the most prompt tokens in a batch */
     kv_type kv;
-    int kv_resident; /* a longer sequence has its KV in RAM, and this many cells in VRAM */
+    int kv_resident; /* a longer sequence has its KV in RAM, and this many cells in VRAM; 0 is never
+                      */
 
     const char *draft_script; /* the draft layer guesses only its tokens; see text/scripts.h */
     bool hc_q8;               /* float hyper-connection matrices become Q8_0 */

@@ -319,7 +319,8 @@ static forward start(engine *e, const pass *p, int rows)
 {
     const workspace *w = p->prompt ? &e->prompt : &e->window;
     memcpy(e->io.picks, p->picks, sizeof p->picks);
-    bool streams = false;
+    bool streams =
+        !p->prompt && e->config.slots > 1 && e->plan.far_kv; /* for half as many graphs */
     for (int i = 0; i < p->n_spans; i++)
         streams |= kv_pages_stream(e, p->spans[i].slot);
     return (forward){.e = e,
@@ -333,13 +334,25 @@ static forward start(engine *e, const pass *p, int rows)
                      .end_layer = e->model->shape.layers};
 }
 
+/* A window that gave up on a missed expert is taken back like a rejected one, and runs again. Its
+ * first try has brought the delta nets up to its start. The draft layer's experts are in its head,
+ * and its body cannot be repeated. */
+static bool run_again(forward f, error *err)
+{
+    row_place *places = f.e->io.places;
+    for (int i = 0; i < f.rows.count; i++)
+        places[i].settled = places[i].position - places[i].before;
+    ISSUE(&f, run, 0, f.p->kind == PASS_MODEL ? issue_pass : issue_head, &f);
+    return ISSUE(&f, finish, err);
+}
+
 static bool run(forward f, device_work *work, error *err)
 {
     const pass *p = f.p;
     uint32_t key = (uint32_t)(f.rows.count | p->n_spans << 8 | p->n_picks << 16 |
                               (int)p->kind << 24 | f.streams << 28);
     ISSUE(&f, run, p->prompt ? 0 : key, work, &f);
-    return ISSUE(&f, finish, err);
+    return ISSUE(&f, finish, err) || (f.d->overdue && run_again(f, err));
 }
 
 static bool run_in_stretches(forward f, error *err)

@@ -45,6 +45,7 @@ static void shape_pages(engine *e)
         keys.shift++;
     k->arrays[PAGES_NEAR] = k->arrays[PAGES_FAR] = cells;
     k->arrays[PAGES_KEYS] = keys;
+    k->layers = k->row = 0;
     for (int i = 0; i < model_blocks(e->model); i++)
         if (e->model->layers[i].attention.q.data)
             e->state[i].kv_layer = k->layers++;
@@ -53,23 +54,27 @@ static void shape_pages(engine *e)
     e->plan.kv_page = 1 << cells.shift;
 }
 
-bool kv_pages_plan(engine *e, error *err)
+void kv_pages_plan(engine *e, int resident)
 {
     kv_pages *k = &e->pages;
     memory_plan *p = &e->plan;
     shape_pages(e);
-    int resident = e->device->has_vram ? e->config.kv_resident : 0;
     p->kv_resident = ROUND_UP(resident ? MIN(resident, p->context) : p->context, p->kv_page);
     for (page_kind kind = 0; kind < PAGE_KINDS; kind++) {
         k->first[kind] = k->row;
         k->row += k->most[kind] = pages_for(e, kind, DIV_UP(p->context, p->kv_page));
     }
     size_t slots = (size_t)e->config.slots;
-    size_t on_device = slots * (size_t)(k->most[PAGES_NEAR] + k->most[PAGES_KEYS]);
-    p->kv = on_device * k->page_bytes;
+    p->kv = slots * (size_t)(k->most[PAGES_NEAR] + k->most[PAGES_KEYS]) * k->page_bytes;
     p->far_kv = slots * (size_t)k->most[PAGES_FAR] * k->page_bytes;
-    k->table = ARENA_NEW(&e->memory, uint8_t *, slots * (size_t)k->row, err);
-    k->entries = ARENA_NEW(&e->memory, int, on_device, err);
+}
+
+bool kv_pages_start(engine *e, error *err)
+{
+    kv_pages *k = &e->pages;
+    size_t entries = (size_t)e->config.slots * (size_t)k->row;
+    k->table = ARENA_NEW(&e->memory, uint8_t *, entries, err);
+    k->entries = ARENA_NEW(&e->memory, int, entries, err);
     k->fresh_sets = arena_alloc(&e->memory, sets_bytes(e), (size_t)k->layers, err);
     return k->table && k->entries && k->fresh_sets;
 }

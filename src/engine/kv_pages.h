@@ -27,8 +27,11 @@ typedef struct {
 
 /* ---- In the order of their use */
 
-bool kv_pages_plan(engine *e, error *err); /* fills in the plan's figures for KV */
-void kv_pages_cut(engine *e, carver *c);   /* the tables on the device */
+/* Fills in the plan's figures for KV. VRAM holds `resident` cells of a sequence, or all if it is 0.
+ */
+void kv_pages_plan(engine *e, int resident);
+bool kv_pages_start(engine *e, error *err); /* once the plan stands */
+void kv_pages_cut(engine *e, carver *c);    /* the tables on the device */
 
 /* Gives a slot the pages for at least so many positions. This and the next end a loan, unless they
  * change nothing. */

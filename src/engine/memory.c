@@ -4,11 +4,16 @@
 #include "experts/cache.h"
 
 enum {
-    DEFAULT_CONTEXT = 32768,
+    AGENT_CONTEXT = 131072, /* a coding agent wants this much */
+    PLAIN_CONTEXT = 32768,  /* is taken if it fits at all */
+    LEAST_AUTO_CONTEXT = 4096,
+    LEAST_AUTO_RESIDENT = 8192,
     CPU_DENSE_CHUNK = 256,
     CPU_CHUNK = 1024, /* a batch reads nearly every expert, however few rows it has */
     LEAST_AUTO_CHUNK = 64,
 };
+
+static const size_t VRAM_SLACK = 16 * MIB; /* the driver rounds allocations up */
 
 static activation carve_activation(const engine *e, carver *c, size_t count)
 {
@@ -65,17 +70,34 @@ void memory_borrow_prompt(engine *e, batch_size size)
     e->prompt = carve_workspace(e, &c, (size_t)size.rows);
 }
 
+/* The shapes of window, each of which a card records: see `run` in forward.c. With more than four
+ * sequences there are thousands, and only those that ran last are kept. */
+static void count_graphs(const engine *e, device_limits *limits)
+{
+    enum { MOST_GRAPHS = 384 };
+    int windows = 0, drafts = 0, kinds = e->plan.far_kv && e->config.slots == 1 ? 2 : 1;
+    for (int spans = 1; spans <= e->config.slots; spans++) {
+        int row_counts = MIN(spans * MAX_WINDOW, MAX_STEP_ROWS) - spans + 1;
+        windows += kinds * row_counts;
+        drafts += e->model->has_draft ? kinds * (row_counts * (spans + 1) + 1) : 0;
+    }
+    limits->graphs = MIN(windows + drafts, MOST_GRAPHS);
+    limits->graph_layers = MIN(windows, MOST_GRAPHS) * e->model->shape.layers + 2 * limits->graphs;
+}
+
 static device_limits limits_of(const engine *e)
 {
     const memory_plan *p = &e->plan;
-    return (device_limits){.rows = MAX(p->chunk, MAX_STEP_ROWS),
-                           .window_rows = e->logit_rows,
-                           .context = p->context,
-                           .kv_bytes = p->kv,
-                           .near_cells = p->kv_resident,
-                           .cell_bytes = e->pages.arrays[PAGES_NEAR].item_bytes,
-                           .far_pages = e->config.slots * e->pages.most[PAGES_FAR],
-                           .page_bytes = e->pages.page_bytes};
+    device_limits limits = {.rows = MAX(p->chunk, MAX_STEP_ROWS),
+                            .window_rows = e->logit_rows,
+                            .context = p->context,
+                            .kv_bytes = p->kv,
+                            .near_cells = p->kv_resident,
+                            .cell_bytes = e->pages.arrays[PAGES_NEAR].item_bytes,
+                            .far_pages = e->config.slots * e->pages.most[PAGES_FAR],
+                            .page_bytes = e->pages.page_bytes};
+    count_graphs(e, &limits);
+    return limits;
 }
 
 /* ---- The regions. Each function cuts one. */
@@ -202,12 +224,54 @@ static void size_batches(engine *e, int chunk)
     p->inputs = measure(e, cut_exchange);
 }
 
+static void size_context(engine *e, int context, int kv_resident)
+{
+    int cpu_chunk = e->model->shape.experts_used ? CPU_CHUNK : CPU_DENSE_CHUNK;
+    e->plan.context = context;
+    kv_pages_plan(e, kv_resident);
+    size_batches(e, e->config.chunk ? e->config.chunk : cpu_chunk);
+}
+
+static size_t vram_room(const device *d)
+{
+    return d->vram_budget - MIN(d->vram_budget, d->vram_held + VRAM_SLACK);
+}
+
+/* What experts and the KV cache share. */
+static size_t pool_room(const engine *e)
+{
+    size_t room = vram_room(e->device);
+    return room - MIN(room, kept_bytes(&e->plan) - e->plan.kv);
+}
+
+static bool kv_displaces_experts(const engine *e)
+{
+    return e->plan.kv + e->plan.prompt_buffers + model_count_bytes(e->model).experts > pool_room(e);
+}
+
+static int power_of_two_below(int count)
+{
+    int power = 1;
+    while (power < DIV_UP(count, 2))
+        power *= 2;
+    return power;
+}
+
+/* An indexer picks so few cells that VRAM can be a cache of them. So KV gets an eighth of the room,
+ * and the experts, which make more of it, keep the rest. */
+static void limit_resident_kv(engine *e)
+{
+    const memory_plan *p = &e->plan;
+    while (e->model->shape.attention.index_heads && kv_displaces_experts(e) &&
+           p->kv > pool_room(e) / 8 && p->kv_resident > LEAST_AUTO_RESIDENT)
+        size_context(e, p->context, power_of_two_below(p->kv_resident));
+}
+
 static bool fit_vram(engine *e, error *err)
 {
     memory_plan *p = &e->plan;
     const device *d = e->device;
-    size_t slack = 16 * MIB; /* the driver rounds allocations up */
-    size_t room = d->vram_budget - MIN(d->vram_budget, d->vram_held + slack);
+    size_t room = vram_room(d);
     while (kept_bytes(p) + p->prompt_buffers > room && p->chunk > LEAST_AUTO_CHUNK)
         size_batches(e, MAX(p->chunk * 3 / 4 / LEAST_AUTO_CHUNK, 1) * LEAST_AUTO_CHUNK);
     if (kept_bytes(p) + p->prompt_buffers > room)
@@ -216,7 +280,7 @@ static bool fit_vram(engine *e, error *err)
                          "but may have %zu MiB; lower --max-context or --kv-resident, or use "
                          "--device cpu",
                          e->model->file->path,
-                         DIV_UP(kept_bytes(p) + p->prompt_buffers + d->vram_held + slack, MIB),
+                         DIV_UP(kept_bytes(p) + p->prompt_buffers + d->vram_held + VRAM_SLACK, MIB),
                          p->weights / MIB, p->kv / MIB, d->vram_budget / MIB);
     expert_policy *policy = &e->config.experts;
     size_t most =
@@ -228,58 +292,102 @@ static bool fit_vram(engine *e, error *err)
     return true;
 }
 
-/* The card's misses come from pinned RAM, which the system cannot take back, so some is left over.
- * If the rest cannot hold every expert, it holds those that VRAM lacks during a prompt, or the
+/* The system cannot take pinned RAM back, so some is left over. */
+static size_t less_spare_ram(size_t bytes)
+{
+    return bytes - MIN(bytes / 4, 3 * GIB);
+}
+
+/* If RAM cannot hold every expert, it holds those that VRAM lacks during a prompt, or the
  * hottest of them. */
 static void place_other_experts(engine *e, size_t room)
 {
     memory_plan *p = &e->plan;
     expert_policy *policy = &e->config.experts;
     size_t all = model_count_bytes(e->model).experts, others = all - policy->unlent_bytes;
-    room -= MIN(room / 4, 3 * GIB);
     policy->ram_bytes = policy->stored ? MIN(policy->ram_bytes, room) : room;
-    p->stored = policy->stored = policy->stored || all > room;
+    p->stored = policy->stored = policy->stored || all > room || e->device->integrated;
     p->experts_in_ram = p->stored ? MIN(others, policy->ram_bytes) : others ? all : 0;
     p->experts_on_disk = all - MIN(all, p->least_experts + p->experts_in_ram);
 }
 
 /* Weights that are read in place do not count: the system can read their pages again. */
-static bool fit_ram(engine *e, error *err)
+static bool fit_ram(engine *e, size_t available, error *err)
 {
     const memory_plan *p = &e->plan;
-    size_t needed = p->far_kv + p->inputs, available = ram_available();
-    if (!e->device->has_vram)
+    const device *d = e->device;
+    size_t needed = p->far_kv + p->inputs;
+    if (!d->has_vram)
         needed += kept_bytes(p) + p->prompt_buffers;
+    if (d->integrated)
+        needed += MIN(d->vram_budget, kept_bytes(p) + p->prompt_buffers + p->least_experts);
     if (needed > available)
         return error_set(err,
                          "%s needs %zu MiB of RAM for a context of %d tokens, but %zu MiB are "
                          "available; lower --max-context",
                          e->model->file->path, DIV_UP(needed, MIB), p->context, available / MIB);
     if (e->device->has_vram)
-        place_other_experts(e, available - needed);
+        place_other_experts(e, less_spare_ram(available - needed));
     return true;
+}
+
+static bool plan_context(engine *e, int context, size_t ram, error *err)
+{
+    bool has_vram = e->device->has_vram;
+    size_context(e, context, has_vram ? MAX(e->config.kv_resident, 0) : 0);
+    if (has_vram && e->config.kv_resident == KV_RESIDENT_AUTO)
+        limit_resident_kv(e);
+    return (!has_vram || fit_vram(e, err)) && fit_ram(e, ram, err);
+}
+
+/* Whether a context that fits leaves the experts enough. An agent's may push some out of RAM, and a
+ * longer one may not. */
+static bool is_affordable(const engine *e, size_t ram)
+{
+    const memory_plan *p = &e->plan;
+    size_t experts = model_count_bytes(e->model).experts;
+    if (p->context <= PLAIN_CONTEXT)
+        return true;
+    if (!e->device->has_vram)
+        return p->kv <= ram / 4;
+    if (experts && kv_displaces_experts(e) && p->kv > pool_room(e) / 2)
+        return false;
+    bool holds_all = !p->experts_on_disk && experts <= less_spare_ram(ram - p->far_kv - p->inputs);
+    return !p->far_kv || holds_all || (p->context <= AGENT_CONTEXT && p->far_kv <= ram / 4);
+}
+
+/* The model's own context, or the largest power of two that this machine can afford. */
+static bool plan_largest_context(engine *e, size_t ram, error *err)
+{
+    expert_policy asked = e->config.experts;
+    for (int context = e->model->shape.context;; context = power_of_two_below(context)) {
+        e->config.experts = asked;
+        bool fits = plan_context(e, context, ram, err);
+        if (context <= LEAST_AUTO_CONTEXT || (fits && is_affordable(e, ram)))
+            return fits;
+    }
 }
 
 bool memory_plan_make(engine *e, error *err)
 {
     const engine_config *config = &e->config;
-    memory_plan *p = &e->plan;
-    bool has_vram = e->device->has_vram;
-    size_t blocks = (size_t)model_blocks(e->model);
+    device *d = e->device;
+    size_t blocks = (size_t)model_blocks(e->model),
+           ram = config->ram ? config->ram : ram_available();
     e->layers = ARENA_NEW(&e->memory, layer_weights, blocks, err);
     e->state = ARENA_NEW(&e->memory, layer_state, blocks, err);
     if (!e->layers || !e->state || !derived_choose_tokens(e, err))
         return false;
 
-    p->context = MIN(config->context ? config->context : DEFAULT_CONTEXT, e->model->shape.context);
-    if (!kv_pages_plan(e, err))
-        return false;
+    if (d->integrated)
+        d->vram_budget = MIN(d->vram_budget, less_spare_ram(less_spare_ram(ram)));
     e->logit_rows = MIN(config->slots * MAX_WINDOW, MAX_STEP_ROWS);
-    p->weights = measure(e, cut_weights);
-    p->state = measure(e, cut_carried);
-    int cpu_chunk = e->model->shape.experts_used ? CPU_CHUNK : CPU_DENSE_CHUNK;
-    size_batches(e, config->chunk ? config->chunk : cpu_chunk);
-    return (!has_vram || fit_vram(e, err)) && fit_ram(e, err);
+    e->plan.weights = measure(e, cut_weights);
+    e->plan.state = measure(e, cut_carried);
+    bool fits = config->context
+                    ? plan_context(e, MIN(config->context, e->model->shape.context), ram, err)
+                    : plan_largest_context(e, ram, err);
+    return fits && kv_pages_start(e, err);
 }
 
 bool memory_load(engine *e, error *err)

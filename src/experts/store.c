@@ -1,10 +1,8 @@
 /* store.c - the store's slots, and who lives in them. */
 #include <math.h>
 
+#include "base/system.h"
 #include "experts/store_internal.h"
-
-/* Some drivers refuse a larger piece of shared memory. */
-static const size_t MOST_BLOCK_BYTES = GIB;
 
 int store_free_slot(const expert_store *s, int size_class)
 {
@@ -38,7 +36,7 @@ expert_weights store_weights(const expert_store *s, int slot)
     const int *offset = in->offsets;
     expert_weights weights = s->model->experts[in->expert / s->stride].first;
     EACH_MATRIX(part, &weights)
-        part->data = in->block.memory + *offset++;
+        part->data = in->memory + *offset++;
     return weights;
 }
 
@@ -70,7 +68,7 @@ void store_left_vram(expert_store *s, int expert)
 /* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
 static bool covers(const expert_store *s, int vram_slot)
 {
-    return !s->holds_rest || vram_slot < s->config.unlent_slots;
+    return !s->holds_rest || (!s->holds_all && vram_slot < s->config.unlent_slots);
 }
 
 void store_entered_vram(expert_store *s, cache_move move)
@@ -163,7 +161,8 @@ static int size_classes(expert_store *s)
         c->slot_bytes = MAX(c->slot_bytes, store_slot_bytes(&s->model->experts[layer]));
         transit->slot_bytes = MAX(transit->slot_bytes, c->slot_bytes);
     }
-    size_t needed = count_outsiders(s, s->config.unlent_slots);
+    s->holds_all = s->config.prefers_all && count_outsiders(s, 0) <= s->config.ram_bytes;
+    size_t needed = count_outsiders(s, s->holds_all ? 0 : s->config.unlent_slots);
     s->holds_rest = needed <= s->config.ram_bytes;
     double share = s->holds_rest ? 1 : (double)s->config.ram_bytes / (double)needed;
     int slots = 0;
@@ -173,27 +172,6 @@ static int size_classes(expert_store *s)
         c->end = slots += c->n_free;
     }
     return slots;
-}
-
-static bool take_memory(expert_store *s, const slot_class *c, error *err)
-{
-    int at_once = (int)MAX(MOST_BLOCK_BYTES / c->slot_bytes, 1);
-    for (int first = c->first; first < c->end; first += at_once) {
-        int count = MIN(at_once, c->end - first);
-        host_block block =
-            s->config.take_block(s->config.context, (size_t)count * c->slot_bytes, err);
-        if (!block.memory)
-            return false;
-        for (int i = 0; i < count; i++) {
-            size_t at = (size_t)i * c->slot_bytes;
-            s->slots[first + i] = (store_slot){
-                .store = s,
-                .block = {block.memory + at, block.on_device ? block.on_device + at : NULL},
-                .expert = NOWHERE};
-            s->tenants[first + i] = NOWHERE;
-        }
-    }
-    return true;
 }
 
 static bool prepare(expert_store *s, error *err)
@@ -216,11 +194,7 @@ static bool prepare(expert_store *s, error *err)
         s->heat[e] = cache->scores[e];
         s->covered[e] = cache->slot_of[e] != NOWHERE && covers(s, cache->slot_of[e]);
     }
-    for (int i = 0; i <= s->n_classes; i++)
-        if (!take_memory(s, &s->classes[i], err))
-            return false;
-    s->reader = reader_new(true, err);
-    return s->reader;
+    return store_take_blocks(s, err);
 }
 
 expert_store *store_new(const store_config *config, error *err)
@@ -251,6 +225,8 @@ void store_free(expert_store *s)
         monitor_wait(&s->lock, INFINITY);
     monitor_leave(&s->lock);
     reader_free(s->reader);
+    for (int i = 0; i < s->n_blocks; i++)
+        pages_free(s->blocks[i].pages, s->blocks[i].bytes);
     monitor_end(&s->lock);
     arena memory = s->memory;
     arena_free(&memory);

@@ -7,9 +7,19 @@
 
 enum { MOST_TRANSIT = 128 };
 
+/* Adjacent slots of one class, which are allocated and pinned together. */
+typedef struct {
+    uint8_t *pages;
+    const uint8_t *on_device; /* NULL if a GPU cannot read it */
+    size_t bytes;
+    int first, end;
+    double rank; /* the share of its class that lies before it */
+} slot_block;
+
 typedef struct {
     expert_store *store;
-    host_block block;
+    uint8_t *memory;
+    const slot_block *block;
     int expert;     /* the last that was read into it */
     int reads_left; /* it is ready at 0 */
     bool fed;       /* the feed has not finished with it */
@@ -44,9 +54,12 @@ struct expert_store {
     reader *reader;
 
     slot_class *classes;
+    slot_block *blocks;
+    int n_blocks;
     store_slot *slots;
     int *tenants;    /* for each slot, its expert or NOWHERE; always so in transit */
     bool holds_rest; /* every expert that VRAM may lack has a slot */
+    bool holds_all;  /* and every other one too */
 
     /* For each expert. */
     int *slot_of;
@@ -71,9 +84,13 @@ void store_move_in(expert_store *s, int slot, int expert);
 void store_move_out(expert_store *s, int slot);
 expert_weights store_weights(const expert_store *s, int slot);
 
+/* store_load.c */
+bool store_take_blocks(expert_store *s, error *err);
+
 /* store_reads.c */
 size_t store_slot_bytes(const expert_set *set);
 void store_start_read(expert_store *s, int slot, int expert, bool ahead);
+void store_publish(expert_store *s, int slot); /* to a GPU, if that can read it */
 void store_fill_ahead(expert_store *s);
 bool store_await(expert_store *s, double since); /* for any read to end; false if it has stalled */
 void store_await_eagerly(expert_store *s, double since); /* the same, but it spins at first */

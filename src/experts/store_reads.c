@@ -29,7 +29,7 @@ static disk_read read_of(store_slot *slot, const watched_file *file, uint64_t of
 {
     size_t lead = offset % DISK_PAGE;
     return (disk_read){.descriptor = file->descriptor,
-                       .to = slot->block.memory + at,
+                       .to = slot->memory + at,
                        .offset = offset - lead,
                        .bytes = ROUND_UP(lead + bytes, DISK_PAGE),
                        .needed = lead + bytes,
@@ -86,11 +86,15 @@ void store_start_read(expert_store *s, int slot, int expert, bool ahead)
     issue_reads(s, &s->slots[slot]);
 }
 
-static void publish(expert_store *s, const store_slot *slot)
+void store_publish(expert_store *s, int slot)
 {
-    stored_expert *entry = &s->config.table[slot->expert];
+    const store_slot *in = &s->slots[slot];
+    if (s->failed || !in->block->on_device || s->tenants[slot] == NOWHERE)
+        return;
+    stored_expert *entry = &s->config.table[in->expert];
     for (int part = 0; part < EXPERT_PARTS; part++)
-        entry->parts[part] = slot->block.on_device + slot->offsets[part];
+        entry->parts[part] =
+            in->block->on_device + (in->memory - in->block->pages) + in->offsets[part];
     __atomic_store_n(&entry->ready, 1, __ATOMIC_RELEASE);
 }
 
@@ -104,7 +108,7 @@ static bool came_whole(expert_store *s, store_slot *slot, int failure)
     bool whole = !failure && s->verified[slot->expert];
     if (!failure && !whole) {
         monitor_leave(&s->lock);
-        whole = pack_record_is_whole(pack, s->model, layer, index, slot->block.memory);
+        whole = pack_record_is_whole(pack, s->model, layer, index, slot->memory);
         monitor_enter(&s->lock);
     }
     error changed;
@@ -135,8 +139,7 @@ static void arrived(expert_store *s, store_slot *slot)
     } else if (!--s->wanted_reads) {
         s->counted.seconds += clock_seconds() - s->busy_since;
     }
-    if (!s->failed && slot->block.on_device && s->tenants[slot - s->slots] != NOWHERE)
-        publish(s, slot);
+    store_publish(s, (int)(slot - s->slots));
     store_fill_ahead(s);
     s->arrivals++;
     monitor_notify(&s->lock);
@@ -220,6 +223,22 @@ void store_read_ahead(expert_store *s)
 }
 
 /* ---- Measuring */
+
+expert_weights store_sample(const expert_store *s, int layer, int index)
+{
+    const slot_class *c = &s->classes[class_of(s, layer * s->stride)];
+    c = c->first < c->end ? c : &s->classes[s->n_classes];
+    int slot = c->first + index % (c->end - c->first);
+    if (s->slots[slot].expert != NOWHERE)
+        return store_weights(s, slot);
+    expert_weights zeros = s->model->experts[layer].first;
+    const uint8_t *at = s->slots[slot].memory;
+    EACH_MATRIX(part, &zeros) {
+        part->data = at;
+        at += part_room(*part);
+    }
+    return zeros;
+}
 
 static void probe_ended(void *context, int failure)
 {

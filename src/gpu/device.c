@@ -1,11 +1,14 @@
 /* device.c - opening a GPU, and its memory. */
 #include <stdio.h>
 
+#include "base/machine.h"
 #include "base/system.h"
+#include "gpu/cards.h"
 #include "gpu/internal.h"
 
 /* What the driver holds for us cannot be told from what other programs hold, but is never more. */
 static const size_t MOST_DRIVER_BYTES = 768 * MIB;
+static const size_t RESERVE = 512 * MIB, RESERVE_WITH_SCREEN = 1536 * MIB;
 static const size_t ALLOCATION_STEP = 2 * MIB, HUGE_PAGE = 2 * MIB;
 
 void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, error *err)
@@ -41,18 +44,24 @@ void gpu_touch_pages(gpu_device *g, host_range range)
     pool_run(g->workers, (int)DIV_UP(range.bytes, HUGE_PAGE), touch_piece, &range);
 }
 
-static void gpu_free(device *d)
+static void close_card(gpu_device *g)
 {
-    gpu_device *g = (gpu_device *)d;
     g->runtime->wait(g->card, QUEUE_MAIN);
     g->runtime->wait(g->card, QUEUE_SIDE);
     miss_server_free(g->misses);
-    gpu_runs_free(g);
+    gpu_drop_graphs(g);
     host_experts_release(g);
     far_pages_free(g);
     while (g->n_held--)
         g->runtime->release(g->card, g->held[g->n_held].memory, g->held[g->n_held].shared);
     g->runtime->close(g->card);
+}
+
+static void gpu_free(device *d)
+{
+    gpu_device *g = (gpu_device *)d;
+    if (g->card)
+        close_card(g);
     arena memory = g->memory;
     arena_free(&memory);
 }
@@ -75,6 +84,12 @@ static void cut_kept(gpu_device *g, carver *c)
     g->experts.demand = CARVE(c, uint32_t, experts * model_blocks(g->model));
 }
 
+/* The driver holds 3.9 KB of VRAM for each kernel of a graph, and a layer has about 14. */
+static size_t graph_bytes(const gpu_device *g)
+{
+    return g->base.graphs ? (size_t)g->limits.graph_layers * (56 << 10) : 0;
+}
+
 static device_needs gpu_needs(device *d, const model *m, device_limits limits)
 {
     gpu_device *g = (gpu_device *)d;
@@ -84,13 +99,15 @@ static device_needs gpu_needs(device *d, const model *m, device_limits limits)
     g->experts.can_miss = m->shape.experts_used; /* until load_experts knows better */
     cut_kept(g, &kept);
     gpu_carve_scratch(g, &lent, (batch_size){limits.rows, limits.context}, true);
-    return (device_needs){kept.used, lent.used};
+    return (device_needs){kept.used + graph_bytes(g), lent.used};
 }
 
 static bool gpu_prepare(device *d, const model *m, device_limits limits, error *err)
 {
     gpu_device *g = (gpu_device *)d;
-    carver c = {.block = gpu_alloc(d, MEMORY_DEVICE, gpu_needs(d, m, limits).kept, "buffers", err)};
+    device_needs needs = gpu_needs(d, m, limits);
+    carver c = {.block = gpu_alloc(d, MEMORY_DEVICE, needs.kept - graph_bytes(g), "buffers", err)};
+    d->vram_held += graph_bytes(g);
     if (!c.block)
         return false;
     cut_kept(g, &c);
@@ -153,60 +170,82 @@ static const device_ops ops = {
     .save_profile = gpu_save_profile,
 };
 
-bool gpu_module_exists(const char *kind)
-{
-    char file[64], path[PATH_BYTES];
-    snprintf(file, sizeof file, "hearth-%s.so", kind);
-    return installed_path(file, path, &(error){0});
-}
-
-static bool open_card(gpu_device *g, const char *kind, error *err)
-{
-    char module[64], why[256];
-    snprintf(module, sizeof module, "hearth-%s", kind);
-    g->runtime = module_symbol(module, "hearth_gpu_runtime", err);
-    if (!g->runtime)
-        return false;
-    if (g->runtime->version != GPU_RUNTIME_VERSION)
-        return error_set(err, "%s.so is from another version of hearth", module);
-    g->card = g->runtime->open(&g->facts, why, sizeof why);
-    return g->card || error_set(err, "%s", why);
-}
-
-device *gpu_device_new(const char *kind, pool *workers, size_t budget, size_t reserve, error *err)
+static gpu_device *unopened_device(error *err)
 {
     arena memory = {0};
     gpu_device *g = ARENA_NEW(&memory, gpu_device, 1, err);
-    if (!g || !open_card(g, kind, err)) {
-        error_prepend(err, "device %s", kind);
-        arena_free(&memory);
+    if (!g)
         return NULL;
-    }
-    size_t free_bytes, total;
-    g->runtime->memory(g->card, &free_bytes, &total);
-    size_t driver = MIN(total - free_bytes, MOST_DRIVER_BYTES);
-    size_t possible = driver + free_bytes - MIN(reserve, free_bytes);
     g->memory = memory;
-    g->workers = workers;
-    g->base = (device){.ops = &ops,
-                       .graphs = true,
-                       .host_experts = true,
-                       .has_vram = true,
-                       .vram_budget = budget ? MIN(budget, possible) : possible,
-                       .vram_held = driver + driver / 4}; /* its share grows with the graphs */
-    snprintf(g->base.name, sizeof g->base.name, "%s", g->facts.name);
-    snprintf(g->base.architecture, sizeof g->base.architecture, "%s", g->facts.architecture);
-    snprintf(g->base.driver, sizeof g->base.driver, "%s", g->facts.driver);
-    return &g->base;
+    g->base = (device){.ops = &ops, .graphs = true, .host_experts = true, .has_vram = true};
+    return g;
 }
 
-device *gpu_device_supposed(pool *workers, size_t budget, error *err)
+size_t gpu_spare_vram(const gpu_device *g)
 {
-    device *d = gpu_device_new("emu", workers, 0, 0, err);
-    if (!d)
+    size_t free_bytes, total;
+    g->runtime->memory(g->card, &free_bytes, &total);
+    return free_bytes - MIN(g->reserve, free_bytes);
+}
+
+static void set_budget(gpu_device *g, size_t budget, size_t reserve)
+{
+    size_t free_bytes, total;
+    g->runtime->memory(g->card, &free_bytes, &total);
+    size_t driver = MIN(total - free_bytes, MOST_DRIVER_BYTES + g->facts.launch_bytes);
+    g->base.drives_screen = g->facts.has_watchdog || card_drives_screen(g->facts.pci_address);
+    g->reserve = reserve != RESERVE_AUTO ? reserve
+                 : g->base.drives_screen ? RESERVE_WITH_SCREEN
+                                         : RESERVE;
+    g->base.vram_budget = MIN(budget ? budget : SIZE_MAX, driver + gpu_spare_vram(g));
+    g->base.vram_held = driver + MIN(driver, MOST_DRIVER_BYTES) / 4; /* its share grows in use */
+}
+
+static bool open_card(gpu_device *g, const found_card *card, error *err)
+{
+    char why[256];
+    device *d = &g->base;
+    g->runtime = card->runtime;
+    g->card = g->runtime->open(card->index, &g->facts, why, sizeof why);
+    if (!g->card)
+        return error_set(err, "device %s, %s: %s", card->id, card->about.name, why);
+    d->integrated = card->about.integrated;
+    snprintf(d->name, sizeof d->name, "%s", g->facts.name);
+    snprintf(d->architecture, sizeof d->architecture, "%s", g->facts.architecture);
+    snprintf(d->driver, sizeof d->driver, "%s", g->facts.driver);
+    return true;
+}
+
+device *gpu_device_new(const char *wanted, pool *workers, size_t budget, size_t reserve, error *err)
+{
+    found_card cards[MAX_CARDS];
+    int count = cards_find(wanted, cards, err);
+    gpu_device *g = count ? unopened_device(err) : NULL;
+    if (!g)
         return NULL;
+    g->workers = workers;
+    for (int i = 0; i < count; i++) {
+        error later, *why = i ? &later : err; /* the best card's trouble is the one to report */
+        if (open_card(g, &cards[i], why)) {
+            set_budget(g, budget, reserve);
+            return &g->base;
+        }
+        device_notice(&g->base, "%.300s; it is not used", why->text);
+    }
+    gpu_free(&g->base);
+    return NULL;
+}
+
+device *gpu_device_supposed(size_t budget, error *err)
+{
+    gpu_device *g = unopened_device(err);
+    if (!g)
+        return NULL;
+    device *d = &g->base;
+    g->facts = (gpu_facts){.lanes = 32, .matrix_tiles = true};
     d->vram_budget = budget;
     d->vram_held = MOST_DRIVER_BYTES;
     snprintf(d->name, sizeof d->name, "a supposed card, since none here has that budget");
+    snprintf(d->architecture, sizeof d->architecture, "sm_86");
     return d;
 }

@@ -1,5 +1,6 @@
 /* far_pages.c - the KV cache's pages in RAM. Each has its addresses from the start, and is pinned
- * only while a sequence holds it. A driver that will not pin it gives memory of its own instead. */
+ * only while a sequence holds it. A driver that will not pin it gives memory of its own instead;
+ * one that has reached its limit gets back what the coldest experts had. */
 #include "base/system.h"
 #include "gpu/internal.h"
 
@@ -30,12 +31,14 @@ uint8_t *gpu_take_far_page(device *d, int index, error *err)
     far_page *page = &g->far.pages[index];
     host_range range = {g->far.range + (size_t)index * page_step(g), .bytes = page_step(g)};
     gpu_touch_pages(g, range);
-    page->on_device = (uint8_t *)g->runtime->pin(g->card, range.pages, range.bytes, true);
-    page->of_driver = !page->on_device;
-    if (page->of_driver) {
+    do {
+        page->on_device = (uint8_t *)g->runtime->pin(g->card, range.pages, range.bytes, true);
+        page->of_driver = !page->on_device;
+        if (page->of_driver)
+            page->on_device = g->runtime->alloc(g->card, range.bytes, true);
+    } while (!page->on_device && host_experts_spare_pin(g));
+    if (page->of_driver)
         mapping_hint(range.pages, range.bytes, ACCESS_DONE);
-        page->on_device = g->runtime->alloc(g->card, range.bytes, true);
-    }
     if (!page->on_device)
         error_write(err, "cannot have %zu MiB more of pinned RAM for the KV cache",
                     DIV_UP(range.bytes, MIB));

@@ -3,14 +3,17 @@
 #include "base/pool.h"
 #include "device/device.h"
 
-/* `kind` names a module: cuda, emu... A budget of 0 is all the VRAM that is free, less `reserve`.
- * The pool is borrowed, and computes the experts that are not in VRAM. */
-device *gpu_device_new(const char *kind, pool *workers, size_t budget, size_t reserve, error *err);
+#define RESERVE_AUTO SIZE_MAX /* more for a card that drives a screen */
 
-/* A card that is not there, with that much VRAM: good for a plan, and not for loading. */
-device *gpu_device_supposed(pool *workers, size_t budget, error *err);
+/* The best card that opens, of those that `wanted` names as in cards.h. A budget of 0 is all the
+ * VRAM that is free, less `reserve`. The pool is borrowed, and computes the experts that are not in
+ * VRAM. */
+device *gpu_device_new(const char *wanted, pool *workers, size_t budget, size_t reserve,
+                       error *err);
 
-bool gpu_module_exists(const char *kind); /* in this build */
+/* A card that is not there, with that much VRAM: good for a plan, and not for loading. It needs no
+ * module. */
+device *gpu_device_supposed(size_t budget, error *err);
 
 /* Rings the CPU from the card many times, with payloads of many sizes, some of them late, torn or
  * missing, and checks every word. The device need not have a model. */

@@ -10,7 +10,7 @@
 
 enum { MOST_WORDS = 5 * SHEET_WORDS + 1, ROOM = MOST_WORDS + 3, UNTOUCHED = 0 };
 
-static const double PATIENCE = 10, SHORT_PATIENCE = 0.02;
+static const double PATIENCE = 1, SHORT_PATIENCE = 0.02;
 
 typedef enum {
     AT_ONCE,

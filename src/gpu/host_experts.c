@@ -1,11 +1,12 @@
 /* host_experts.c - the experts' place in RAM, where the CPU and the card both read them.
  *
- * Best are the file's own pages, pinned. A driver that will not pin those gets copies in memory of
- * its own. When RAM is not to hold every expert, the slots of a store are pinned instead. */
+ * Best are the file's own pages, all pinned. Many drivers will not pin those, or not so many. Then,
+ * as when RAM is not to hold every expert, they are read into the slots of a store, and as much of
+ * that is pinned as the driver allows, the hottest first. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/reader.h"
 #include "base/system.h"
 #include "gpu/internal.h"
 
@@ -48,45 +49,71 @@ static bool holds(const host_range *range, const uint8_t *byte)
 
 const uint8_t *host_experts_address(const gpu_device *g, const uint8_t *weights)
 {
-    for (const host_range *r = g->host.ranges; r < g->host.ranges + g->host.n_ranges; r++)
-        if (r->on_device && holds(r, weights))
+    for (const host_range *r = g->host.ranges; r < g->host.ranges + g->host.n_pinned; r++)
+        if (holds(r, weights))
             return r->on_device + (weights - r->pages);
     return NULL;
+}
+
+bool host_experts_are_pinned(const gpu_device *g, const expert_set *set)
+{
+    return host_experts_address(g, set->first.gate.data) &&
+           host_experts_address(g, set->first.up.data) &&
+           host_experts_address(g, set->first.down.data);
+}
+
+/* ---- Pins */
+
+/* Lists the range. Once the driver has refused one, it is not asked again. */
+static const uint8_t *add_range(gpu_device *g, host_range range)
+{
+    host_experts *h = &g->host;
+    bool writable =
+        !model_file_of(g->model, range.pages); /* not every driver takes read-only pages */
+    if (h->n_pinned == h->n_ranges)
+        range.on_device = g->runtime->pin(g->card, range.pages, range.bytes, writable);
+    h->ranges[h->n_ranges++] = range;
+    if (range.on_device) {
+        h->n_pinned++;
+        g->base.experts_pinned += range.bytes;
+    }
+    return range.on_device;
+}
+
+static void unpin_last(gpu_device *g)
+{
+    host_range *range = &g->host.ranges[--g->host.n_pinned];
+    g->runtime->unpin(g->card, range->pages);
+    g->base.experts_pinned -= range->bytes;
+    range->on_device = NULL;
+}
+
+bool host_experts_spare_pin(gpu_device *g)
+{
+    host_experts *h = &g->host;
+    if (!h->n_pinned || !g->misses)
+        return false;
+    g->runtime->wait(g->card, QUEUE_SIDE);
+    if (h->store)
+        store_unpin(h->store, h->ranges[h->n_pinned - 1].pages);
+    else
+        gpu_drop_graphs(g); /* they hold the addresses */
+    unpin_last(g);
+    return true;
 }
 
 void host_experts_release(gpu_device *g)
 {
     host_experts *h = &g->host;
+    while (h->n_pinned)
+        unpin_last(g);
     store_free(h->store);
     watch_close(&h->pack.file);
-    while (h->n_ranges) {
-        const host_range *r = &h->ranges[--h->n_ranges];
-        if (r->owner == RANGE_OF_DRIVER)
-            g->runtime->release(g->card, (void *)r->pages, true);
-        else if (r->on_device)
-            g->runtime->unpin(g->card, r->pages);
-        if (r->owner == RANGE_OF_OURS)
-            pages_free((void *)r->pages, r->bytes);
-    }
     h->store = NULL;
-    h->reachable = false;
-    if (g->model && g->model->shape.experts_used)
-        memcpy(h->sets, g->model->experts, (size_t)model_blocks(g->model) * sizeof *h->sets);
+    h->n_ranges = 0;
 }
 
-static void explain_refusal(gpu_device *g, const char *consequence)
-{
-    size_t limit = ram_lock_limit();
-    if (limit == SIZE_MAX)
-        device_notice(&g->base, "the driver would not pin the experts' RAM, so %s", consequence);
-    else
-        device_notice(
-            &g->base,
-            "the driver would not pin the experts' RAM (`ulimit -l` allows %zu MiB), so %s",
-            limit / MIB, consequence);
-}
-
-/* ---- All experts */
+/* ---- In place */
 
 static void read_range(void *ranges, int index, int worker)
 {
@@ -95,91 +122,49 @@ static void read_range(void *ranges, int index, int worker)
     mapping_hint(range->pages, range->bytes, ACCESS_NOW);
 }
 
-static void read_ranges(gpu_device *g, host_range *ranges, int count, progress_report *progress)
+static bool pins_a_page_of(gpu_device *g, host_range range)
 {
+    bool pins = add_range(g, (host_range){.pages = range.pages, .bytes = PAGE});
+    host_experts_release(g);
+    return pins;
+}
+
+/* A refusal ends the reading early if the experts are to be read again, into a store. */
+bool host_experts_pin(gpu_device *g, progress_report *progress)
+{
+    host_experts *h = &g->host;
+    host_range ranges[COUNT_OF(h->ranges)];
+    int count = list_ranges(g->model, ranges);
     size_t done = 0, total = 0;
     for (int i = 0; i < count; i++)
         total += ranges[i].bytes;
-    for (int first = 0, step = pool_workers(g->workers); first < count; first += step) {
-        pool_run(g->workers, MIN(step, count - first), read_range, ranges + first);
-        for (int i = first; i < MIN(first + step, count); i++)
-            done += ranges[i].bytes;
+    bool refused = !pins_a_page_of(g, ranges[0]);
+    while (h->n_ranges < count && !(refused && g->experts.can_miss)) {
+        int at_once = MIN(pool_workers(g->workers), count - h->n_ranges);
+        pool_run(g->workers, at_once, read_range, ranges + h->n_ranges);
+        while (at_once--) {
+            done += ranges[h->n_ranges].bytes;
+            refused = !add_range(g, ranges[h->n_ranges]);
+        }
         if (progress)
             progress("reading experts", done, total);
     }
-}
-
-static bool pin_range(gpu_device *g, host_range range)
-{
-    range.on_device = g->runtime->pin(g->card, range.pages, range.bytes, false);
-    if (range.on_device)
-        g->host.ranges[g->host.n_ranges++] = range;
-    return range.on_device;
-}
-
-static bool copy_range(gpu_device *g, host_range range)
-{
-    host_experts *h = &g->host;
-    uint8_t *copy = g->runtime->alloc(g->card, range.bytes + OVERREAD, true);
-    if (!copy)
-        return false;
-    for (int layer = 0; layer < model_blocks(g->model); layer++)
-        for (int part = 0; part < EXPERT_PARTS; part++) {
-            matrix *w = (matrix *)&h->sets[layer].first + part;
-            if (!holds(&range, w->data))
-                continue;
-            const expert_set *set = &h->sets[layer];
-            size_t bytes =
-                (size_t)(set->count - 1) * expert_part_of(set, part).step + matrix_bytes(*w);
-            w->data = memcpy(copy + (w->data - range.pages), w->data, bytes);
-        }
-    model_drop_pages(g->model, range.pages, range.bytes);
-    h->ranges[h->n_ranges++] = (host_range){copy, copy, range.bytes, RANGE_OF_DRIVER};
-    return true;
-}
-
-void host_experts_pin(gpu_device *g, progress_report *progress)
-{
-    host_range ranges[COUNT_OF(g->host.ranges)];
-    int count = list_ranges(g->model, ranges), done = 0;
-    bool can_miss = g->experts.can_miss;
-    read_ranges(g, ranges, count, progress);
-    while (done < count &&
-           (pin_range(g, ranges[done]) || (can_miss && copy_range(g, ranges[done]))))
-        done++;
-    g->host.reachable = done == count;
-    if (done == count)
-        return;
+    if (!refused)
+        return true;
+    for (int i = 0; g->experts.can_miss && i < h->n_ranges; i++)
+        model_drop_pages(g->model, ranges[i].pages, ranges[i].bytes);
     host_experts_release(g);
-    if (can_miss)
-        explain_refusal(g, "the CPU computes every miss of a window");
+    return false;
 }
 
 /* ---- A store */
 
-/* Our own pages come first, since not every driver's can be the target of a direct read. */
-static host_block take_block(void *context, size_t bytes, error *err)
+static const uint8_t *pin_block(void *context, uint8_t *pages, size_t bytes)
 {
     gpu_device *g = context;
-    host_experts *h = &g->host;
-    if (h->n_ranges == COUNT_OF(h->ranges)) {
-        error_write(err, "the experts' RAM would come in more than %d pieces", h->n_ranges);
-        return (host_block){0};
-    }
-    uint8_t *pages = pages_alloc(bytes, "the experts in RAM", err), *drivers;
-    host_range range = {pages, NULL, bytes, RANGE_OF_OURS};
-    if (!pages)
-        return (host_block){0};
+    host_range range = {.pages = pages, .bytes = bytes};
     gpu_touch_pages(g, range);
-    range.on_device = g->runtime->pin(g->card, pages, bytes, false);
-    if (!range.on_device && (drivers = g->runtime->alloc(g->card, bytes + DISK_PAGE, true))) {
-        pages_free(pages, bytes);
-        pages = drivers + -(uintptr_t)drivers % DISK_PAGE;
-        range = (host_range){drivers, drivers, bytes, RANGE_OF_DRIVER};
-    }
-    h->ranges[h->n_ranges++] = range;
-    h->reachable |= range.on_device != NULL;
-    return (host_block){pages, range.owner == RANGE_OF_DRIVER ? pages : range.on_device};
+    return g->host.n_ranges < (int)COUNT_OF(g->host.ranges) ? add_range(g, range) : NULL;
 }
 
 static const expert_pack *open_pack(gpu_device *g)
@@ -197,24 +182,55 @@ static const expert_pack *open_pack(gpu_device *g)
     return NULL;
 }
 
-bool host_experts_open_store(gpu_device *g, error *err)
+static void explain_store(gpu_device *g)
+{
+    const host_experts *h = &g->host;
+    size_t bytes = 0, limit = ram_lock_limit();
+    char hint[64] = "";
+    for (const host_range *r = h->ranges; r < h->ranges + h->n_ranges; r++)
+        bytes += r->bytes;
+    if (limit < bytes)
+        snprintf(hint, sizeof hint, " (`ulimit -l` allows %zu MiB)", limit / MIB);
+    if (!g->experts.policy.stored)
+        device_notice(&g->base,
+                      "the driver would not pin the model's file, so the experts were read "
+                      "into hearth's own RAM");
+    if (h->n_pinned < h->n_ranges)
+        device_notice(&g->base,
+                      "the driver pins %zu%% of the experts in RAM, %zu MiB%s; the CPU computes "
+                      "the others' misses",
+                      100 * g->base.experts_pinned / bytes, g->base.experts_pinned / MIB, hint);
+}
+
+bool host_experts_open_store(gpu_device *g, progress_report *progress, error *err)
 {
     host_experts *h = &g->host;
     const residency *r = &g->experts;
     size_t experts = (size_t)model_blocks(g->model) * (size_t)r->cache.stride;
     h->table =
         gpu_alloc(&g->base, MEMORY_SHARED, experts * sizeof *h->table, "the expert table", err);
+    uploads_prepare(g);
     store_config config = {.cache = &r->cache,
                            .unlent_slots = cache_slots_within(&r->cache, r->policy.unlent_bytes),
                            .ram_bytes = r->policy.ram_bytes,
+                           .prefers_all = !r->policy.stored,
                            .pack = open_pack(g),
                            .table = h->table,
                            .patience =
                                r->policy.patience / 2, /* so that it is the disk that is named */
-                           .take_block = take_block,
+                           .pin = pin_block,
                            .context = g};
     h->store = h->table ? store_new(&config, err) : NULL;
-    if (h->store && !h->ranges[h->n_ranges - 1].on_device)
-        explain_refusal(g, "the CPU computes more of the misses");
-    return h->store;
+    if (!h->store)
+        return false;
+    if (!store_load(h->store, !r->policy.no_read_ahead || !r->policy.stored, progress, err)) {
+        store_check(h->store, &g->base, err); /* a read may be stuck */
+        return false;
+    }
+    if (h->n_pinned < h->n_ranges && h->n_pinned > 1) { /* the driver needs room for its own pins */
+        store_unpin(h->store, h->ranges[h->n_pinned - 1].pages);
+        unpin_last(g);
+    }
+    explain_store(g);
+    return true;
 }

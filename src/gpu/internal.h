@@ -45,23 +45,34 @@ typedef struct {
 } recorded_run;
 
 typedef struct {
-    const uint8_t *pages, *on_device;
+    const uint8_t *pages, *on_device; /* the second is NULL unless they are pinned */
     size_t bytes;
-    enum { RANGE_OF_FILE, RANGE_OF_OURS, RANGE_OF_DRIVER } owner;
 } host_range;
 
-/* The experts outside VRAM: all of them in `ranges`, or some in a store whose slots lie there. */
+/* The experts outside VRAM: where the model has them, or in the slots of a store. */
 typedef struct {
-    expert_set sets[MAX_LAYERS]; /* the model's, or their pinned copies */
-    host_range ranges[3 * MAX_LAYERS];
-    int n_ranges;
-    bool reachable; /* kernels can read some of the ranges */
+    host_range ranges[3 * MAX_LAYERS]; /* the pinned ones come first */
+    int n_ranges, n_pinned;
 
     expert_store *store;
     stored_expert *table; /* shared */
     expert_pack pack;
     char pack_path[PATH_BYTES];
 } host_experts;
+
+typedef struct {
+    uint8_t *to;
+    const uint8_t *from;
+    size_t bytes, ring_at;
+} upload_piece;
+
+/* Copies from RAM that is not pinned, and the pinned ring that they go through. */
+typedef struct {
+    uint8_t *ring;
+    size_t ring_bytes, ring_used;
+    upload_piece *backlog;
+    int first, end;
+} upload_queue;
 
 /* The slots in VRAM, and the experts on their way to them. */
 typedef struct {
@@ -93,13 +104,14 @@ typedef struct {
     bool of_driver;
 } far_page;
 
-enum { MAX_GRAPHS = 48, MAX_TRACED = 1 << 14, MAX_BLOCKS_HELD = 32 };
+enum { MAX_TRACED = 1 << 14, MAX_BLOCKS_HELD = 32 };
 
 typedef struct {
     device base;
     const gpu_runtime *runtime;
     gpu *card;
     gpu_facts facts;
+    size_t reserve; /* the VRAM that is to stay free for other programs */
     pool *workers;
     const model *model;
     device_limits limits;
@@ -117,6 +129,7 @@ typedef struct {
     miss_server *misses;
     residency experts;
     host_experts host;
+    upload_queue uploads;
     struct {
         uint8_t *range;
         far_page *pages;
@@ -125,7 +138,8 @@ typedef struct {
     device_rates rates;
     device_counters counters;
 
-    recorded_run graphs[MAX_GRAPHS], direct, *current;
+    recorded_run *graphs, direct, *current;
+    int n_graphs;
     uint64_t replays;
     const char *stage;
     size_t stage_bytes; /* that the next launch reads */
@@ -134,6 +148,7 @@ typedef struct {
 
 /* device.c */
 void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, error *err);
+size_t gpu_spare_vram(const gpu_device *g);            /* by the driver's count, less the reserve */
 void gpu_touch_pages(gpu_device *g, host_range range); /* on all workers, before pinning them */
 
 /* runs.c */
@@ -150,10 +165,15 @@ static inline int whole_sub_groups(const gpu_device *g, int count, int limit)
 void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int local_bytes,
                        const void *args);
 bool gpu_runs_prepare(gpu_device *g, error *err);
-void gpu_runs_free(gpu_device *g);
+void gpu_drop_graphs(gpu_device *g);
 void gpu_run(device *d, uint32_t key, device_work *work, void *context);
 bool gpu_finish(device *d, error *err);
 void gpu_stage(device *d, const char *name);
+
+static inline bool gpu_is_in_graph(const gpu_device *g)
+{
+    return g->current && g->current != &g->direct;
+}
 
 /* scratch.c */
 enum {
@@ -213,10 +233,22 @@ const uint32_t *gpu_demand(device *d);
 bool gpu_save_profile(device *d, const char *path, error *err);
 
 /* host_experts.c */
-void host_experts_pin(gpu_device *g, progress_report *progress);
-bool host_experts_open_store(gpu_device *g, error *err);
+bool host_experts_pin(gpu_device *g, progress_report *progress); /* all of them, in place */
+bool host_experts_open_store(gpu_device *g, progress_report *progress, error *err);
 void host_experts_release(gpu_device *g);
 const uint8_t *host_experts_address(const gpu_device *g, const uint8_t *weights); /* or NULL */
+bool host_experts_are_pinned(const gpu_device *g, const expert_set *set);         /* in place */
+
+/* Unpins the coldest range, for the sake of another pin. False if none can be spared. */
+bool host_experts_spare_pin(gpu_device *g);
+
+/* uploads.c */
+void uploads_prepare(gpu_device *g); /* without it, the driver copies unpinned RAM by itself */
+
+/* Starts a copy on the side queue, or leaves it in the backlog, which borrows `from`. */
+void upload(gpu_device *g, uint8_t *to, const uint8_t *from, size_t bytes);
+void uploads_start(gpu_device *g, size_t most_bytes); /* of the backlog */
+void uploads_finish(gpu_device *g);                   /* starts all, and waits for the side queue */
 
 /* far_pages.c */
 bool far_pages_prepare(gpu_device *g, error *err);

@@ -131,11 +131,15 @@ enum { NO_RACE = -1, PROMPT_RACE = MAX_LAYERS };
 typedef struct {
     uint32_t asked;  /* the latest question's number */
     int32_t waiting; /* whether this layer asked one */
-    int32_t n_pieces, overdue, posted;
+    int32_t overdue; /* a wait has failed: later layers leave out their misses, and ask nothing */
+    int32_t n_pieces, posted;
     uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
     uint64_t missed_at, miss_ns; /* the clock at this layer's plan, if it has a miss; else 0 */
     float leans[PROMPT_RACE + 1], *racing; /* see kernels/balance.h */
 } routing_state;
+
+/* A display driver resets a card whose kernel runs for two seconds. */
+#define KERNEL_PATIENCE_NS 500000000
 
 typedef struct {
     routing_state *state;
@@ -203,6 +207,7 @@ typedef struct {
     int64_t *sums; /* left zeroed */
     int rows, hidden;
     const int64_t *answer; /* or NULL, if it has been collected into `sums` */
+    bool cpu_was_late;     /* as the host saw it, which has waited in this kernel's place */
     mail_wait wait;
 } join_args;
 

@@ -1,6 +1,5 @@
 /* load_experts.c - giving every expert a place when the model is loaded. */
 #include <math.h>
-#include <string.h>
 
 #include "experts/profile.h"
 #include "gpu/internal.h"
@@ -16,6 +15,7 @@ static bool take_block(gpu_device *g, size_t most_lent, error *err)
     batch_size largest = {g->limits.rows, g->limits.context};
     size_t room = g->base.vram_budget - MIN(g->base.vram_held, g->base.vram_budget);
     size_t slots = cache_bytes_for(g->model, r->policy.slots);
+    room = MIN(room, gpu_spare_vram(g)); /* the driver or another program may have taken more */
     room = MAX(room / DRIVER_STEP * DRIVER_STEP, (size_t)OVERREAD) - OVERREAD;
     r->can_miss = false; /* first try without the staging that misses need */
     r->can_miss = g->model->shape.experts_used &&
@@ -67,42 +67,51 @@ static void leave_empty(residency *r)
     r->cache.usable = 0;
 }
 
+static mail_shape largest_question(const gpu_device *g)
+{
+    return (mail_shape){g->experts.stages ? MIN(g->limits.rows, STAGED_ROWS) : g->limits.rows,
+                        g->model->shape.experts_used, g->model->shape.hidden};
+}
+
 static bool open_mailbox(gpu_device *g, error *err)
 {
-    mail_shape most = {g->experts.stages ? MIN(g->limits.rows, STAGED_ROWS) : g->limits.rows,
-                       g->model->shape.experts_used, g->model->shape.hidden};
     carver c = {0};
-    for (int pass = 0; pass < 2; pass++) {
-        c = (carver){.block = pass ? gpu_alloc(&g->base, MEMORY_SHARED, c.used, "the mailbox", err)
-                                   : NULL};
-        g->mail = mailbox_carve(&c, most, g->base.checked_handshake);
-    }
+    mailbox_carve(&c, largest_question(g), g->base.checked_handshake);
+    c = (carver){.block = gpu_alloc(&g->base, MEMORY_SHARED, c.used, "the mailbox", err)};
+    g->mail = mailbox_carve(&c, largest_question(g), g->base.checked_handshake);
+    return c.block;
+}
+
+static bool start_miss_server(gpu_device *g, error *err)
+{
     miss_config config = {.model = g->model,
-                          .sets = g->host.sets,
                           .store = g->host.store,
                           .workers = g->workers,
                           .kernels = g->base.cpu_kernels,
                           .mail = g->mail,
-                          .max_rows = most.rows};
-    g->misses = c.block ? miss_server_new(&config, err) : NULL;
+                          .max_rows = largest_question(g).rows};
+    g->misses = miss_server_new(&config, err);
     return g->misses;
 }
 
+/* The mailbox comes before the experts, which take all the pinned RAM that is left. */
 static bool place_in_ram(gpu_device *g, progress_report *progress, error *err)
 {
     const residency *r = &g->experts;
-    if (!r->policy.stored)
-        host_experts_pin(g, progress);
-    if (!r->can_miss)
+    if (r->can_miss && !open_mailbox(g, err))
+        return false;
+    bool in_place = !r->policy.stored && host_experts_pin(g, progress);
+    if (!r->can_miss || (in_place && !g->base.host_experts))
         return true;
-    if (!g->base.host_experts)
-        return g->host.reachable ||
-               error_set(
-                   err,
-                   "with --host-experts off the card must read every missed expert itself, but %s",
-                   r->policy.stored ? "RAM is not to hold them all"
-                                    : "the driver would not pin them");
-    return (!r->policy.stored || host_experts_open_store(g, err)) && open_mailbox(g, err);
+    if (!in_place && model_file_of(g->model, g->model->experts->first.gate.data) &&
+        !host_experts_open_store(g, progress, err))
+        return false;
+    if (!g->base.host_experts) {
+        g->base.graphs = false;
+        device_notice(&g->base, "the CPU computes any miss that the card cannot read; with "
+                                "--host-experts off the host waits for it, so there are no graphs");
+    }
+    return start_miss_server(g, err);
 }
 
 static void split_misses(gpu_device *g)
@@ -110,8 +119,8 @@ static void split_misses(gpu_device *g)
     float *share = &g->experts.policy.pcie_frac;
     if (g->host.store || (g->misses && isnan(*share)))
         gpu_measure_misses(g);
-    if (!g->misses || !g->host.reachable)
-        *share = g->misses ? 0 : 1;
+    if (!g->misses || !g->base.host_experts)
+        *share = 1;
     g->experts.share_is_measured = isnan(*share);
     if (isnan(*share))
         *share = (float)link_share(g->rates);
@@ -129,7 +138,6 @@ bool gpu_load_experts(device *d, expert_policy policy, size_t most_lent, progres
         return false;
     if (!g->model->shape.experts_used)
         return true;
-    memcpy(g->host.sets, g->model->experts, (size_t)model_blocks(g->model) * sizeof(expert_set));
     if (!prepare_moves(g, r->block_bytes - r->kept_loan, err))
         return false;
     if (policy.profile)

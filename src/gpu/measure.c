@@ -22,37 +22,31 @@ static double read_rate(gpu_device *g, const uint8_t *memory, size_t bytes)
     return best;
 }
 
-/* The first layer's kind of expert, as many as fit in the range. */
-static expert_set experts_over(const gpu_device *g, const host_range *range)
+/* Experts from all over RAM, so that no cache holds them. Each four are of one size, as a layer's
+ * misses are. */
+static double cpu_rate(gpu_device *g)
 {
-    expert_set set = g->model->experts[0];
-    const uint8_t *at = range->pages;
-    EACH_MATRIX(w, &set.first) {
-        w->data = at;
-        at += matrix_bytes(*w);
+    expert_weights experts[MEASURED_EXPERTS];
+    for (int i = 0; i < MEASURED_EXPERTS; i++) {
+        int layer = i / 4 % g->model->shape.layers;
+        const expert_set *set = &g->model->experts[layer];
+        experts[i] = g->host.store ? store_sample(g->host.store, layer, i * 37)
+                                   : expert_at(set, i * 37 % set->count);
     }
-    set.gate_step = set.up_step = set.down_step = expert_bytes(&set);
-    set.count = (int)((range->bytes - OVERREAD) / expert_bytes(&set));
-    return set;
+    return miss_server_measure(g->misses, experts);
 }
 
-/* A store's slots must still be empty. */
+/* A store must not be reading. */
 void gpu_measure_misses(gpu_device *g)
 {
     const host_experts *h = &g->host;
-    const host_range *largest = h->ranges, *far = NULL;
-    for (const host_range *r = h->ranges; r < h->ranges + h->n_ranges; r++) {
+    const host_range *largest = h->ranges;
+    for (const host_range *r = h->ranges; r < h->ranges + h->n_pinned; r++)
         largest = r->bytes > largest->bytes ? r : largest;
-        far = r->on_device && (!far || r->bytes > far->bytes) ? r : far;
-    }
-    if (far)
-        g->rates.link = read_rate(g, far->on_device, MIN(far->bytes, 128 * MIB));
-    if (h->store) {
-        expert_set zeros = experts_over(g, largest);
-        g->rates.cpu_experts = miss_server_measure(g->misses, &zeros, 1);
-    } else if (g->misses) {
-        g->rates.cpu_experts = miss_server_measure(g->misses, h->sets, g->model->shape.layers);
-    }
+    if (h->n_pinned)
+        g->rates.link = read_rate(g, largest->on_device, MIN(largest->bytes, 128 * MIB));
+    if (g->misses)
+        g->rates.cpu_experts = cpu_rate(g);
 }
 
 device_rates gpu_measure(device *d)

@@ -12,7 +12,6 @@ static const double SECONDS_BEFORE_SLEEP = 0.003;
 
 struct miss_server {
     const model *model;
-    const expert_set *sets;
     expert_store *store;
     mailbox mail;
     cpu_experts *experts;
@@ -32,7 +31,7 @@ static void compute_in_place(miss_server *s)
 {
     const question *q = &s->mail.head->question;
     for (int i = 0; i < q->n_jobs; i++)
-        s->jobs[i] = asked_job(s, i, expert_at(&s->sets[q->layer], q->jobs[i].expert));
+        s->jobs[i] = asked_job(s, i, expert_at(&s->model->experts[q->layer], q->jobs[i].expert));
     cpu_experts_run(s->experts, s->jobs, q->n_jobs, s->mail.x, q->rows, s->mail.sums);
 }
 
@@ -121,28 +120,38 @@ void miss_server_attend(miss_server *s, bool attend)
         crew_add(s->thread, &s->watch);
 }
 
-/* Small groups of experts that nothing has read lately, as in a window. */
-double miss_server_measure(miss_server *s, const expert_set *sets, int n_sets)
+bool miss_server_await(const miss_server *s, double seconds)
 {
-    enum { AT_ONCE = 4, ROUNDS = 96 };
+    const mailbox_head *head = s->mail.head;
+    const uint32_t *last_flag = &head->answered[ANSWER_FLAGS - 1].number;
+    uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
+    for (double start = clock_seconds(); __atomic_load_n(last_flag, __ATOMIC_ACQUIRE) != asked;
+         sched_yield())
+        if (clock_seconds() - start >= seconds)
+            return false;
+    return true;
+}
+
+/* In small groups, as in a window. */
+double miss_server_measure(miss_server *s, const expert_weights experts[MEASURED_EXPERTS])
+{
+    enum { WAKING_ROUNDS = 4 };
     const expert_use use = {0, 1};
+    int at_once = MIN(4, s->model->shape.experts_used);
     double seconds = 0, bytes = 0;
     for (int d = 0; d < s->model->shape.hidden; d++)
         s->mail.x[d] = (float)(d % 17 - 8);
-    for (int round = -AT_ONCE; round < ROUNDS; round++) {
-        const expert_set *set = &sets[abs(round) % n_sets];
-        for (int i = 0; i < AT_ONCE; i++)
-            s->jobs[i] = expert_job_for(
-                expert_at(set, ((round + ROUNDS) * AT_ONCE + i) * 37 % set->count), &use, 1);
-        int count = MIN(AT_ONCE, s->model->shape.experts_used);
+    for (int round = 0; round < MEASURED_EXPERTS / at_once && seconds < 0.1; round++) {
+        const expert_weights *group = experts + round * at_once;
+        for (int i = 0; i < at_once; i++)
+            s->jobs[i] = expert_job_for(group[i], &use, 1);
         double start = clock_seconds();
-        cpu_experts_run(s->experts, s->jobs, count, s->mail.x, 1, s->mail.sums);
-        if (round < 0) /* the workers are waking */
+        cpu_experts_run(s->experts, s->jobs, at_once, s->mail.x, 1, s->mail.sums);
+        if (round < WAKING_ROUNDS)
             continue;
         seconds += clock_seconds() - start;
-        bytes += count * (double)expert_bytes(set);
-        if (seconds > 0.1)
-            break;
+        for (int i = 0; i < at_once; i++)
+            bytes += (double)expert_bytes(&(expert_set){.first = group[i]});
     }
     return bytes / seconds;
 }
@@ -156,7 +165,6 @@ miss_server *miss_server_new(const miss_config *config, error *err)
         return NULL;
     }
     s->model = config->model;
-    s->sets = config->sets;
     s->store = config->store;
     s->mail = config->mail;
     s->watch = (chore){.run = watch, .context = s};

@@ -10,20 +10,24 @@ typedef struct miss_server miss_server;
 
 typedef struct {
     const model *model;
-    const expert_set *sets; /* where the experts lie, unless there is a store */
-    expert_store *store;
+    expert_store *store; /* or NULL, to read the experts where the model has them */
     pool *workers;
     const cpu_kernels *kernels; /* NULL for the best */
     mailbox mail;
     int max_rows;
 } miss_config;
 
-/* Borrows all. While it attends, no one else may use the pool. */
+/* Borrows all. No one else may use the pool while the card may ask. */
 miss_server *miss_server_new(const miss_config *config, error *err);
 void miss_server_free(miss_server *s); /* these two accept NULL */
 void miss_server_attend(miss_server *s, bool attend);
 
+/* False if the latest question is still unanswered after so long. The card must be idle. */
+bool miss_server_await(const miss_server *s, double seconds);
+
 bool miss_server_has_torn_question(const miss_server *s); /* that it is waiting on */
 
+enum { MEASURED_EXPERTS = 400 };
+
 /* How fast the pool computes these experts, in bytes a second. Not while it attends. */
-double miss_server_measure(miss_server *s, const expert_set *sets, int n_sets);
+double miss_server_measure(miss_server *s, const expert_weights experts[MEASURED_EXPERTS]);

@@ -37,9 +37,8 @@ static void start_copy(gpu_device *g, cache_move move, expert_weights from)
     size_t offsets[4];
     cache_slot_layout(&g->model->experts[move.expert / r->cache.stride], offsets);
     for (int part = 0; part < EXPERT_PARTS; part++)
-        g->runtime->copy(g->card, QUEUE_SIDE,
-                         r->block + r->cache.slots[move.slot].offset + offsets[part],
-                         parts[part].data, matrix_bytes(parts[part]));
+        upload(g, r->block + r->cache.slots[move.slot].offset + offsets[part], parts[part].data,
+               matrix_bytes(parts[part]));
     r->arriving[r->n_arriving++] = move;
 }
 
@@ -53,7 +52,7 @@ static void copy_from_disk(gpu_device *g, int count, progress_report *progress)
             int expert = r->absent[fed->index];
             start_copy(g, (cache_move){r->cache.slot_of[expert], expert}, fed->weights);
         }
-        g->runtime->wait(g->card, QUEUE_SIDE);
+        uploads_finish(g);
         if (progress)
             progress("loading experts", (size_t)done * r->cache.bytes / (size_t)count,
                      r->cache.bytes);
@@ -68,7 +67,7 @@ static void find_sources(gpu_device *g, progress_report *progress)
     int in_ram = 0, absent = 0, stride = r->cache.stride;
     for (int i = 0; i < r->n_planned; i++) {
         int expert = r->planned[i].expert;
-        r->sources[in_ram] = expert_at(&g->host.sets[expert / stride], expert % stride);
+        r->sources[in_ram] = expert_at(&g->model->experts[expert / stride], expert % stride);
         if (!g->host.store || store_reserve(g->host.store, expert, &r->sources[in_ram]))
             r->planned[in_ram++] = r->planned[i];
         else
@@ -88,6 +87,7 @@ static void copy_plan(gpu_device *g, progress_report *progress)
         if (progress && i % REPORT_EVERY == REPORT_EVERY - 1)
             progress("loading experts", r->cache.slots[r->planned[i].slot].offset, r->cache.bytes);
     }
+    uploads_start(g, SIZE_MAX);
     r->n_planned = 0;
 }
 
@@ -224,7 +224,7 @@ size_t gpu_loan_bytes(const gpu_device *g, batch_size size, size_t engine_bytes)
 static void vacate(gpu_device *g, int kept)
 {
     residency *r = &g->experts;
-    g->runtime->wait(g->card, QUEUE_SIDE);
+    uploads_finish(g);
     int sent = admit_arrivals(g);
     while (r->cache.usable > kept)
         evict(g, --r->cache.usable);
@@ -289,7 +289,8 @@ static expert_place place_of(const gpu_device *g, int expert)
         return EXPERT_IN_VRAM;
     if (g->host.store)
         return store_has(g->host.store, expert) ? EXPERT_IN_RAM : EXPERT_ON_DISK;
-    return g->host.reachable ? EXPERT_IN_RAM : EXPERT_MAPPED;
+    const expert_set *set = &g->model->experts[expert / g->experts.cache.stride];
+    return host_experts_are_pinned(g, set) ? EXPERT_IN_RAM : EXPERT_MAPPED;
 }
 
 void gpu_expert_map(device *d, uint8_t *places)

@@ -2,7 +2,8 @@
  *
  * A miss has three ways. Kernels that read each weight once take it from pinned RAM in place; the
  * CPU computes it meanwhile; or, in a long prompt, it has been copied ahead with the rest of its
- * layer. */
+ * layer. In a graph the join waits for the CPU, briefly. Outside one the host does, so that a card
+ * whose driver cannot be trusted with a waiting kernel needs none. */
 #include "gpu/products.h"
 
 typedef struct {
@@ -12,15 +13,16 @@ typedef struct {
     matrix parts[2][EXPERT_PARTS]; /* the shared expert's and the routed ones' */
     int max_jobs;
     bool staged, tiled;
+    bool reachable;        /* the card can read a miss, unless a store says otherwise */
     bool may_ask, checked; /* the CPU, and how */
 } expert_layer;
 
 static void describe_misses(const expert_layer *l, route_args *a)
 {
     const gpu_device *g = l->g;
-    const expert_set *set = &g->host.sets[l->op->layer];
+    const expert_set *set = &g->model->experts[l->op->layer];
     a->can_miss = g->experts.can_miss;
-    a->far_share = l->staged ? 1 : g->experts.policy.pcie_frac;
+    a->far_share = l->staged ? 1 : l->reachable ? g->experts.policy.pcie_frac : 0;
     a->race = !g->experts.share_is_measured || l->checked ? NO_RACE
               : l->op->prompt                             ? PROMPT_RACE
                                                           : l->op->layer;
@@ -199,15 +201,26 @@ static bool suits_tiles(const expert_layer *l)
     return suits;
 }
 
+/* Returns whether the CPU took longer than the card. If it never answers, the join finds out. */
+static bool await_cpu_on_host(gpu_device *g)
+{
+    g->runtime->wait(g->card, QUEUE_MAIN);
+    bool late = !miss_server_await(g->misses, 0);
+    if (late && g->mail.head->fault == MAIL_SOUND)
+        miss_server_await(g->misses, g->experts.policy.patience);
+    return late;
+}
+
 static void join(const expert_layer *l)
 {
     gpu_device *g = l->g;
-    join_args a = {l->op->out,
-                   l->scratch->sums,
-                   l->op->rows,
-                   g->model->shape.hidden,
-                   l->checked ? NULL : g->mail.sums,
-                   {g->routing, g->mail.head, (uint64_t)(g->experts.policy.patience * 1e9)}};
+    join_args a = {.out = l->op->out,
+                   .sums = l->scratch->sums,
+                   .rows = l->op->rows,
+                   .hidden = g->model->shape.hidden,
+                   .answer = l->checked ? NULL : g->mail.sums,
+                   .cpu_was_late = l->may_ask && !gpu_is_in_graph(g) && await_cpu_on_host(g),
+                   .wait = {g->routing, g->mail.head, KERNEL_PATIENCE_NS}};
     if (l->checked) {
         collect_args c = {parcel_of(l, MAIL_SUMS), (uint32_t *)a.sums, true, a.wait};
         gpu_launch_kernel(g, KERNEL_collect, (grid){.x = parcel_sheets(&c.answer)}, SHEET_PAIRS, 0,
@@ -229,7 +242,9 @@ void gpu_experts(device *d, const experts_op *op)
         .max_jobs = 1 + MIN(set->count, op->rows * g->model->shape.experts_used)};
     l.staged = l.scratch->staging && g->experts.stages;
     l.tiled = suits_tiles(&l);
-    l.may_ask = g->misses && !l.staged && (g->experts.policy.pcie_frac < 1 || g->host.store);
+    l.reachable = g->host.store || host_experts_are_pinned(g, set);
+    l.may_ask = g->misses && !l.staged &&
+                (g->experts.policy.pcie_frac < 1 || g->host.store || !l.reachable);
     l.checked = l.may_ask && d->checked_handshake;
     if (l.staged)
         staging_finish(g, op->layer);

@@ -27,24 +27,28 @@ void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads
 
 bool gpu_runs_prepare(gpu_device *g, error *err)
 {
-    if (!g->base.profiling)
-        return true;
+    g->graphs = ARENA_NEW(&g->memory, recorded_run, (size_t)MAX(g->limits.graphs, 1), err);
+    g->n_graphs = g->graphs ? MAX(g->limits.graphs, 1) : 0;
+    if (!g->graphs || !g->base.profiling)
+        return g->graphs;
     traced_launch *traces =
-        ARENA_NEW(&g->memory, traced_launch, (size_t)(MAX_GRAPHS + 1) * MAX_TRACED, err);
+        ARENA_NEW(&g->memory, traced_launch, (size_t)(g->n_graphs + 1) * MAX_TRACED, err);
     g->stamps_copy = ARENA_NEW(&g->memory, uint64_t, MAX_TRACED, err);
     g->stamps =
         gpu_alloc(&g->base, MEMORY_DEVICE, MAX_TRACED * sizeof *g->stamps, "the profile", err);
     g->direct.trace = traces;
-    for (int i = 0; traces && i < MAX_GRAPHS; i++)
+    for (int i = 0; traces && i < g->n_graphs; i++)
         g->graphs[i].trace = traces + (i + 1) * MAX_TRACED;
     return traces && g->stamps_copy && g->stamps;
 }
 
-void gpu_runs_free(gpu_device *g)
+void gpu_drop_graphs(gpu_device *g)
 {
-    for (int i = 0; i < MAX_GRAPHS; i++)
-        if (g->graphs[i].graph)
-            g->runtime->drop(g->card, g->graphs[i].graph);
+    for (recorded_run *run = g->graphs; run < g->graphs + g->n_graphs; run++) {
+        if (run->graph)
+            g->runtime->drop(g->card, run->graph);
+        *run = (recorded_run){.trace = run->trace};
+    }
 }
 
 void gpu_stage(device *d, const char *name)
@@ -61,12 +65,11 @@ static void issue(gpu_device *g, recorded_run *run, device_work *work, void *con
         gpu_launch_kernel(g, KERNEL_scatter, (grid){.x = 1}, g->facts.lanes, 0, &(scatter_args){0});
 }
 
-/* The key's recording, or else the one that has gone unused for longest. Several sequences with
- * drafts make more shapes of window than there are places, but most shapes are rare. */
+/* The key's recording, or else the one that has gone unused for longest. */
 static recorded_run *place_for(gpu_device *g, uint32_t key)
 {
     recorded_run *stalest = g->graphs;
-    for (recorded_run *run = g->graphs; run < g->graphs + MAX_GRAPHS; run++) {
+    for (recorded_run *run = g->graphs; run < g->graphs + g->n_graphs; run++) {
         if (run->key == key)
             return run;
         if (run->last_use < stalest->last_use)
@@ -122,10 +125,39 @@ static void read_stamps(gpu_device *g, const recorded_run *run)
     }
 }
 
+/* A graph gave up waiting. If the CPU answers after all, the card is made ready for a second try.
+ */
+static bool recover(gpu_device *g)
+{
+    if (!miss_server_await(g->misses, g->experts.policy.patience))
+        return false;
+    g->mail.head->fault = MAIL_SOUND;
+    g->runtime->clear(g->card, &g->routing->overdue, sizeof g->routing->overdue);
+    g->counters.overdue_runs++;
+    return true;
+}
+
+static bool check_host(gpu_device *g, error *err)
+{
+    mail_fault fault = g->misses ? g->mail.head->fault : MAIL_SOUND;
+    g->base.stuck |= fault != MAIL_SOUND;
+    if ((g->model && !model_check_files(g->model, err)) ||
+        (g->host.store && !store_check(g->host.store, &g->base, err)))
+        return false;
+    if (g->host.store && !g->experts.policy.no_read_ahead)
+        store_read_ahead(g->host.store);
+    return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", g->base.name,
+                                            miss_server_has_torn_question(g->misses)
+                                                ? "the card's question did not reach the CPU whole"
+                                                : mail_fault_text(fault),
+                                            g->experts.policy.patience);
+}
+
 bool gpu_finish(device *d, error *err)
 {
     gpu_device *g = (gpu_device *)d;
     g->runtime->wait(g->card, QUEUE_MAIN);
+    bool overdue = gpu_is_in_graph(g) && g->misses && g->mail.head->fault && recover(g);
     miss_server_attend(g->misses, false);
     if (g->current) {
         g->counters.kernel_launches += (uint64_t)g->current->launches;
@@ -133,18 +165,11 @@ bool gpu_finish(device *d, error *err)
             read_stamps(g, g->current);
     }
     g->current = NULL;
+    d->overdue = false;
     if (g->runtime->fault(g->card))
         return error_set(err, "%s: %s", d->name, g->runtime->fault(g->card));
-    mail_fault fault = g->misses ? g->mail.head->fault : MAIL_SOUND;
-    d->stuck |= fault != MAIL_SOUND;
-    if ((g->model && !model_check_files(g->model, err)) ||
-        (g->host.store && !store_check(g->host.store, d, err)))
+    if (!check_host(g, err))
         return false;
-    if (g->host.store && !g->experts.policy.no_read_ahead)
-        store_read_ahead(g->host.store);
-    return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", d->name,
-                                            miss_server_has_torn_question(g->misses)
-                                                ? "the card's question did not reach the CPU whole"
-                                                : mail_fault_text(fault),
-                                            g->experts.policy.patience);
+    d->overdue = overdue;
+    return !overdue || error_set(err, "%s: a missed expert came too late for a graph", d->name);
 }

@@ -5,15 +5,25 @@
 #pragma once
 #include "gpu/kernel_args.h"
 
-enum { GPU_RUNTIME_VERSION = 4 };
+enum { GPU_RUNTIME_VERSION = 5, MODULE_MAX_CARDS = 16 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;
+
+/* What can be known of a card without opening it. */
+typedef struct {
+    char name[96];
+    size_t vram_bytes;
+    bool integrated; /* its VRAM is part of the system's RAM */
+} gpu_listing;
 
 typedef struct {
     char name[96];
     char architecture[32]; /* such as sm_90, gfx1100 or xe2 */
     char driver[96];       /* its name and version */
+    char pci_address[16];  /* such as 0000:01:00.0, or empty */
+    bool has_watchdog;     /* the driver says that it ends long kernels, as it does for a screen */
+    size_t launch_bytes;   /* the VRAM that the driver took when the kernels first ran */
     int lanes;             /* of a sub-group: 16, 32 or 64 */
     int processors;
     int local_bytes;   /* the most local memory that a work-group may have */
@@ -37,8 +47,11 @@ typedef struct {
 typedef struct {
     int version;
 
-    /* NULL, and the cause in `why`, if there is no usable card. */
-    gpu *(*open)(gpu_facts *facts, char *why, size_t why_bytes);
+    /* Returns the count of cards, in the driver's order; with none, `why` has the cause. */
+    int (*list)(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes);
+
+    /* One of those; or NULL, and the cause in `why`. Any one thread at a time may use it. */
+    gpu *(*open)(int index, gpu_facts *facts, char *why, size_t why_bytes);
     void (*close)(gpu *g);
     const char *(*fault)(gpu *g); /* or NULL */
     void (*memory)(gpu *g, size_t *free_bytes, size_t *total_bytes);

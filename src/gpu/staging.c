@@ -33,7 +33,7 @@ uint8_t *staging_part(const gpu_device *g, int layer, int part)
 
 static void copy_runs(gpu_device *g, int layer, const int *slot_of)
 {
-    const expert_set *set = &g->host.sets[layer];
+    const expert_set *set = &g->model->experts[layer];
     for (int first = 0, end; first < set->count; first = end + 1) {
         for (end = first; end < set->count && slot_of[end] == NOWHERE;)
             end++;
@@ -41,8 +41,8 @@ static void copy_runs(gpu_device *g, int layer, const int *slot_of)
             expert_part p = expert_part_of(set, part);
             size_t at = (size_t)first * p.step;
             if (part != UP || !up_lies_between_gates(set))
-                g->runtime->copy(g->card, QUEUE_SIDE, staging_part(g, layer, part) + at,
-                                 p.first.data + at, (size_t)(end - first) * p.step);
+                upload(g, staging_part(g, layer, part) + at, p.first.data + at,
+                       (size_t)(end - first) * p.step);
         }
     }
 }
@@ -57,8 +57,8 @@ static bool copy_batch(gpu_device *g, int layer, bool large)
         const matrix parts[] = {fed->weights.gate, fed->weights.up, fed->weights.down};
         for (int part = 0; part < EXPERT_PARTS; part++) {
             size_t at = index * expert_part_of(&g->model->experts[layer], part).step;
-            g->runtime->copy(g->card, QUEUE_SIDE, staging_part(g, layer, part) + at,
-                             parts[part].data, matrix_bytes(parts[part]));
+            upload(g, staging_part(g, layer, part) + at, parts[part].data,
+                   matrix_bytes(parts[part]));
         }
     }
     return count;
@@ -82,6 +82,7 @@ void staging_start(gpu_device *g, int layer)
             r->staged_experts[count++] = e;
     store_feed(g->host.store, r->staged_experts, count, EVICT_NONE);
     copy_batch(g, layer, false);
+    uploads_start(g, g->uploads.ring_bytes / 2); /* about as long as those kernels take */
 }
 
 /* By now the layer's other kernels are issued, so they run while the host waits for the disk. */
@@ -90,7 +91,7 @@ void staging_finish(gpu_device *g, int layer)
     staging_start(g, layer);
     if (g->host.store)
         do
-            g->runtime->wait(g->card, QUEUE_SIDE);
+            uploads_finish(g);
         while (copy_batch(g, layer, true));
     g->runtime->follow(g->card, QUEUE_MAIN);
 }

@@ -139,7 +139,7 @@ static void check_places(rig *r, int experts)
     bool right = (policy.slots ? n.experts_hit : !n.experts_hit) &&
                  (all ? !n.experts_copied && !n.experts_cpu : n.experts_copied || n.experts_cpu) &&
                  (policy.pcie_frac != 0 || !n.experts_copied) &&
-                 (policy.pcie_frac != 1 || !n.experts_cpu);
+                 (policy.pcie_frac != 1 || !n.experts_cpu || !r->device->experts_pinned);
     if (!right)
         case_fail("%d slots, %g by PCIe: %" PRIu64 " hits, %" PRIu64 " copied, %" PRIu64
                   " on the CPU. %s",

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "gpu/kernel_args.h"
 #include "rig.h"
 
 /* Each matrix has the next kind of destination, and every other one a bias. */
@@ -73,7 +74,8 @@ static void check_row_counts(const check_options *options, weight_type type, boo
 {
     static const int counts[2][12] = {{1, 2, 3, 4, 5, 6, 7, 8, 13, MAX_STEP_ROWS},
                                       {1, 16, 17, 70, 129, 300}};
-    for (const int *rows = counts[prompt]; *rows && (options->full || *rows < 100); rows++) {
+    for (const int *rows = counts[prompt]; *rows && (options->full || *rows < 2 * TILE_TOKENS);
+         rows++) {
         if (!case_begin("gpu/project/%s/%s of %d", type_table[type].name, role(prompt), *rows))
             continue;
         product_case c = {*rows, odd_cols(type, *rows % 2 ? 160 : 600), prompt,

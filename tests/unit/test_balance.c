@@ -32,7 +32,7 @@ static int count_far(float share, int misses)
     for (int i = 0; i < misses; i++)
         keys[i] = miss_key(i, 1);
     for (int i = 0; i < misses; i++)
-        far += link_takes(share, keys, misses, keys[i]);
+        far += link_takes(share, 0, keys, misses, keys[i]);
     return far;
 }
 
@@ -87,7 +87,7 @@ static void misses_of_many_rows_get_the_shortest_wait(void **unused)
             least = fminf(least, waits[far]);
         }
         for (int i = 0; i < MISSES; i++)
-            chosen |= link_takes(share, keys, MISSES, keys[i]) << i;
+            chosen |= link_takes(share, 0, keys, MISSES, keys[i]) << i;
         assert_true(waits[chosen] == least);
     }
 }
@@ -110,9 +110,18 @@ static void a_cpu_that_was_stalled_gets_its_share_back(void **unused)
     assert_true(slowness(0.8f, 0.8f) < 1.03f);
 }
 
+static void the_link_takes_more_when_the_cpu_has_other_work(void **unused)
+{
+    (void)unused;
+    const int keys[] = {miss_key(0, 1), miss_key(1, 1)};
+    assert_false(link_takes(0.5f, 0, keys, 2, keys[0]));
+    assert_true(link_takes(0.5f, 2 * sixths_on_cpu(keys[0]), keys, 2, keys[0]));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_link_takes_more_when_the_cpu_has_other_work),
         cmocka_unit_test(a_true_share_gives_the_shortest_wait),
         cmocka_unit_test(misses_of_many_rows_get_the_shortest_wait),
         cmocka_unit_test(a_wrong_share_is_corrected),

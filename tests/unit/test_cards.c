@@ -33,7 +33,7 @@ static void a_card_gets_the_row_of_its_architecture_and_system(void **state)
         const card_defaults *row = card_defaults_for(cards[i].architecture, cards[i].system);
         assert_string_equal(row->architecture, cards[i].row);
         assert_int_equal(row->decode.graphs, cards[i].asks_much);
-        assert_int_equal(row->decode.host_experts, cards[i].asks_much);
+        assert_true(row->decode.host_experts);
         bool trusted = !strcmp(cards[i].row, "sm_") || !strcmp(cards[i].row, "emu");
         assert_int_equal(row->decode.checked_handshake, !trusted);
         assert_true(row->prompt.chunk > 0 && *row->prompt.source && *row->decode.source);

@@ -34,10 +34,36 @@ static void rare_windows_do_not_push_out_a_common_one(void **state)
     golden_close(&g);
 }
 
+/* Any of the sequences may have up to seven drafts, keep any of them, and draft again or not. */
+static void four_sequences_with_drafts_never_run_out(void **state)
+{
+    (void)state;
+    golden g;
+    golden_open(&g, "qwen35moe-tiny");
+    golden_load(&g, "emu", 4);
+    device *d = engine_device(g.engine);
+
+    int recordings[2] = {0, 0};
+    for (int round = 0; round < 2; round++) {
+        uint32_t key = 0;
+        for (int spans = 1; spans <= 4; spans++) {
+            run(d, ++key, &recordings[round]); /* a chain of drafts */
+            for (int rows = spans; rows <= spans * MAX_WINDOW; rows++)
+                for (int picks = -1; picks <= spans;
+                     picks++) /* the model's, then the draft layer's */
+                    run(d, ++key, &recordings[round]);
+        }
+    }
+    assert_true(recordings[0] > 300);
+    assert_int_equal(recordings[1], 0);
+    golden_close(&g);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rare_windows_do_not_push_out_a_common_one),
+        cmocka_unit_test(four_sequences_with_drafts_never_run_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -174,8 +174,8 @@ static void ram_is_held_only_while_it_is_used(void **state)
 {
     (void)state;
     load(1, 1);
-    if (strstr(g.engine->device->name, "SYCL"))
-        skip(); /* it cannot pin our pages, and its own are the driver's business */
+    if (!strncmp(g.engine->device->architecture, "xe", 2))
+        skip(); /* an Arc cannot pin our pages, and its own are the driver's business */
     sequence *s = start(check_logits);
     restore(s, 1, true);
     paged cells =

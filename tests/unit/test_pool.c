@@ -124,6 +124,24 @@ static void placement_keeps_to_the_allowed_processors(void **state)
     "<cpukind cpuset=\"" mask "\" forced_efficiency=\"" speed \
     "\"><info name=\"CoreType\" value=\"" type "\"/></cpukind>"
 
+static FILE *describe_machine(const char *const *lines)
+{
+    FILE *file = tmpfile();
+    while (*lines)
+        fputs(*lines++, file);
+    fflush(file);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+    setenv("HWLOC_XMLFILE", path, 1);
+    return file;
+}
+
+static void forget_machine(FILE *file)
+{
+    unsetenv("HWLOC_XMLFILE");
+    fclose(file);
+}
+
 /* A described machine: an efficiency core, then two performance cores of two threads each. */
 static void performance_cores_fill_first(void **state)
 {
@@ -135,20 +153,14 @@ static void performance_cores_fill_first(void **state)
         CORE("0x06", THREAD("1", "0x02") THREAD("2", "0x04")),
         CORE("0x18", THREAD("3", "0x08") THREAD("4", "0x10")),
         "</object>" KIND("0x01", "0", "IntelAtom") KIND("0x1e", "1", "IntelCore") "</topology>",
+        NULL,
     };
-    FILE *file = tmpfile();
-    for (size_t i = 0; i < COUNT_OF(machine); i++)
-        fputs(machine[i], file);
-    fflush(file);
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
-    setenv("HWLOC_XMLFILE", path, 1);
+    FILE *file = describe_machine(machine);
     cpu_places cores = topology_places(AFFINITY_AUTO), fast = topology_places(AFFINITY_P_CORES);
     cpu_places threads = topology_places(AFFINITY_ALL);
-    int cores_with_spare = topology_offered_with_spare(AFFINITY_AUTO);
-    int threads_with_spare = topology_offered_with_spare(AFFINITY_ALL);
-    unsetenv("HWLOC_XMLFILE");
-    fclose(file);
+    int cores_with_spare = topology_workers_for_card(AFFINITY_AUTO);
+    int threads_with_spare = topology_workers_for_card(AFFINITY_ALL);
+    forget_machine(file);
 
     assert_true(cores.count == 5 && fast.count == 4);
     assert_memory_equal(cores.cpus, ((int[]){1, 3, 0, 2, 4}), sizeof(int[5]));
@@ -158,6 +170,30 @@ static void performance_cores_fill_first(void **state)
     assert_int_equal(fast.offered, MIN(2, threads.offered));
     assert_int_equal(threads_with_spare, MAX(threads.offered - 1, 1));
     assert_int_equal(cores_with_spare, MIN(3, threads_with_spare));
+}
+
+/* Two performance cores and four efficiency cores. */
+static void a_card_gets_every_other_efficiency_core(void **state)
+{
+    (void)state;
+    static const char *const machine[] = {
+        "<topology version=\"2.0\"><object type=\"Machine\" " SETS("0x3f") ">",
+        "<object type=\"NUMANode\" os_index=\"0\" " SETS("0x3f") "/>",
+        CORE("0x01", THREAD("0", "0x01")) CORE("0x02", THREAD("1", "0x02")),
+        CORE("0x04", THREAD("2", "0x04")) CORE("0x08", THREAD("3", "0x08")),
+        CORE("0x10", THREAD("4", "0x10")) CORE("0x20", THREAD("5", "0x20")),
+        "</object>" KIND("0x3c", "0", "IntelAtom") KIND("0x03", "1", "IntelCore") "</topology>",
+        NULL,
+    };
+    FILE *file = describe_machine(machine);
+    cpu_places cores = topology_places(AFFINITY_AUTO);
+    int workers = topology_workers_for_card(AFFINITY_AUTO);
+    forget_machine(file);
+
+    assert_memory_equal(cores.cpus, ((int[]){0, 1, 2, 4, 3, 5}), sizeof(int[6]));
+    assert_int_equal(cores.helpful, 4);
+    assert_int_equal(workers,
+                     cores.offered > 4 ? 4 : MAX(cores.offered - 1, 1)); /* under a quota */
 }
 
 static void too_many_workers_are_refused(void **state)
@@ -176,6 +212,7 @@ int main(void)
         cmocka_unit_test(idle_workers_sleep_and_wake),
         cmocka_unit_test(placement_keeps_to_the_allowed_processors),
         cmocka_unit_test(performance_cores_fill_first),
+        cmocka_unit_test(a_card_gets_every_other_efficiency_core),
         cmocka_unit_test(too_many_workers_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,16 +1,15 @@
-/* The store's reading ahead, and the reads that a layer waits for. */
+/* The store's pins, its reading ahead, and the reads that a layer waits for. */
 #include <unistd.h>
 
-#include "base/reader.h"
 #include "experts/store.h"
 #include "golden.h"
 
 enum { EVICTED = 10, MOST_EXPERTS = 128 };
 
-static host_block take_block(void *memory, size_t bytes, error *fault)
+static const uint8_t *pin_nothing(void *context, uint8_t *pages, size_t bytes)
 {
-    uint8_t *block = ARENA_NEW(memory, uint8_t, bytes + DISK_PAGE, fault);
-    return (host_block){block + -(uintptr_t)block % DISK_PAGE, NULL};
+    (void)context, (void)pages, (void)bytes;
+    return NULL;
 }
 
 static disk_counters counted(expert_store *s)
@@ -32,10 +31,9 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
                            .ram_bytes = cache.bytes, /* too few for all, so VRAM's are not copied */
                            .table = table,
                            .patience = 30,
-                           .take_block = take_block,
-                           .context = &memory};
+                           .pin = pin_nothing};
     expert_store *s = store_new(&config, &err);
-    assert_ok(s);
+    assert_ok(s && store_load(s, true, NULL, &err));
     store_read_ahead(s);
     for (int expert = 0; expert < EVICTED; expert++)
         store_left_vram(s, expert);
@@ -58,10 +56,58 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
     model_close(m);
 }
 
+static const uint8_t *pin_within(void *room, uint8_t *pages, size_t bytes)
+{
+    *(int64_t *)room -= (int64_t)bytes;
+    return *(int64_t *)room >= 0 ? pages : NULL;
+}
+
+static void the_hottest_experts_outside_vram_are_pinned(void **state)
+{
+    (void)state;
+    enum { IN_VRAM = 4 };
+    static stored_expert table[MOST_EXPERTS];
+    arena memory = {0};
+    expert_cache cache;
+    model *m = model_open(golden_path("qwen35moe-tiny", "model.gguf"), "none", &err);
+    assert_ok(m && cache_start(&cache, m, SIZE_MAX, IN_VRAM, &memory, &err));
+    assert_int_equal(cache.n_classes, 1);
+    int experts = model_blocks(m) * cache.stride;
+    for (int e = 0; e < experts; e++)
+        cache.scores[e] = (float)e;
+    int64_t room = (int64_t)cache_bytes_for(m, -1);
+    store_config config = {.cache = &cache,
+                           .unlent_slots = IN_VRAM,
+                           .ram_bytes = SIZE_MAX,
+                           .prefers_all = true,
+                           .table = table,
+                           .patience = 30,
+                           .pin = pin_within,
+                           .context = &room};
+    expert_store *s = store_new(&config, &err);
+    assert_ok(s && store_load(s, true, NULL, &err));
+
+    int pinned = 0;
+    for (int e = 0; e < experts; e++) {
+        assert_true(store_has(s, e));
+        pinned += (int)table[e].ready;
+    }
+    assert_in_range(pinned, 1, experts - IN_VRAM - 1);
+    for (int e = experts - IN_VRAM - pinned; e < experts - IN_VRAM; e++) {
+        matrix down = expert_at(&m->experts[e / cache.stride], e % cache.stride).down;
+        assert_true(table[e].ready);
+        assert_memory_equal(table[e].parts[DOWN], down.data, matrix_bytes(down));
+    }
+    store_free(s);
+    arena_free(&memory);
+    model_close(m);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wanted_read_stops_the_reading_ahead_until_it_is_resumed),
+        cmocka_unit_test(the_hottest_experts_outside_vram_are_pinned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

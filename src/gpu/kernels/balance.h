@@ -27,14 +27,20 @@ FN int miss_key(int expert, int rows)
 }
 
 /* The link's time for an expert does not grow with its rows, while each further row costs the CPU
- * a sixth of the first. So the CPU starts from the misses with the fewest rows and the link from
- * those with the most, and whoever would finish a miss first takes it. */
-FN bool link_takes(float share, const int *keys, int misses, int key)
+ * a sixth of the first. */
+FN int sixths_on_cpu(int key)
 {
-    int cpu_sixths = 0, link_sixths = 0;
+    return key / MAX_EXPERTS + 5;
+}
+
+/* The CPU starts from the misses with the fewest rows, after `cpu_sixths` of other work, and the
+ * link from those with the most. Whoever would finish a miss first takes it. */
+FN bool link_takes(float share, int cpu_sixths, const int *keys, int misses, int key)
+{
+    int link_sixths = 0;
     ROLLED
     for (int i = 0; i < misses; i++) {
-        cpu_sixths += keys[i] <= key ? keys[i] / MAX_EXPERTS + 5 : 0;
+        cpu_sixths += keys[i] <= key ? sixths_on_cpu(keys[i]) : 0;
         link_sixths += keys[i] >= key ? 6 : 0;
     }
     return (float)link_sixths * (1 - share) <= (float)cpu_sixths * share;

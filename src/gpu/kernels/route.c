@@ -31,7 +31,9 @@ typedef struct {
     int32_t picks[MAX_STEP_ROWS * MAX_EXPERTS_USED]; /* of a window */
     float routes[MAX_STEP_ROWS * MAX_EXPERTS_USED];
     int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
+    int cpu_sixths; /* of the misses that only the CPU can take: see link_takes */
     float lean, share;
+    bool overdue;
 } plan_memory;
 
 /* Counts each expert's uses, after picking if nothing has. */
@@ -66,15 +68,19 @@ FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
     }
 }
 
-/* Marks a miss that is skipped, or that is on the disk and so the CPU's, and lists any other. */
+/* Marks a miss that is skipped, or that the card cannot read and so is the CPU's; lists any other.
+ */
 FN void note_miss(const route_args *a, plan_memory *m, int e)
 {
-    if (a->tail_skip && !m->ranks_high[e])
+    int key = miss_key(e, m->uses[e]);
+    if (m->overdue || (a->tail_skip && !m->ranks_high[e])) {
         m->first_use[e] = SKIP_MARK;
-    else if (a->stored && !load_acquire(&a->stored[e].ready))
+    } else if (a->stored && !load_acquire(&a->stored[e].ready)) {
         m->first_use[e] = CPU_MARK;
-    else
-        m->miss_keys[atomic_add(&m->misses, 1)] = miss_key(e, m->uses[e]);
+        atomic_add(&m->cpu_sixths, sixths_on_cpu(key));
+    } else {
+        m->miss_keys[atomic_add(&m->misses, 1)] = key;
+    }
 }
 
 FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
@@ -96,8 +102,8 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         atomic_add(&m->skipped, 1);
         return;
     }
-    if (m->first_use[e] == CPU_MARK ||
-        (!slot && !link_takes(m->share, m->miss_keys, m->misses, miss_key(e, uses)))) {
+    if (m->first_use[e] == CPU_MARK || (!slot && !link_takes(m->share, m->cpu_sixths, m->miss_keys,
+                                                             m->misses, miss_key(e, uses)))) {
         leave_to_cpu(a, m, e);
         return;
     }
@@ -158,7 +164,7 @@ FN void keep_count(const route_args *a, const plan_memory *m)
     atomic_add64(&s->hit, (uint64_t)m->hits);
     atomic_add64(&s->copied, (uint64_t)far_jobs);
     atomic_add64(&s->on_cpu, (uint64_t)m->cpu_jobs);
-    if (m->skipped)
+    if (m->skipped && !m->overdue)
         atomic_add64(&s->skipped, (uint64_t)m->skipped);
     atomic_add64(&s->bytes_hit, (uint64_t)m->hits * (uint64_t)a->expert_bytes);
     atomic_add64(&s->bytes_missed, (uint64_t)misses * (uint64_t)a->expert_bytes);
@@ -176,10 +182,11 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     }
     if (!thread_id())
         m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
-            m->gpu_uses = m->cpu_uses = m->pieces = 0;
+            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_sixths = 0;
     if (thread_id() == thread_count() - 1) {
         m->lean = a->race == NO_RACE ? 0 : lean_of(a->state, a->race);
         m->share = leaning_share(a->far_share, m->lean);
+        m->overdue = a->can_miss && a->state->overdue;
     }
     barrier();
     AWAIT_INPUTS();
@@ -235,7 +242,7 @@ KERNEL(join, join_args, THREADS, 4)
     start_next_kernel(); /* a read, which looks at nothing but weights until this kernel is done */
     AWAIT_ALONE();
     if (asked) {
-        if (!thread_id() && await_answer(&a->wait) && !(row | d))
+        if (!thread_id() && (await_answer(&a->wait) || a->cpu_was_late) && !(row | d))
             note_late_cpu(a->wait.state);
         barrier();
     }

@@ -10,34 +10,71 @@
 #define PORTABLE_FORMS 0
 #endif
 
+static const char *why_no_card(cudaError_t status)
+{
+    int driver = 0;
+    return attempt(cudaDriverGetVersion(&driver)) && driver ? cudaGetErrorString(status)
+                                                            : "no NVIDIA driver is installed";
+}
+
+static cudaError_t describe(int index, gpu_listing *card)
+{
+    struct cudaDeviceProp has = {0};
+    cudaError_t status = cudaGetDeviceProperties(&has, index);
+    *card = (gpu_listing){.vram_bytes = has.totalGlobalMem, .integrated = has.integrated};
+    snprintf(card->name, sizeof card->name, "%.90s", has.name);
+    return status;
+}
+
 /* One split of the cache for all kernels, or two could not share a multiprocessor. */
 static bool set_up_kernel(gpu *g, const void *kernel, gpu_facts *facts)
 {
     struct cudaFuncAttributes has;
-    if (!CHECK(cudaFuncGetAttributes(&has, kernel)))
-        return false;
+    cudaError_t status = cudaFuncGetAttributes(&has, kernel);
+    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
+        snprintf(g->fault, sizeof g->fault,
+                 "this build has no kernels for %s; HEARTH_CUDA_ARCHITECTURES takes 75 and later",
+                 facts->architecture);
+    if (!attempt(status))
+        return check(g, status, "cudaFuncGetAttributes");
     g->overlaps = !PORTABLE_FORMS && has.ptxVersion >= 90;
     facts->matrix_tiles = !PORTABLE_FORMS && has.ptxVersion >= 80;
+    facts->square_tiles = !facts->matrix_tiles;
     return CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       facts->local_bytes - (int)has.sharedSizeBytes)) &&
            CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                       cudaSharedmemCarveoutMaxShared));
 }
 
+/* A kernel's first launch can cost VRAM, as when the driver enlarges every thread's stack. So each
+ * is launched now, before the experts take what is left, in the shape that cuda_kernel.h ignores.
+ */
+static bool launch_idly(gpu *g, gpu_facts *facts)
+{
+    static char zeros[4096]; /* the most that a kernel's arguments may take */
+    size_t before, after, total;
+    streams_memory(g, &before, &total);
+    for (int i = 0; i < KERNEL_COUNT; i++)
+        CHECK(cudaLaunchKernel(*kernels[i], (dim3){1, 1, 1}, (dim3){1, 1, 2},
+                               (void *[]){zeros, zeros}, 0, g->queues[QUEUE_MAIN]));
+    streams_wait(g, QUEUE_MAIN);
+    streams_memory(g, &after, &total);
+    facts->launch_bytes = before - MIN(after, before);
+    return !streams_fault(g);
+}
+
 static bool set_up(gpu *g, gpu_facts *facts)
 {
-    int driver = 0;
+    int driver = 0, watchdog = 0;
     struct cudaDeviceProp card;
-    if (!attempt(cudaDriverGetVersion(&driver)) || !driver) {
-        snprintf(g->fault, sizeof g->fault, "no NVIDIA driver is installed");
+    if (!CHECK(cudaDriverGetVersion(&driver)) || !CHECK(cudaGetDeviceProperties(&card, g->index)) ||
+        !CHECK(cudaDeviceGetAttribute(&watchdog, cudaDevAttrKernelExecTimeout, g->index)))
         return false;
-    }
-    if (!CHECK(cudaGetDeviceProperties(&card, 0)))
-        return false;
-    *facts = (gpu_facts){.lanes = card.warpSize,
+    *facts = (gpu_facts){.has_watchdog = watchdog,
+                         .lanes = card.warpSize,
                          .processors = card.multiProcessorCount,
-                         .local_bytes = (int)card.sharedMemPerBlockOptin,
-                         .square_tiles = PORTABLE_FORMS};
+                         .local_bytes = (int)card.sharedMemPerBlockOptin};
+    attempt(cudaDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
     snprintf(facts->name, sizeof facts->name, "%.70s (CUDA%s)", card.name,
              PORTABLE_FORMS ? ", portable forms" : "");
     snprintf(facts->architecture, sizeof facts->architecture, "sm_%d%d", card.major, card.minor);
@@ -46,7 +83,7 @@ static bool set_up(gpu *g, gpu_facts *facts)
     for (int i = 0; i < KERNEL_COUNT; i++)
         if (!set_up_kernel(g, *kernels[i], facts))
             return false;
-    return true;
+    return launch_idly(g, facts);
 }
 
 static cudaError_t alloc_shared(void **memory, size_t bytes)

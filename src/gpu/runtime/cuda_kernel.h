@@ -12,11 +12,10 @@
 /* With PORTABLE_FORMS, any card runs the forms that other makers' cards run. */
 #if PORTABLE_FORMS
 #define GENERATION 0
-#define SQUARE_TILES 1
 #else
 #define GENERATION __CUDA_ARCH__
-#define SQUARE_TILES 0
 #endif
+#define SQUARE_TILES (GENERATION < 800)
 
 #if GENERATION == 800 || (GENERATION >= 900 && GENERATION < 1200)
 #define AMPLE_LOCAL_MEMORY 1
@@ -27,12 +26,14 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+/* A launch with a third dimension of threads does nothing: see launch_idly in cuda.c. */
 #define KERNEL(name, args_type, threads, groups_at_once)                       \
     FN void name##_body(const args_type *a, uint64_t *stamp);                  \
     static __global__ void __launch_bounds__(threads, groups_at_once)          \
         hearth_##name(const __grid_constant__ args_type args, uint64_t *stamp) \
     {                                                                          \
-        name##_body(&args, stamp);                                             \
+        if (blockDim.z == 1)                                                   \
+            name##_body(&args, stamp);                                         \
     }                                                                          \
     extern "C" const void *const kernel_##name = (const void *)hearth_##name;  \
     FN void name##_body(const args_type *a, uint64_t *stamp)
@@ -154,6 +155,15 @@ FN void prefetch(const void *address)
 /* The count of bytes under way lives in the first word of local memory. */
 #define BULK_COUNT LOCAL_ADDRESS(launch_memory)
 
+/* On RTX 50 a copy to a cluster's memory is a call into the driver, which then takes gigabytes of
+ * VRAM for stacks (NVIDIA/cccl#6302). Compilers before CUDA 12.8 know neither those cards nor the
+ * other form. */
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define BULK_TARGET "shared::cta"
+#else
+#define BULK_TARGET "shared::cluster"
+#endif
+
 FN void bulk_open(void)
 {
     asm volatile(
@@ -166,7 +176,7 @@ FN void bulk_copy(void *local, const void *from, int bytes, bool once)
 {
     const uint64_t evict_first = 0x12f0000000000000, evict_normal = 0x1000000000000000;
     asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
-                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "cp.async.bulk." BULK_TARGET ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
                  "[%0], [%1], %2, [%3], %4;" ::"r"(LOCAL_ADDRESS(local)),
                  "l"(from), "r"(bytes), "r"(BULK_COUNT), "l"(once ? evict_first : evict_normal)
                  : "memory");

@@ -37,8 +37,16 @@ struct gpu {
     const char *fault;
 };
 
-static gpu *emu_open(gpu_facts *facts, char *why, size_t why_bytes)
+static int emu_list(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes)
 {
+    (void)why, (void)why_bytes;
+    *cards = (gpu_listing){.name = "emulator", .vram_bytes = VRAM_BYTES};
+    return 1;
+}
+
+static gpu *emu_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
+{
+    (void)index;
     *facts = (gpu_facts){.lanes = LANES,
                          .processors = 2,
                          .local_bytes = LOCAL_BYTES,
@@ -184,7 +192,7 @@ static void emu_drop(gpu *g, gpu_graph *graph)
 }
 
 __attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
-    GPU_RUNTIME_VERSION, emu_open,       emu_close,  emu_fault, emu_memory,
-    emu_alloc,           emu_release,    emu_pin,    emu_unpin, emu_copy,
-    emu_clear,           emu_launch,     emu_follow, emu_idle,  emu_wait,
-    emu_record,          emu_end_record, emu_replay, emu_drop};
+    GPU_RUNTIME_VERSION, emu_list,    emu_open, emu_close, emu_fault,  emu_memory,
+    emu_alloc,           emu_release, emu_pin,  emu_unpin, emu_copy,   emu_clear,
+    emu_launch,          emu_follow,  emu_idle, emu_wait,  emu_record, emu_end_record,
+    emu_replay,          emu_drop};

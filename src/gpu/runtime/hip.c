@@ -9,6 +9,21 @@
 #define hipHostRegisterReadOnly 8
 #endif
 
+static const char *why_no_card(hipError_t status)
+{
+    (void)status;
+    return "no AMD card was found; is the amdgpu driver loaded, and may you use /dev/kfd?";
+}
+
+static hipError_t describe(int index, gpu_listing *card)
+{
+    hipDeviceProp_t has = {0};
+    hipError_t status = hipGetDeviceProperties(&has, index);
+    *card = (gpu_listing){.vram_bytes = has.totalGlobalMem, .integrated = has.integrated};
+    snprintf(card->name, sizeof card->name, "%.90s", has.name);
+    return status;
+}
+
 static bool has_kernels(gpu *g, const gpu_facts *facts)
 {
     for (int i = 0; i < KERNEL_COUNT; i++) {
@@ -25,19 +40,15 @@ static bool has_kernels(gpu *g, const gpu_facts *facts)
 
 static bool set_up(gpu *g, gpu_facts *facts)
 {
-    int cards = 0, version = 0;
+    int version = 0;
     hipDeviceProp_t card;
-    if (!attempt(hipGetDeviceCount(&cards)) || !cards) {
-        snprintf(g->fault, sizeof g->fault,
-                 "no AMD card was found; is the amdgpu driver loaded, and may you use /dev/kfd?");
-        return false;
-    }
-    if (!CHECK(hipGetDeviceProperties(&card, 0)) || !CHECK(hipRuntimeGetVersion(&version)))
+    if (!CHECK(hipGetDeviceProperties(&card, g->index)) || !CHECK(hipRuntimeGetVersion(&version)))
         return false;
     *facts = (gpu_facts){.lanes = card.warpSize,
                          .processors = card.multiProcessorCount,
                          .local_bytes = (int)card.sharedMemPerBlock,
                          .square_tiles = true};
+    attempt(hipDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
     snprintf(facts->name, sizeof facts->name, "%.80s (HIP)", card.name);
     snprintf(facts->architecture, sizeof facts->architecture, "%.*s",
              (int)strcspn(card.gcnArchName, ":"), card.gcnArchName); /* features follow a colon */

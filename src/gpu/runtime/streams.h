@@ -15,12 +15,15 @@ KERNELS(DECLARE)
 static const void *const *const kernels[] = {KERNELS(ADDRESS)};
 
 struct gpu {
+    int index;
     API(Stream_t) queues[QUEUE_COUNT];
     API(Event_t) mark;
     bool overlaps; /* a kernel may start before the last has finished */
     char fault[256];
 };
 
+static const char *why_no_card(API(Error_t) status);
+static API(Error_t) describe(int index, gpu_listing *card);
 static bool set_up(gpu *g, gpu_facts *facts); /* or leaves a fault */
 static API(Error_t) alloc_shared(void **memory, size_t bytes);
 static API(Error_t) free_shared(void *memory);
@@ -35,8 +38,10 @@ static bool check(gpu *g, API(Error_t) status, const char *call)
     return !status;
 }
 
+/* The driver keeps a current card for each thread, so every call selects its own first. */
+#define ON_CARD(call) (API(SetDevice)(g->index), call)
 #define TEXT(call) #call
-#define CHECK(call) check(g, call, TEXT(call))
+#define CHECK(call) check(g, ON_CARD(call), TEXT(call))
 
 /* For calls that may fail without harm. */
 static bool attempt(API(Error_t) status)
@@ -44,6 +49,19 @@ static bool attempt(API(Error_t) status)
     if (status)
         API(GetLastError)();
     return !status;
+}
+
+static int streams_list(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes)
+{
+    int count = 0;
+    API(Error_t) status = API(GetDeviceCount)(&count);
+    count = MIN(count, MODULE_MAX_CARDS);
+    for (int i = 0; !status && i < count; i++)
+        status = describe(i, &cards[i]);
+    if (attempt(status) && count)
+        return count;
+    snprintf(why, why_bytes, "%s", why_no_card(status));
+    return 0;
 }
 
 static bool make_queues(gpu *g)
@@ -57,16 +75,18 @@ static void streams_close(gpu *g)
 {
     for (int i = 0; i < QUEUE_COUNT; i++)
         if (g->queues[i])
-            API(StreamDestroy)(g->queues[i]);
+            CHECK(API(StreamDestroy)(g->queues[i]));
     if (g->mark)
-        API(EventDestroy)(g->mark);
+        CHECK(API(EventDestroy)(g->mark));
     free(g);
 }
 
-static gpu *streams_open(gpu_facts *facts, char *why, size_t why_bytes)
+static gpu *streams_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
 {
     gpu *g = calloc(1, sizeof *g);
-    if (g && set_up(g, facts) && make_queues(g))
+    if (g)
+        g->index = index;
+    if (g && CHECK(API(SetDevice)(index)) && make_queues(g) && set_up(g, facts))
         return g;
     snprintf(why, why_bytes, "%s", g ? g->fault : "out of memory");
     if (g)
@@ -98,7 +118,7 @@ static void streams_wait(gpu *g, gpu_queue queue)
 static void *streams_alloc(gpu *g, size_t bytes, bool shared)
 {
     void *memory = NULL;
-    if (!attempt(shared ? alloc_shared(&memory, bytes) : API(Malloc)(&memory, bytes)))
+    if (!attempt(ON_CARD(shared ? alloc_shared(&memory, bytes) : API(Malloc)(&memory, bytes))))
         return NULL;
     streams_clear(g, memory, bytes);
     streams_wait(g, QUEUE_MAIN);
@@ -107,22 +127,20 @@ static void *streams_alloc(gpu *g, size_t bytes, bool shared)
 
 static void streams_release(gpu *g, void *memory, bool shared)
 {
-    (void)g;
-    attempt(shared ? free_shared(memory) : API(Free)(memory));
+    attempt(ON_CARD(shared ? free_shared(memory) : API(Free)(memory)));
 }
 
 static const uint8_t *streams_pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
 {
     void *address = NULL;
-    if (attempt(register_pages((void *)pages, bytes, writable)))
+    if (attempt(ON_CARD(register_pages((void *)pages, bytes, writable))))
         CHECK(API(HostGetDevicePointer)(&address, (void *)pages, 0));
     return address;
 }
 
 static void streams_unpin(gpu *g, const uint8_t *pages)
 {
-    (void)g;
-    attempt(API(HostUnregister)((void *)pages));
+    attempt(ON_CARD(API(HostUnregister)((void *)pages)));
 }
 
 static void streams_copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
@@ -138,7 +156,7 @@ static void streams_follow(gpu *g, gpu_queue queue)
 
 static bool streams_idle(gpu *g, gpu_queue queue)
 {
-    API(Error_t) status = API(StreamQuery)(g->queues[queue]);
+    API(Error_t) status = ON_CARD(API(StreamQuery)(g->queues[queue]));
     return status != API(ErrorNotReady) && check(g, status, "StreamQuery");
 }
 
@@ -165,12 +183,11 @@ static void streams_replay(gpu *g, gpu_graph *graph)
 
 static void streams_drop(gpu *g, gpu_graph *graph)
 {
-    (void)g;
-    attempt(API(GraphExecDestroy)((API(GraphExec_t))graph));
+    attempt(ON_CARD(API(GraphExecDestroy)((API(GraphExec_t))graph)));
 }
 
 __attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
-    GPU_RUNTIME_VERSION, streams_open,       streams_close,  streams_fault, streams_memory,
-    streams_alloc,       streams_release,    streams_pin,    streams_unpin, streams_copy,
-    streams_clear,       streams_launch,     streams_follow, streams_idle,  streams_wait,
-    streams_record,      streams_end_record, streams_replay, streams_drop};
+    GPU_RUNTIME_VERSION, streams_list,   streams_open,       streams_close,  streams_fault,
+    streams_memory,      streams_alloc,  streams_release,    streams_pin,    streams_unpin,
+    streams_copy,        streams_clear,  streams_launch,     streams_follow, streams_idle,
+    streams_wait,        streams_record, streams_end_record, streams_replay, streams_drop};

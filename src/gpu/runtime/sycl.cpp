@@ -56,17 +56,40 @@ static sycl::queue new_queue(const gpu *g, bool timed)
     return sycl::queue(g->card, rethrow, {in_order});
 }
 
-/* The largest card, and Level Zero before OpenCL; or any device that the user has named. */
-static sycl::device choose_card()
+/* Level Zero's cards, or else OpenCL's, which are the same ones again; or any devices that the user
+ * has named. */
+static std::vector<sycl::device> all_cards()
 {
+    /* The experts' slots are one block, and without this a block ends at 4 GB. */
+    setenv("UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS", "1", false);
+    setenv("ZES_ENABLE_SYSMAN", "1", false); /* or the driver does not tell its free memory */
     if (getenv("ONEAPI_DEVICE_SELECTOR"))
-        return sycl::device();
-    if (sycl::device::get_devices(sycl::info::device_type::gpu).empty())
-        throw std::runtime_error("no Intel card was found; is its Level Zero driver installed?");
-    return sycl::device([](const sycl::device &card) {
-        bool level_zero = card.get_backend() == sycl::backend::ext_oneapi_level_zero;
-        return card.is_gpu() ? 2 * (int)card.get_info<about::max_compute_units>() + level_zero : -1;
-    });
+        return sycl::device::get_devices();
+    std::vector<sycl::device> cards = sycl::device::get_devices(sycl::info::device_type::gpu), best;
+    std::copy_if(cards.begin(), cards.end(), std::back_inserter(best),
+                 [](const sycl::device &card) {
+                     return card.get_backend() == sycl::backend::ext_oneapi_level_zero;
+                 });
+    return best.empty() ? cards : best;
+}
+
+static int sycl_list(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes)
+{
+    snprintf(why, why_bytes, "no Intel card was found; is its Level Zero driver installed?");
+    try {
+        std::vector<sycl::device> all = all_cards();
+        int count = MIN((int)all.size(), (int)MODULE_MAX_CARDS);
+        for (int i = 0; i < count; i++) {
+            snprintf(cards[i].name, sizeof cards[i].name, "%s",
+                     all[i].get_info<about::name>().c_str());
+            cards[i].vram_bytes = all[i].get_info<about::global_mem_size>();
+            cards[i].integrated = all[i].get_info<about::host_unified_memory>();
+        }
+        return count;
+    } catch (const std::exception &fault) {
+        snprintf(why, why_bytes, "%s", fault.what());
+        return 0;
+    }
 }
 
 static void check_card(const sycl::device &card)
@@ -105,6 +128,9 @@ static void describe(const sycl::device &card, gpu_facts *facts)
         grouped ? units / (int)card.get_info<intel::gpu_eu_count_per_subslice>() : units;
     facts->local_bytes =
         (int)MIN(card.get_info<about::local_mem_size>(), 128 << 10) - (int)sizeof(local_line);
+    if (card.has(sycl::aspect::ext_intel_pci_address))
+        snprintf(facts->pci_address, sizeof facts->pci_address, "%s",
+                 card.get_info<intel::pci_address>().c_str());
     snprintf(facts->name, sizeof facts->name, "%.70s (SYCL, %d lanes)",
              card.get_info<about::name>().c_str(), LANES);
     snprintf(facts->architecture, sizeof facts->architecture, "%s", architecture_of(card));
@@ -138,12 +164,10 @@ static uint32_t time_poll(sycl::queue &queue)
     return (uint32_t)MAX(std::chrono::nanoseconds(best).count() / polls, 1);
 }
 
-static gpu *sycl_open(gpu_facts *facts, char *why, size_t why_bytes)
+static gpu *sycl_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
 {
-    /* The experts' slots are one block, and without these a block ends at 4 GB. */
-    setenv("UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS", "1", false);
     try {
-        auto g = std::unique_ptr<gpu>(new gpu{choose_card()});
+        auto g = std::unique_ptr<gpu>(new gpu{all_cards().at(index)});
         check_card(g->card);
         if (g->card.get_backend() == sycl::backend::ext_oneapi_level_zero)
             setenv("SYCL_PROGRAM_APPEND_COMPILE_OPTIONS",
@@ -312,10 +336,10 @@ static void sycl_release(gpu *g, void *memory, bool)
     guarded(g, [&] { sycl::free(memory, g->queues[QUEUE_MAIN]); });
 }
 
-/* SYCL cannot pin pages that it did not allocate. The caller then copies them to shared memory. */
-static const uint8_t *sycl_pin(gpu *, const uint8_t *, size_t, bool)
+/* SYCL cannot pin pages that it did not allocate. Its CPU device reads any. */
+static const uint8_t *sycl_pin(gpu *g, const uint8_t *pages, size_t, bool)
 {
-    return NULL;
+    return g->card.is_cpu() ? pages : NULL;
 }
 
 static void sycl_unpin(gpu *, const uint8_t *)
@@ -323,7 +347,7 @@ static void sycl_unpin(gpu *, const uint8_t *)
 }
 
 extern "C" __attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
-    GPU_RUNTIME_VERSION, sycl_open,       sycl_close,  sycl_fault, sycl_memory,
-    sycl_alloc,          sycl_release,    sycl_pin,    sycl_unpin, sycl_copy,
-    sycl_clear,          sycl_launch,     sycl_follow, sycl_idle,  sycl_wait,
-    sycl_record,         sycl_end_record, sycl_replay, sycl_drop};
+    GPU_RUNTIME_VERSION, sycl_list,   sycl_open,       sycl_close,  sycl_fault,
+    sycl_memory,         sycl_alloc,  sycl_release,    sycl_pin,    sycl_unpin,
+    sycl_copy,           sycl_clear,  sycl_launch,     sycl_follow, sycl_idle,
+    sycl_wait,           sycl_record, sycl_end_record, sycl_replay, sycl_drop};

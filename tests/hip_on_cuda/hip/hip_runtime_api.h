@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
+#define hipDeviceGetPCIBusId cudaDeviceGetPCIBusId
 #define hipError_t cudaError_t
 #define hipErrorNotReady cudaErrorNotReady
 #define hipEvent_t cudaEvent_t
@@ -37,6 +38,7 @@
 #define hipMemGetInfo cudaMemGetInfo
 #define hipMemsetAsync cudaMemsetAsync
 #define hipRuntimeGetVersion cudaRuntimeGetVersion
+#define hipSetDevice cudaSetDevice
 #define hipStream_t cudaStream_t
 #define hipStreamBeginCapture cudaStreamBeginCapture
 #define hipStreamCaptureModeRelaxed cudaStreamCaptureModeRelaxed
@@ -52,8 +54,8 @@ enum { AMD_LOCAL_BYTES = 64 << 10 };
 
 typedef struct {
     char name[256], gcnArchName[256];
-    int warpSize, multiProcessorCount;
-    size_t sharedMemPerBlock;
+    int warpSize, multiProcessorCount, integrated;
+    size_t sharedMemPerBlock, totalGlobalMem;
 } hipDeviceProp_t;
 
 static inline hipError_t hipGetDeviceProperties(hipDeviceProp_t *card, int index)
@@ -62,7 +64,8 @@ static inline hipError_t hipGetDeviceProperties(hipDeviceProp_t *card, int index
     hipError_t status = cudaGetDeviceProperties(&real, index);
     *card = (hipDeviceProp_t){.warpSize = real.warpSize,
                               .multiProcessorCount = real.multiProcessorCount,
-                              .sharedMemPerBlock = AMD_LOCAL_BYTES};
+                              .sharedMemPerBlock = AMD_LOCAL_BYTES,
+                              .totalGlobalMem = real.totalGlobalMem};
     snprintf(card->name, sizeof card->name, "%s", real.name);
     snprintf(card->gcnArchName, sizeof card->gcnArchName, "sm_%d%d:xnack-", real.major, real.minor);
     return status;

@@ -1,0 +1,181 @@
+/* odd_drivers.c - in `hearth-scripted`, the emulator behaves as the drivers of gaming PCs do:
+ *
+ *   TEST_PIN_KIB   it pins only so much, and no page of a file unless TEST_PINS_FILES is set
+ *   TEST_LATE      every so many answers of the CPU come after a kernel has given up waiting
+ *   TEST_CARDS     it is these cards, as in "cuda 8192;hip 16384 integrated;hip 12288 broken":
+ *                  each has a module, its MiB and perhaps a trait. One may be a `screen`'s,
+ *                  `shrinking` by 1 GiB after the plan, or an `arc`
+ *   TEST_SYSFS     a folder that stands for /sys where connectors are looked for */
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "cpu/experts.h"
+#include "stand_in/pin_cap.h"
+#include "wrap.h"
+
+enum { SHORT_PATIENCE_NS = 2000000, LATE_MICROSECONDS = 30000, MOST_CARDS = 8 };
+
+typedef struct {
+    char module[8], trait[16];
+    size_t bytes;
+} test_card;
+
+static gpu_runtime emulator;
+static test_card opened;
+static const uint8_t *vram_block; /* the latest that was allocated */
+
+static long number(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+/* ---- Cards */
+
+static int cards_of(const char *module, test_card cards[MOST_CARDS])
+{
+    int count = 0;
+    for (const char *at = getenv("TEST_CARDS"); at && count < MOST_CARDS; at = strchr(at, ';')) {
+        test_card *card = &cards[count];
+        char *end;
+        at += *at == ';';
+        snprintf(card->module, sizeof card->module, "%.*s", (int)strcspn(at, " "), at);
+        card->bytes = strtoul(at + strlen(card->module), &end, 10) * MIB;
+        end += *end == ' ';
+        snprintf(card->trait, sizeof card->trait, "%.*s", (int)strcspn(end, ";"), end);
+        count += !strcmp(card->module, module);
+    }
+    return count;
+}
+
+static int list_cards(const char *module, gpu_listing *listed)
+{
+    test_card cards[MOST_CARDS];
+    int count = cards_of(module, cards);
+    for (int i = 0; i < count; i++)
+        listed[i] = (gpu_listing){.name = "a test card",
+                                  .vram_bytes = cards[i].bytes,
+                                  .integrated = !strcmp(cards[i].trait, "integrated")};
+    return count;
+}
+
+static gpu *open_card(const char *module, int index, gpu_facts *facts, char *why, size_t why_bytes)
+{
+    test_card cards[MOST_CARDS];
+    cards_of(module, cards);
+    opened = cards[index];
+    gpu *g = strcmp(opened.trait, "broken") ? emulator.open(0, facts, why, why_bytes) : NULL;
+    snprintf(why, why_bytes, "it is broken");
+    snprintf(facts->name, sizeof facts->name, "%s:%d", module, index);
+    snprintf(facts->pci_address, sizeof facts->pci_address, "0000:0A:00.%d", index % 8);
+    facts->has_watchdog = !strcmp(opened.trait, "screen");
+    if (!strcmp(opened.trait, "arc"))
+        snprintf(facts->architecture, sizeof facts->architecture, "xe2");
+    return g;
+}
+
+#define MODULE(name)                                                                  \
+    static int list_##name(gpu_listing *cards, char *why, size_t why_bytes)           \
+    {                                                                                 \
+        snprintf(why, why_bytes, "there is no card");                                 \
+        return list_cards(#name, cards);                                              \
+    }                                                                                 \
+    static gpu *open_##name(int index, gpu_facts *facts, char *why, size_t why_bytes) \
+    {                                                                                 \
+        return open_card(#name, index, facts, why, why_bytes);                        \
+    }
+
+MODULE(cuda)
+MODULE(hip)
+
+static void *alloc(gpu *g, size_t bytes, bool shared)
+{
+    void *memory = emulator.alloc(g, bytes, shared);
+    vram_block = shared ? vram_block : memory;
+    return memory;
+}
+
+static void memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
+{
+    (void)g;
+    *total_bytes = opened.bytes;
+    *free_bytes = opened.bytes - (vram_block && !strcmp(opened.trait, "shrinking") ? GIB : 0);
+}
+
+WRAP(bool, installed_path, const char *name, char path[PATH_BYTES], error *err)
+{
+    bool faked = !strcmp(name, "hearth-cuda.so") || !strcmp(name, "hearth-hip.so");
+    return __real_installed_path(getenv("TEST_CARDS") && faked ? "hearth-emu.so" : name, path, err);
+}
+
+WRAP(int, glob, const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
+{
+    char moved[PATH_BYTES];
+    const char *sysfs = getenv("TEST_SYSFS");
+    snprintf(moved, sizeof moved, "%s%s", sysfs ? sysfs : "",
+             pattern + (sysfs ? strlen("/sys") : 0));
+    return __real_glob(moved, flags, on_error, found);
+}
+
+/* ---- Waits */
+
+/* No kernel may be told to wait for long, and in a test of late answers none waits at all. */
+static void launch(gpu *g, const gpu_launch *l)
+{
+    mail_wait *wait = l->kernel == KERNEL_join      ? &((join_args *)l->args)->wait
+                      : l->kernel == KERNEL_collect ? &((collect_args *)l->args)->wait
+                                                    : NULL;
+    if (wait && wait->patience_ns > 1000000000)
+        abort();
+    if (wait && number("TEST_LATE"))
+        wait->patience_ns = SHORT_PATIENCE_NS;
+    emulator.launch(g, l);
+}
+
+WRAP(void, cpu_experts_run, cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x,
+     int n_rows, int64_t *sums)
+{
+    static long calls;
+    if (number("TEST_LATE") && ++calls % number("TEST_LATE") == 0)
+        usleep(LATE_MICROSECONDS);
+    __real_cpu_experts_run(e, jobs, n_jobs, x, n_rows, sums);
+}
+
+/* ---- Pins */
+
+/* With a store, every copy on the side queue is from pinned RAM or to it. */
+static void copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+{
+    if (queue == QUEUE_SIDE && !pin_cap_holds(from) && !pin_cap_holds(to))
+        abort();
+    emulator.copy(g, queue, to, from, bytes);
+}
+
+WRAP(const void *, module_symbol, const char *name, const char *symbol, error *err)
+{
+    static gpu_runtime odd, cuda, hip;
+    bool has_cards = getenv("TEST_CARDS"), is_cuda = !strcmp(name, "hearth-cuda");
+    if (!odd.version) {
+        const gpu_runtime *real =
+            __real_module_symbol(has_cards ? "hearth-emu" : name, symbol, err);
+        if (!real)
+            return NULL;
+        odd = emulator = *real;
+        odd.launch = launch;
+        odd.alloc = alloc;
+        odd.memory = has_cards ? memory : odd.memory;
+        odd.copy = number("TEST_PIN_KIB") && !getenv("TEST_PINS_FILES") ? copy : odd.copy;
+        if (number("TEST_PIN_KIB"))
+            pin_cap_apply(&odd, (size_t)number("TEST_PIN_KIB") << 10, getenv("TEST_PINS_FILES"));
+        cuda = hip = odd;
+        cuda.list = list_cuda;
+        cuda.open = open_cuda;
+        hip.list = list_hip;
+        hip.open = open_hip;
+    }
+    return !has_cards ? &odd : is_cuda ? &cuda : &hip;
+}

@@ -1,0 +1,87 @@
+"""Drivers that pin little, or cannot bear a waiting kernel, change no bit of an answer."""
+
+import re
+
+import pytest
+from golden_models import QWEN4EXP, QWEN35MOE, expected, run, same_bits
+from support import CARD, hearth
+
+PROMPT = expected(QWEN4EXP)["prompt"][:6].tolist()
+FEW_SLOTS = ("--device", "emu", "--expert-cache", 6, "--pool-workers", 2, "--prefill", 32)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.gguf"
+    hearth("convert", QWEN4EXP / "hf", path, "--type", "q8_0")
+    return path
+
+
+@pytest.fixture(scope="module")
+def resident(model, tmp_path_factory):
+    return run(tmp_path_factory.mktemp("run"), model, PROMPT, "--device", "emu", "--spec", 2, n=4)
+
+
+def pinned_share(log):
+    found = re.search(r"the driver pins (\d+)% of the experts", log)
+    return int(found[1]) if found else 100
+
+
+@pytest.mark.parametrize(
+    "driver, options, shares",
+    [
+        ({"TEST_PIN_KIB": 1 << 20}, "", range(100, 101)),
+        ({"TEST_PIN_KIB": 2400}, "", range(20, 80)),
+        ({"TEST_PIN_KIB": 1000, "TEST_PINS_FILES": 1}, "--host-experts off", range(5, 50)),
+    ],
+)
+def test_what_can_be_pinned_is(tmp_path, model, resident, driver, options, shares):
+    given = (*FEW_SLOTS, "--spec", 2, "--pcie-frac", 1, *options.split())
+    got = run(tmp_path, model, PROMPT, *given, n=4, driver=driver)
+    assert same_bits(got.logits, resident.logits)
+    assert "read into hearth's own RAM" in got.log and pinned_share(got.log) in shares, got.log
+    assert got.stats["experts_copied"] and not got.stats["ssd_reads"]
+    assert bool(got.stats["experts_cpu"]) == (pinned_share(got.log) < 100)
+
+
+@pytest.mark.parametrize(
+    "driver", [{"TEST_PIN_KIB": 2400}, {"TEST_PIN_KIB": 1200, "TEST_PINS_FILES": 1}]
+)
+def test_kv_in_ram_takes_pins_from_the_experts(tmp_path, model, driver):
+    tokens, given = range(5, 35), (*FEW_SLOTS, "--spec", 0, "--pcie-frac", 1, "--kv-resident", 32)
+    plain = run(tmp_path, model, tokens, *given, n=6)
+    got = run(tmp_path, model, tokens, *given, n=6, driver=driver)
+    assert same_bits(got.logits, plain.logits)
+    assert got.stats["experts_cpu"] > 0 == plain.stats["experts_cpu"]
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("emu", marks=pytest.mark.slow), CARD], indirect=True
+)
+def test_a_long_prompts_experts_go_through_the_ring(tmp_path, device):
+    model = tmp_path / "model.gguf"
+    hearth("convert", QWEN35MOE / "hf", model, "--type", "q8_0")
+    tokens = [5 + i * i % 200 for i in range(2050)]
+    given = ("--device", device, "--max-context", 4096, "--spec", 0)
+    plain = run(tmp_path, model, tokens, *given, n=2)
+    given += ("--expert-cache", 6, "--kv-resident", 0)
+    got = run(tmp_path, model, tokens, *given, n=2, driver={"TEST_PIN_KIB": 5200})
+    assert same_bits(got.logits, plain.logits)
+    assert 0 < pinned_share(got.log) < 100, got.log
+
+
+@pytest.mark.parametrize("every, handshake", [(1, "off"), (3, "on")])
+def test_a_window_that_waits_too_long_is_done_again(tmp_path, model, resident, every, handshake):
+    given = (*FEW_SLOTS, "--spec", 2, "--pcie-frac", 0, "--checked-handshake", handshake)
+    got = run(tmp_path, model, PROMPT, *given, n=4, driver={"TEST_LATE": every})
+    assert same_bits(got.logits, resident.logits)
+    assert got.stats["windows_repeated"] >= got.stats["windows"] > 0
+    assert all(got.stats[name] == resident.stats[name] for name in ["drafted", "accepted"])
+
+
+def test_an_arc_with_little_ram_works_by_default_and_no_kernel_waits(tmp_path, model, resident):
+    driver = {"TEST_CARDS": "cuda 8192 arc", "TEST_LATE": 1}
+    given = ("--expert-cache", 6, "--spec", 2, "--resident-budget-gib", 1e-4)
+    got = run(tmp_path, model, PROMPT, *given, n=4, driver=driver)
+    assert same_bits(got.logits, resident.logits)
+    assert got.stats["ssd_reads"] and not got.stats["windows_repeated"]
