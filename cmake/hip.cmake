@@ -1,8 +1,9 @@
 # The module for AMD cards.
 option(HEARTH_HIP "Build the HIP module if there is a compiler" ON)
-set(HEARTH_HIP_ARCHITECTURES "gfx906;gfx1030;gfx1100;gfx1151;gfx1201" CACHE STRING "The AMD cards to build for")
+set(HEARTH_HIP_ARCHITECTURES "gfx906;gfx1030;gfx1031;gfx1032;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
+    CACHE STRING "The AMD cards to build for")
 set(HEARTH_HIP_FLAGS "" CACHE STRING "More options for the HIP compiler, as a list")
-if(NOT HEARTH_HIP OR TARGET hearth-hip)
+if(NOT HEARTH_HIP)
     return()
 endif()
 

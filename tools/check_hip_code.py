@@ -1,7 +1,7 @@
 """Reads the machine code in hearth-hip.so, which no machine without an AMD card can run.
 
-Usage: check_hip_code.py MODULE OBJDUMP READELF, the last two from LLVM. Prints a line for each
-card and each fault, and exits with status 1 if there is a fault.
+Usage: check_hip_code.py MODULE OBJDUMP READELF CARD..., with the two tools from LLVM. Prints a line
+for each card and each fault, and exits with status 1 if there is a fault.
 """
 
 import re
@@ -16,13 +16,12 @@ from pathlib import Path
 
 BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 
-# For each card: the width of a sub-group, and its instruction for four bytes times four.
+# For each generation: the width of a sub-group, and its instruction for four bytes times four.
 CARDS = {
-    "gfx906": (64, "v_dot4_i32_i8"),
-    "gfx1030": (32, "v_dot4c?_i32_i8"),
-    "gfx1100": (32, "v_dot4_i32_iu8"),
-    "gfx1151": (32, "v_dot4_i32_iu8"),
-    "gfx1201": (32, "v_dot4_i32_iu8"),
+    "gfx9": (64, "v_dot4_i32_i8"),
+    "gfx10": (32, "v_dot4c?_i32_i8"),
+    "gfx11": (32, "v_dot4_i32_iu8"),
+    "gfx12": (32, "v_dot4_i32_iu8"),
 }
 MATRIX = "v_wmma_i32_16x16x16_iu8"
 PRODUCTS = r"(project|gate_up|down)\d"
@@ -61,7 +60,7 @@ def kernels_of(elf: bytes, objdump: str, readelf: str) -> Iterator[Kernel]:
 
 
 def faults(card: str, kernel: Kernel) -> Iterator[str]:
-    lanes, dot = CARDS[card]
+    lanes, dot = CARDS[card[:-2]]
     if kernel.facts["wavefront_size"] != lanes:
         yield f"has sub-groups of {kernel.facts['wavefront_size']}"
     if stack := kernel.facts["private_segment_fixed_size"]:
@@ -75,12 +74,12 @@ def faults(card: str, kernel: Kernel) -> Iterator[str]:
 
 
 def main() -> int:
-    module, objdump, readelf = sys.argv[1:]
+    module, objdump, readelf, *cards = sys.argv[1:]
     kernels: dict[str, list[Kernel]] = defaultdict(list)
     for card, elf in code_objects(Path(module).read_bytes()):
         kernels[card] += kernels_of(elf, objdump, readelf)
     found = []
-    for card in CARDS:
+    for card in cards:
         products = [k for k in kernels[card] if re.fullmatch(PRODUCTS, k.name)]
         if not products:
             found.append(f"{card}: the module has no products for it")

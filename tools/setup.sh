@@ -76,16 +76,13 @@ install_python() {
     install -D -m 644 "$root/$1" "$installed"
 }
 
-# build TARGET...: builds in $HEARTH_BUILD or build/, with the CUDA module if it can run here.
+# shellcheck source=tools/find_cards.sh
+source "$root/tools/find_cards.sh"
+
+# build TARGET...: builds in $HEARTH_BUILD or build/, with a module for each maker's cards here.
 build() {
-    local options=()
-    if nvidia-smi -L &>/dev/null; then
-        if has nvcc; then
-            options=(-DHEARTH_CUDA=ON "-DCMAKE_CUDA_COMPILER=$(command -v nvcc)")
-        else
-            echo "to use this machine's NVIDIA card, install the CUDA toolkit (nvcc), 12 or later" >&2
-        fi
-    fi
+    local options
+    mapfile -t options < <(card_options)
     export HEARTH_BUILD=${HEARTH_BUILD:-$root/build}
     cmake -S "$root" -B "$HEARTH_BUILD" "${options[@]}" >/dev/null || fail "cannot configure the build"
     cmake --build "$HEARTH_BUILD" --parallel "$(nproc)" --target "$@" >&2
