@@ -40,7 +40,9 @@ find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
 
 # Everything but the front ends and the GPU modules.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli|library|gpu/kernels|gpu/runtime)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|library|gpu/runtime)/")
+include(cmake/kernels.cmake)
+list(REMOVE_ITEM core_sources ${kernels})
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC PkgConfig::LIBS ${HTTP_PARSER} Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -38,8 +38,8 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O3")
 
 # A source has one language in CMake, so CUDA gets each kernel through a file of one line.
 foreach(kernel ${kernels})
-    get_filename_component(name ${kernel} NAME_WE)
-    file(CONFIGURE OUTPUT cuda/${name}.cu CONTENT "#include \"gpu/kernels/${name}.c\"\n")
+    object_name(${kernel})
+    file(CONFIGURE OUTPUT cuda/${name}.cu CONTENT "#include \"${kernel}\"\n")
     list(APPEND cuda_kernels ${CMAKE_BINARY_DIR}/cuda/${name}.cu)
 endforeach()
 add_library(cuda_kernels OBJECT ${cuda_kernels})

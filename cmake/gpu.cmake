@@ -1,6 +1,11 @@
 # A GPU module is the kernels and one runtime, in a shared library that hearth finds at run time.
 
-file(GLOB kernels CONFIGURE_DEPENDS src/gpu/kernels/*.c)
+
+# Sets `name` to a source's folder and stem, such as hyper-prefill.
+function(object_name source)
+    string(REGEX REPLACE ".*/([^/]+)/([^/]+)\\.[a-z]+$" "\\1-\\2" name ${source})
+    set(name ${name} PARENT_SCOPE)
+endfunction()
 
 function(add_gpu_module name)
     add_library(hearth-${name} MODULE ${ARGN})
@@ -12,7 +17,7 @@ function(check_kernel_compiler kind)
     set(failed 0)
     if(NOT "${ARGN}" STREQUAL "${HEARTH_${kind}_CHECKED}")
         execute_process(COMMAND ${ARGN} -std=c++17 -I${CMAKE_SOURCE_DIR}/src
-                                ${CMAKE_SOURCE_DIR}/src/gpu/kernels/ngram.c
+                                ${CMAKE_SOURCE_DIR}/src/gpu/misc/ngram.c
                         RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE why)
     endif()
     if(failed)
@@ -30,7 +35,7 @@ function(compile_objects folder)
     file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/${folder})
     set(objects "")
     foreach(source ${_SOURCES})
-        get_filename_component(name ${source} NAME_WE)
+        object_name(${source})
         set(object ${CMAKE_BINARY_DIR}/${folder}/${name}.o)
         add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM COMMAND_EXPAND_LISTS
             COMMAND ${_COMMAND} -std=c++17 -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing

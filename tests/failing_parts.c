@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "base/reader.h"
-#include "gpu/parcel.h"
+#include "device/checked_message.h"
 #include "wrap.h"
 
 enum { SOUND_RINGS = 3 };
@@ -46,12 +46,12 @@ WRAP(void, reader_start, reader *r, disk_read *read)
         __real_reader_start(r, read);
 }
 
-WRAP(bool, parcel_is_whole, const parcel *p, uint32_t ring)
+WRAP(bool, message_is_whole, const checked_message *p, uint32_t ring)
 {
-    return !fails("question") && __real_parcel_is_whole(p, ring);
+    return !fails("question") && __real_message_is_whole(p, ring);
 }
 
-WRAP(void, parcel_seal, const parcel *p, uint32_t ring)
+WRAP(void, message_add_checksums, const checked_message *p, uint32_t ring)
 {
     const char *path = getenv("TEST_CUT");
     struct stat file;
@@ -60,7 +60,7 @@ WRAP(void, parcel_seal, const parcel *p, uint32_t ring)
         abort();
     if (fails("worker"))
         sleep(60);
-    __real_parcel_seal(p, ring);
+    __real_message_add_checksums(p, ring);
     if (fails("answer"))
         p->shared[0] ^= 1;
 }

@@ -17,7 +17,7 @@
 #include "stand_in/pin_cap.h"
 #include "wrap.h"
 
-enum { SHORT_PATIENCE_NS = 2000000, LATE_MICROSECONDS = 30000, MOST_CARDS = 8 };
+enum { SHORT_TIMEOUT_NS = 2000000, LATE_MICROSECONDS = 30000, MOST_CARDS = 8 };
 
 typedef struct {
     char module[8], trait[16];
@@ -129,10 +129,10 @@ static void launch(gpu *g, const gpu_launch *l)
     mail_wait *wait = l->kernel == KERNEL_join      ? &((join_args *)l->args)->wait
                       : l->kernel == KERNEL_collect ? &((collect_args *)l->args)->wait
                                                     : NULL;
-    if (wait && wait->patience_ns > 1000000000)
+    if (wait && wait->timeout_ns > 1000000000)
         abort();
     if (wait && number("TEST_LATE"))
-        wait->patience_ns = SHORT_PATIENCE_NS;
+        wait->timeout_ns = SHORT_TIMEOUT_NS;
     emulator.launch(g, l);
 }
 

@@ -41,7 +41,7 @@ typedef struct {
     bool slow, faulty, lost;
 } actor;
 
-static actor actors[MAX_STEP_ROWS];
+static actor actors[MAX_STEP_TOKENS];
 
 /* A token that the server puts in does not use up the script, unless it replaces a stop. */
 static bool say(void *context, int32_t *token)
@@ -124,7 +124,7 @@ static void record(const sequence *s, slice text)
 static bool crawl(void *context, int position, double seconds_left)
 {
     const sequence *s = context;
-    const prompt_watch *real = &actors[s->slot].watch;
+    const prompt_watch *real = &actors[s->seq_id].watch;
     if (s->length - s->position > 500)
         usleep(25 * PAUSE_MICROSECONDS);
     return real->goes_on(real->context, position, seconds_left);
@@ -135,7 +135,7 @@ WRAP(bool, sequence_append, sequence *s, const int32_t *tokens, size_t count, er
 {
     if (!__real_sequence_append(s, tokens, count, err))
         return false;
-    actor *a = &actors[s->slot];
+    actor *a = &actors[s->seq_id];
     a->tokenizer = s->engine->tokenizer;
     a->real = s->reply.hooks;
     a->count = a->said = 0;
@@ -172,7 +172,7 @@ WRAP(double, clock_seconds, void)
 static bool graphs_are(const sequence *s, const char *what)
 {
     const char *script = environment("TEST_GRAPHS");
-    return script && !strcmp(script, what) && s->engine->device->graphs;
+    return script && !strcmp(script, what) && s->engine->device->about.graphs;
 }
 
 /* A prompt's time is taken inside sequence_read, where only a hook can reach. */
@@ -184,7 +184,7 @@ static bool leap(void *context, int32_t *token)
 
 WRAP(bool, sequence_read, sequence *s, int limit, error *err)
 {
-    if (actors[s->slot].slow)
+    if (actors[s->seq_id].slow)
         usleep(PAUSE_MICROSECONDS);
     if (environment("TEST_GRAPHS") && s->reply.hooks.on_token != leap) {
         actors->real = s->reply.hooks;
@@ -204,7 +204,7 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
     static device_ops broken;
     bool slow = false;
     for (int i = 0; i < count; i++) {
-        const actor *a = &actors[all[i]->slot];
+        const actor *a = &actors[all[i]->seq_id];
         device *d = all[i]->engine->device;
         slow |= a->slow;
         if (!a->faulty || all[i]->stats.windows < 2)
@@ -224,9 +224,9 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
     return __real_sequences_step(all, count, err);
 }
 
-WRAP(int, cpu_best, const float *values, int count, int k, uint64_t *heap)
+WRAP(int, cpu_best_of, const float *values, int count, int k, uint64_t *heap)
 {
-    int found = __real_cpu_best(values, count, k, heap);
+    int found = __real_cpu_best_of(values, count, k, heap);
     FILE *log = environment("TEST_CHOICES") ? fopen(environment("TEST_CHOICES"), "a") : NULL;
     if (!log)
         return found;
@@ -246,13 +246,13 @@ WRAP(bool, engine_load, engine *e, error *err)
     return __real_engine_load(e, err);
 }
 
-WRAP(bool, staged_append, staged_file *f, const void *data, size_t bytes, error *err)
+WRAP(bool, temp_file_append, temp_file *f, const void *data, size_t bytes, error *err)
 {
     static long large_writes;
     const char *fatal = environment("TEST_KILL");
     if (fatal && bytes >= LARGE_WRITE && ++large_writes == strtol(fatal, NULL, 10)) {
-        __real_staged_append(f, data, bytes / 2, err);
+        __real_temp_file_append(f, data, bytes / 2, err);
         raise(SIGKILL);
     }
-    return __real_staged_append(f, data, bytes, err);
+    return __real_temp_file_append(f, data, bytes, err);
 }

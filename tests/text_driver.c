@@ -132,7 +132,7 @@ static grammar *grammar_for(json_object *request, error *err)
 }
 
 /* Whether the grammar takes "text" as a whole reply, and the time that took if each token cost
- * "shortlist" questions or, without that, a mask. */
+ * "top-k list" questions or, without that, a mask. */
 static bool do_follow(json_object *request, json_object *result, error *err)
 {
     token_list tokens = {0};

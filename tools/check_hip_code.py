@@ -24,7 +24,7 @@ CARDS = {
     "gfx12": (32, "v_dot4_i32_iu8"),
 }
 MATRIX = "v_wmma_i32_16x16x16_iu8"
-PRODUCTS = r"(project|gate_up|down)\d"
+PRODUCTS = r"(gemv|gate_up|down)\d"
 
 
 @dataclass
@@ -68,7 +68,7 @@ def faults(card: str, kernel: Kernel) -> Iterator[str]:
     wanted = []
     if re.fullmatch(PRODUCTS, kernel.name):
         wanted = [dot, "v_perm_b32"]
-    if kernel.name == "tiled_squares":
+    if kernel.name == "gemm_q_wmma":
         wanted = [MATRIX if card.startswith(("gfx11", "gfx12")) else dot]
     yield from (f"lacks {name}" for name in wanted if not re.search(name, kernel.code))
 

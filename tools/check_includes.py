@@ -10,7 +10,7 @@ from pathlib import Path
 
 LAYERS = [
     *("base", "format", "text", "model", "device", "cpu", "experts", "gpu", "engine"),
-    *("convert", "hub", "server", "cli", "library"),
+    *("scheduler", "convert", "hub", "server", "cli", "library"),
 ]
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -65,7 +65,7 @@ amd_options() {
 # A processor's own graphics are on bus 0.
 intel_options() {
     local compiler
-    [[ $(pci_cards 0x8086 | grep -v '^0000:00:') ]] || return 0
+    grep -qv '^0000:00:' < <(pci_cards 0x8086) || return 0
     if compiler=$(first_of icpx "${ONEAPI_ROOT:-/opt/intel/oneapi}/compiler/latest/bin/icpx"); then
         printf '%s\n' -DHEARTH_SYCL=ON "-DHEARTH_SYCL_COMPILER=$compiler"
     else

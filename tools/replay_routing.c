@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "device/ops.h"
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 enum { MOST_USES = 1 << 26 };
 
@@ -100,13 +100,13 @@ static void shift_topic(trace *t)
 
 static int best_first(const void *a, const void *b)
 {
-    float first = ((const cache_rank *)a)->score, second = ((const cache_rank *)b)->score;
+    float first = ((const expert_rank *)a)->score, second = ((const expert_rank *)b)->score;
     return (first < second) - (first > second);
 }
 
 static long replay_static(trace *t, error *err)
 {
-    cache_rank *ranks = ARENA_NEW(&t->memory, cache_rank, (size_t)t->experts, err);
+    expert_rank *ranks = ARENA_NEW(&t->memory, expert_rank, (size_t)t->experts, err);
     if (!ranks)
         return -1;
     for (const use *u = t->uses; u < t->uses + t->n_uses; u++)
@@ -132,7 +132,7 @@ static bool find_next_passes(trace *t, error *err)
 /* After each pass it keeps the best of what it holds and what was used, at no cost. */
 static long replay_ranked(trace *t, bool foresees, error *err)
 {
-    cache_rank *held = ARENA_NEW(&t->memory, cache_rank, (size_t)t->experts, err);
+    expert_rank *held = ARENA_NEW(&t->memory, expert_rank, (size_t)t->experts, err);
     int *place = ARENA_NEW(&t->memory, int, (size_t)t->experts, err); /* in `held`, plus 1 */
     if (!held || !place || !find_next_passes(t, err))
         return -1;
@@ -142,7 +142,7 @@ static long replay_ranked(trace *t, bool foresees, error *err)
             hits += u->in_window && place[u->expert];
             place[u->expert] = place[u->expert] ? place[u->expert] : ++count;
             held[place[u->expert] - 1] =
-                (cache_rank){(float)(foresees ? -u->next_pass : pass), u->expert};
+                (expert_rank){(float)(foresees ? -u->next_pass : pass), u->expert};
         }
         qsort(held, (size_t)count, sizeof *held, best_first);
         for (int i = 0; i < count; i++)
@@ -167,15 +167,16 @@ static long replay_hearth(trace *t, error *err)
 {
     expert_cache c;
     uint32_t *demand = ARENA_NEW(&t->memory, uint32_t, (size_t)t->experts, err);
-    cache_move *moves = ARENA_NEW(&t->memory, cache_move, (size_t)t->experts, err);
-    if (!demand || !moves || !cache_start(&c, &t->model, SIZE_MAX, t->slots, &t->memory, err))
+    expert_move *moves = ARENA_NEW(&t->memory, expert_move, (size_t)t->experts, err);
+    if (!demand || !moves ||
+        !expert_cache_start(&c, &t->model, SIZE_MAX, t->slots, &t->memory, err))
         return -1;
     long hits = 0;
     bool copying = false;
     for (int pass = 0, n_moves = 0; pass < t->n_passes; pass++) {
         const use *first = t->uses + t->starts[pass], *end = t->uses + t->starts[pass + 1];
         for (int i = 0; first->in_window && i < n_moves; i++)
-            cache_assign(&c, copying ? moves[i] : (cache_move){moves[i].slot, NOWHERE});
+            expert_cache_assign(&c, copying ? moves[i] : (expert_move){moves[i].slot, NOWHERE});
         for (const use *u = first; u < end; u++) {
             hits += u->in_window && c.slot_of[u->expert] != NOWHERE;
             demand[u->expert] += (uint32_t)u->count;
@@ -184,13 +185,13 @@ static long replay_hearth(trace *t, error *err)
         if (first->in_window && n_moves && !copying) {
             copying = true;
         } else if (first->in_window || prompt) {
-            float windows = cache_learn(&c, demand) / MAX_WINDOW;
-            n_moves =
-                cache_choose(&c, (int)MIN(DEFAULT_SWAPS * MAX(windows, 1), (float)t->slots), moves);
+            float windows = expert_cache_learn(&c, demand) / MAX_WINDOW;
+            n_moves = expert_cache_choose(
+                &c, (int)MIN(DEFAULT_SWAPS * MAX(windows, 1), (float)t->slots), moves);
             copying = false;
         }
         while (prompt && n_moves)
-            cache_assign(&c, moves[--n_moves]);
+            expert_cache_assign(&c, moves[--n_moves]);
     }
     return hits;
 }

@@ -26,9 +26,9 @@ bool path_format(char path[PATH_BYTES], error *err, const char *format, ...)
            error_set(err, "%.200s...: longer than the limit of %d bytes", path, PATH_BYTES - 1);
 }
 
-bool staged_open(staged_file *f, const char *working_path, error *err)
+bool temp_file_open(temp_file *f, const char *working_path, error *err)
 {
-    *f = (staged_file){0};
+    *f = (temp_file){0};
     if (!path_format(f->path, err, "%s", working_path))
         return false;
     f->descriptor = open(f->path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666);
@@ -47,7 +47,7 @@ bool staged_open(staged_file *f, const char *working_path, error *err)
     return true;
 }
 
-bool staged_append(staged_file *f, const void *data, size_t bytes, error *err)
+bool temp_file_append(temp_file *f, const void *data, size_t bytes, error *err)
 {
     for (size_t done = 0; done < bytes;) {
         ssize_t written = write(f->descriptor, (const char *)data + done, bytes - done);
@@ -59,19 +59,19 @@ bool staged_append(staged_file *f, const void *data, size_t bytes, error *err)
     return true;
 }
 
-bool staged_empty(staged_file *f, error *err)
+bool temp_file_empty(temp_file *f, error *err)
 {
     f->bytes = 0;
     return !ftruncate(f->descriptor, 0) || failed(err, "empty", f->path);
 }
 
-static void release(staged_file *f)
+static void release(temp_file *f)
 {
     close(f->descriptor);
     f->is_open = false;
 }
 
-bool staged_commit(staged_file *f, const char *path, error *err)
+bool temp_file_commit(temp_file *f, const char *path, error *err)
 {
     if (fsync(f->descriptor))
         return failed(err, "write", f->path);
@@ -81,15 +81,15 @@ bool staged_commit(staged_file *f, const char *path, error *err)
     return true;
 }
 
-void staged_close(staged_file *f)
+void temp_file_close(temp_file *f)
 {
     if (f->is_open && f->bytes)
         release(f);
     else
-        staged_discard(f);
+        temp_file_discard(f);
 }
 
-void staged_discard(staged_file *f)
+void temp_file_discard(temp_file *f)
 {
     if (!f->is_open)
         return;

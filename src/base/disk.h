@@ -15,19 +15,19 @@ typedef struct {
     uint64_t bytes;
     int descriptor;
     bool is_open;
-} staged_file;
+} temp_file;
 
 /* Creates the file, or keeps what an earlier run left in it. */
-bool staged_open(staged_file *f, const char *working_path, error *err);
-bool staged_append(staged_file *f, const void *data, size_t bytes, error *err);
-bool staged_empty(staged_file *f, error *err);
+bool temp_file_open(temp_file *f, const char *working_path, error *err);
+bool temp_file_append(temp_file *f, const void *data, size_t bytes, error *err);
+bool temp_file_empty(temp_file *f, error *err);
 
 /* Flushes the file to the disk, renames it to `path` and closes it. On failure it stays open. */
-bool staged_commit(staged_file *f, const char *path, error *err);
+bool temp_file_commit(temp_file *f, const char *path, error *err);
 
 /* Both do nothing to a closed file. The first keeps any content for a later run. */
-void staged_close(staged_file *f);
-void staged_discard(staged_file *f);
+void temp_file_close(temp_file *f);
+void temp_file_discard(temp_file *f);
 
 /* A kind of file that hearth writes. Only an empty file, or another of the kind, is written over.
  */

@@ -31,14 +31,14 @@ void folder_release(int claim)
 bool private_write(const char *path, const slice *pieces, int count, error *err)
 {
     char working[PATH_BYTES];
-    staged_file f = {0};
+    temp_file f = {0};
     bool ok = path_format(working, err, "%s" UNFINISHED_SUFFIX, path) &&
-              staged_open(&f, working, err) && staged_empty(&f, err) &&
+              temp_file_open(&f, working, err) && temp_file_empty(&f, err) &&
               (!fchmod(f.descriptor, 0600) ||
                error_set(err, "cannot make %s private: %s", working, strerror(errno)));
     for (int i = 0; ok && i < count; i++)
-        ok = staged_append(&f, pieces[i].data, pieces[i].length, err);
-    ok = ok && staged_commit(&f, path, err);
-    staged_discard(&f);
+        ok = temp_file_append(&f, pieces[i].data, pieces[i].length, err);
+    ok = ok && temp_file_commit(&f, path, err);
+    temp_file_discard(&f);
     return ok;
 }

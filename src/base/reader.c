@@ -10,11 +10,11 @@
 enum { THREADS_WITHOUT_RING = 12, UNFINISHED = -2 };
 
 struct reader {
-    crew *threads; /* with a ring, the one that collects its results */
+    work_queue *threads; /* with a ring, the one that collects its results */
     bool has_ring;
     struct io_uring ring;
     monitor ring_lock;
-    chore collecting;
+    queued_task collecting;
 };
 
 /* Takes in what one call returned: a count of bytes, or an errno, negated. A ring cancels the reads
@@ -102,14 +102,14 @@ reader *reader_new(bool may_use_ring, error *err)
     }
     monitor_start(&r->ring_lock);
     r->has_ring = may_use_ring && !io_uring_queue_init(READER_DEPTH, &r->ring, 0);
-    r->threads = crew_new(r->has_ring ? 1 : THREADS_WITHOUT_RING, err);
+    r->threads = work_queue_new(r->has_ring ? 1 : THREADS_WITHOUT_RING, err);
     if (!r->threads) {
         reader_free(r);
         return NULL;
     }
-    r->collecting = (chore){.run = collect, .context = r};
+    r->collecting = (queued_task){.run = collect, .context = r};
     if (r->has_ring)
-        crew_add(r->threads, &r->collecting);
+        work_queue_add(r->threads, &r->collecting);
     return r;
 }
 
@@ -119,7 +119,7 @@ void reader_free(reader *r)
         return;
     if (r->has_ring && r->threads)
         submit(r, NULL);
-    crew_free(r->threads);
+    work_queue_free(r->threads);
     if (r->has_ring)
         io_uring_queue_exit(&r->ring);
     monitor_end(&r->ring_lock);
@@ -129,11 +129,11 @@ void reader_free(reader *r)
 void reader_start(reader *r, disk_read *read)
 {
     read->got = 0;
-    read->work = (chore){.run = read_by_thread, .context = read};
+    read->work = (queued_task){.run = read_by_thread, .context = read};
     if (r->has_ring)
         submit(r, read);
     else
-        crew_add(r->threads, &read->work);
+        work_queue_add(r->threads, &read->work);
 }
 
 const char *reader_failure_text(int failure)

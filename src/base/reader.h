@@ -21,7 +21,7 @@ struct disk_read {
     void *context;
 
     size_t got; /* these are the reader's */
-    chore work;
+    queued_task work;
 };
 
 reader *reader_new(bool may_use_ring, error *err);

@@ -42,25 +42,25 @@ void monitor_wait(monitor *m, double deadline)
     pthread_cond_clockwait(&m->changed, &m->mutex, CLOCK_MONOTONIC, &until);
 }
 
-struct crew {
+struct work_queue {
     monitor lock;         /* notified when all is done */
-    pthread_cond_t added; /* a chore wakes only one thread */
-    chore *first, *last;
+    pthread_cond_t added; /* a task wakes only one thread */
+    queued_task *first, *last;
     int unfinished, n_threads;
     bool closing;
-    pthread_t threads[CREW_MAX_THREADS];
+    pthread_t threads[WORK_QUEUE_MAX_THREADS];
 };
 
-static void *do_chores(void *argument)
+static void *run_tasks(void *argument)
 {
-    crew *c = argument;
+    work_queue *c = argument;
     monitor_enter(&c->lock);
     while (c->first || !c->closing) {
         if (!c->first) {
             pthread_cond_wait(&c->added, &c->lock.mutex);
             continue;
         }
-        chore work = *c->first;
+        queued_task work = *c->first;
         c->first = work.next;
         monitor_leave(&c->lock);
         work.run(work.context);
@@ -72,27 +72,27 @@ static void *do_chores(void *argument)
     return NULL;
 }
 
-crew *crew_new(int threads, error *err)
+work_queue *work_queue_new(int threads, error *err)
 {
-    crew *c = calloc(1, sizeof *c);
+    work_queue *c = calloc(1, sizeof *c);
     if (!c) {
         error_write(err, "out of memory");
         return NULL;
     }
     monitor_start(&c->lock);
     pthread_cond_init(&c->added, NULL);
-    for (; c->n_threads < MIN(threads, CREW_MAX_THREADS); c->n_threads++) {
-        int failure = pthread_create(&c->threads[c->n_threads], NULL, do_chores, c);
+    for (; c->n_threads < MIN(threads, WORK_QUEUE_MAX_THREADS); c->n_threads++) {
+        int failure = pthread_create(&c->threads[c->n_threads], NULL, run_tasks, c);
         if (failure) {
             error_write(err, "cannot start a thread: %s", strerror(failure));
-            crew_free(c);
+            work_queue_free(c);
             return NULL;
         }
     }
     return c;
 }
 
-void crew_add(crew *c, chore *work)
+void work_queue_add(work_queue *c, queued_task *work)
 {
     monitor_enter(&c->lock);
     work->next = NULL;
@@ -103,7 +103,7 @@ void crew_add(crew *c, chore *work)
     monitor_leave(&c->lock);
 }
 
-void crew_wait(crew *c)
+void work_queue_wait(work_queue *c)
 {
     monitor_enter(&c->lock);
     while (c->unfinished)
@@ -111,7 +111,7 @@ void crew_wait(crew *c)
     monitor_leave(&c->lock);
 }
 
-void crew_free(crew *c)
+void work_queue_free(work_queue *c)
 {
     if (!c)
         return;

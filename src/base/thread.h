@@ -19,19 +19,19 @@ void monitor_notify(monitor *m); /* wakes all who wait */
  * INFINITY. It may also return for no reason. */
 void monitor_wait(monitor *m, double deadline);
 
-/* Whoever adds a chore keeps it alive until `run` is called. */
-typedef struct chore {
+/* Whoever adds a task keeps it alive until `run` is called. */
+typedef struct queued_task {
     void (*run)(void *context);
     void *context;
-    struct chore *next;
-} chore;
+    struct queued_task *next;
+} queued_task;
 
-/* Threads that start chores in the order in which they were added. */
-typedef struct crew crew;
+/* Threads that start tasks in the order in which they were added. */
+typedef struct work_queue work_queue;
 
-enum { CREW_MAX_THREADS = 16 };
+enum { WORK_QUEUE_MAX_THREADS = 16 };
 
-crew *crew_new(int threads, error *err);
-void crew_add(crew *c, chore *work);
-void crew_wait(crew *c); /* until all chores are done */
-void crew_free(crew *c); /* waits likewise; accepts NULL */
+work_queue *work_queue_new(int threads, error *err);
+void work_queue_add(work_queue *c, queued_task *work);
+void work_queue_wait(work_queue *c); /* until all tasks are done */
+void work_queue_free(work_queue *c); /* waits likewise; accepts NULL */

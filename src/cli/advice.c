@@ -25,7 +25,7 @@ static card_memory free_vram(const options *o)
     device *card = gpu_device_new(o->device, NULL, 0, RESERVE_AUTO, &(error){0});
     if (!card)
         return (card_memory){0};
-    card_memory memory = {.bytes = card->vram_budget, .integrated = card->integrated};
+    card_memory memory = {.bytes = card->about.vram_budget, .integrated = card->about.integrated};
     card->ops->free(card);
     return memory;
 }

@@ -11,7 +11,7 @@ enum { SIMULATED_DRAFTS = 3 };
 typedef struct {
     const options *o;
     workload w;
-    device_rates rates;
+    machine_rates rates;
     json_object *result;
 } bench;
 
@@ -28,7 +28,7 @@ static bool time_prompt(bench *b, int depth, json_object *figures, error *err)
     if (!b->o->json)
         printf("prompt of %d: %.1f ms, %.0f tok/s\n", depth, seconds * 1e3, depth / seconds);
     if (b->o->profile)
-        profile_print(stderr, b->w.device, "the prompt", 1, b->rates.memory);
+        profile_print(stderr, b->w.l.engine, "the prompt", 1, b->rates.memory);
     return true;
 }
 
@@ -50,7 +50,7 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
     double near = dense_bytes(&b->w.l) + (double)t.counted.bytes_hit / b->o->steps;
     double missed = (double)t.counted.bytes_missed / b->o->steps;
     double miss_rate =
-        b->w.device->has_vram ? b->rates.link + b->rates.cpu_experts : b->rates.memory;
+        b->w.device->has_vram ? b->rates.pcie + b->rates.cpu_experts : b->rates.memory;
     double floor = near / b->rates.memory + (missed > 0 ? missed / miss_rate : 0);
 
     json_object *window = json_object_new_object();
@@ -75,7 +75,7 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
         printf("  KV: %" PRIu64 " lines of %d cells fetched from RAM\n", fetched, KV_LINE);
     report_misses(window, b->o->json ? NULL : stdout, t.counted, b->rates, b->o->steps);
     if (b->o->profile)
-        profile_print(stderr, b->w.device, "a window", b->o->steps, b->rates.memory);
+        profile_print(stderr, b->w.l.engine, "a window", b->o->steps, b->rates.memory);
     return true;
 }
 
@@ -109,7 +109,8 @@ static bool time_drafting(bench *b, json_object *figures, error *err)
                "%.0f tok/s\n",
                pass * 1e3, drafts, b->o->acceptance, speed);
     if (b->o->profile)
-        profile_print(stderr, b->w.device, "a window and its drafts", b->o->steps, b->rates.memory);
+        profile_print(stderr, b->w.l.engine, "a window and its drafts", b->o->steps,
+                      b->rates.memory);
     return true;
 }
 
@@ -150,19 +151,19 @@ static bool time_start(bench *b, error *err)
 
 static void report_limits(bench *b)
 {
-    b->rates = b->w.device->ops->measure(b->w.device);
+    b->rates = engine_measure(b->w.l.engine);
     put_real(b->result, "memory_gb_per_second", b->rates.memory * 1e-9);
-    put_real(b->result, "link_gb_per_second", b->rates.link * 1e-9);
+    put_real(b->result, "link_gb_per_second", b->rates.pcie * 1e-9);
     put_real(b->result, "cpu_experts_gb_per_second", b->rates.cpu_experts * 1e-9);
     if (!b->o->json)
         printf("limits, GB/s: memory %.0f, link %.1f, experts on the CPU %.1f\n",
-               b->rates.memory * 1e-9, b->rates.link * 1e-9, b->rates.cpu_experts * 1e-9);
+               b->rates.memory * 1e-9, b->rates.pcie * 1e-9, b->rates.cpu_experts * 1e-9);
 }
 
 static void report_totals(bench *b)
 {
     char hash[32];
-    size_t vram = b->w.device->ops->counters(b->w.device).vram_in_use;
+    size_t vram = engine_count(b->w.l.engine).vram_in_use;
     snprintf(hash, sizeof hash, "%016llx", (unsigned long long)b->w.hash);
     put_count(b->result, "peak_ram_bytes", ram_peak());
     put_count(b->result, "vram_bytes", vram);

@@ -1,7 +1,7 @@
 /* cache.c - `hearth cache clear`: removes the saved conversations. */
 #include "base/user_folder.h"
 #include "cli/cli.h"
-#include "engine/cache_files.h"
+#include "scheduler/checkpoint_files.h"
 
 bool prompts_folder(const options *o, char path[PATH_BYTES], error *err)
 {

@@ -14,7 +14,7 @@
 #include "cli/option_table.h"
 #include "cpu/cpu.h"
 #include "device/card_defaults.h"
-#include "gpu/cards.h"
+#include "gpu/find.h"
 #include "gpu/gpu.h"
 
 typedef struct {
@@ -83,7 +83,7 @@ static bool examine_host(doctor *dr, error *err)
     say(dr, "RAM", "%zu MiB, of which %zu are available", facts.ram_bytes / MIB,
         ram_available() / MIB);
     say(dr, "", "%s", "");
-    say(dr, "cpu", "%s", cpu->name);
+    say(dr, "cpu", "%s", cpu->about.name);
     say(dr, "rates", "memory %.1f GB/s", cpu_read_rate(dr->workers) * 1e-9);
     cpu->ops->free(cpu);
     if (is_one_of(dr->o->device, "auto|cpu"))
@@ -100,10 +100,10 @@ static const char *on_or_off(bool on)
 
 static void describe_card(doctor *dr, const device *d, const card_defaults *row)
 {
-    say(dr, "driver", "%s; architecture %s", d->driver, d->architecture);
-    say(dr, "VRAM", "hearth could have %zu MiB%s%s", d->vram_budget / MIB,
-        d->integrated ? " of the system's RAM" : "",
-        d->drives_screen ? "; the card drives a screen" : "");
+    say(dr, "driver", "%s; architecture %s", d->about.driver, d->about.architecture);
+    say(dr, "VRAM", "hearth could have %zu MiB%s%s", d->about.vram_budget / MIB,
+        d->about.integrated ? " of the system's RAM" : "",
+        d->about.drives_screen ? "; the card drives a screen" : "");
     say(dr, "prompts", "--prefill %d (%s)", row->prompt.chunk, row->prompt.source);
     say(dr, "windows", "--graphs %s --host-experts %s --checked-handshake %s (%s)",
         on_or_off(row->decode.graphs), on_or_off(row->decode.host_experts),
@@ -116,7 +116,7 @@ static void test_rates(doctor *dr, device *d)
     error why;
     if (gpu_test_rates(d, &rates, &why))
         say(dr, "rates", "memory %.1f GB/s, link %.1f GB/s", rates.memory * 1e-9,
-            rates.link * 1e-9);
+            rates.pcie * 1e-9);
     else
         fail(dr, "rates", &why);
 }
@@ -126,7 +126,7 @@ static void test_handshake(doctor *dr, device *d, const card_defaults *row)
 {
     double seconds;
     error why;
-    d->checked_handshake = row->decode.checked_handshake;
+    d->about.checked_handshake = row->decode.checked_handshake;
     if (gpu_test_handshake(d, &seconds, &why)) {
         say(dr, "handshake", "sound; %.1f us a ring", seconds * 1e6);
     } else if (row->decode.graphs) {
@@ -153,8 +153,8 @@ static void examine_card(doctor *dr, const char *id, bool required)
         report_unusable(dr, id, &why, required);
         return;
     }
-    const card_defaults *row = card_defaults_for(d->architecture, system_name());
-    say(dr, id, "%s", d->name);
+    const card_defaults *row = card_defaults_for(d->about.architecture, system_name());
+    say(dr, id, "%s", d->about.name);
     describe_card(dr, d, row);
     test_rates(dr, d);
     test_handshake(dr, d, row);

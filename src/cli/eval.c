@@ -73,7 +73,7 @@ typedef struct {
     run_writer saving;
     run_reader saved;
     tally loss, added_loss, divergence, agreement;
-    device_counters counted;
+    engine_counters counted;
     bool failed;
     error *fault;
 } evaluation;
@@ -143,7 +143,7 @@ static void put_figure(json_object *object, const char *key, double value)
 }
 
 /* Of the experts that the passes chose, each counted once in a pass. */
-static double share_of(uint64_t experts, device_counters c)
+static double share_of(uint64_t experts, engine_counters c)
 {
     uint64_t chosen = c.experts_hit + c.experts_cpu + c.experts_copied + c.experts_skipped;
     return (double)experts / (double)MAX(chosen, 1);
@@ -218,7 +218,7 @@ bool command_eval(const options *o, error *err)
     sequence *s = ok ? sequence_new(l.engine, err) : NULL;
     ok = s && feed(&v, s, err) && (!o->save || run_writer_commit(&v.saving, err));
     if (ok) {
-        v.counted = counters_since(engine_device(l.engine), (device_counters){0});
+        v.counted = counters_since(l.engine, (engine_counters){0});
         (o->json ? print_as_json : print_as_text)(&v, sequence_stats(s));
     }
 

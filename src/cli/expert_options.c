@@ -5,7 +5,7 @@
 
 #include "base/user_folder.h"
 #include "cli/loaded.h"
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 /* Measurements neither use nor disturb what real work has taught. */
 static bool keeps_profile(const options *o)
@@ -61,15 +61,14 @@ expert_policy expert_policy_of(loaded *l, const options *o)
                    : usual && file_exists(l->usual_profile) ? l->usual_profile
                                                             : NULL,
         .profile_to = l->profile_to,
-        .patience = o->miss_timeout,
+        .timeout = o->miss_timeout,
     };
 }
 
 void expert_profile_save(const loaded *l)
 {
-    device *d = engine_device(l->engine);
     error why;
-    if (l->profile_to && d->ops->save_profile && d->expert_slots &&
-        !d->ops->save_profile(d, l->profile_to, &why) && l->log)
+    if (l->profile_to && engine_caches_experts(l->engine) &&
+        !engine_save_profile(l->engine, l->profile_to, &why) && l->log)
         fprintf(l->log, "note     the experts' profile is not saved: %s\n", why.text);
 }

@@ -20,8 +20,8 @@ static json_object *plan_json(const engine *e)
 {
     const memory_plan *p = engine_plan(e);
     json_object *plan = json_object_new_object();
-    put_text(plan, "device", engine_device(e)->name);
-    put_count(plan, "vram_budget", engine_device(e)->vram_budget);
+    put_text(plan, "device", engine_device_facts(e)->name);
+    put_count(plan, "vram_budget", engine_device_facts(e)->vram_budget);
     put_count(plan, "context", (uint64_t)p->context);
     put_count(plan, "chunk", (uint64_t)p->chunk);
     put_count(plan, "weights", p->weights);
@@ -29,9 +29,9 @@ static json_object *plan_json(const engine *e)
     put_count(plan, "kv", p->kv);
     put_count(plan, "kv_page_tokens", (uint64_t)p->kv_page);
     put_count(plan, "kv_resident", (uint64_t)p->kv_resident);
-    put_count(plan, "kv_in_ram", p->far_kv);
+    put_count(plan, "kv_in_ram", p->host_kv);
     put_count(plan, "buffers", p->buffers);
-    put_count(plan, "prompt_buffers", p->prompt_buffers);
+    put_count(plan, "prompt_buffers", p->prefill_scratch);
     put_count(plan, "experts", p->experts);
     put_count(plan, "experts_at_full_context", p->least_experts);
     put_count(plan, "experts_in_ram", p->experts_in_ram);

@@ -38,7 +38,7 @@ static engine_config config_of(loaded *l, const options *o, int slots)
         .host_experts = switch_of(o->host_experts),
         .checked_handshake = switch_of(o->checked_handshake),
         .context = or_zero(o->max_context),
-        .slots = slots,
+        .n_seqs = slots,
         .chunk = or_zero(o->prefill),
         .kv = kv_type_named(o->kv),
         .kv_resident = o->kv_resident == AUTO ? KV_RESIDENT_AUTO : o->kv_resident,
@@ -53,7 +53,8 @@ static engine_config config_of(loaded *l, const options *o, int slots)
 static bool plan(loaded *l, const options *o, int slots, error *err)
 {
     engine_config config = config_of(l, o, slots);
-    engine_free(l->engine);
+    if (l->engine)
+        return engine_replan(l->engine, &config, err);
     l->engine = engine_new(l->model, l->tokenizer, &config, err);
     return l->engine;
 }
@@ -63,7 +64,7 @@ static bool plan_as_tuned(loaded *l, const options *o, int slots, error *err)
 {
     char path[PATH_BYTES];
     options tuned = *o;
-    if (!tuning_path(l->model, engine_device(l->engine), path, err) || !file_exists(path))
+    if (!tuning_path(l->model, engine_device_facts(l->engine), path, err) || !file_exists(path))
         return true;
     if (!tuning_read(&l->tuned, path, err) && o->log)
         fprintf(o->log, "note     tuned settings are ignored: %s\n", err->text);
@@ -96,7 +97,7 @@ bool loaded_start(const loaded *l, const options *o, error *err)
 
 void loaded_print_notices(const loaded *l)
 {
-    char *notices = engine_device(l->engine)->notice, *rest;
+    char *notices = engine_notices(l->engine), *rest;
     for (char *line = strtok_r(notices, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         fprintf(stderr, "note     %s\n", line);
     notices[0] = 0;
@@ -104,7 +105,7 @@ void loaded_print_notices(const loaded *l)
 
 void loaded_close(loaded *l)
 {
-    if (l->engine && engine_device(l->engine)->stuck)
+    if (l->engine && engine_is_stuck(l->engine))
         return;
     if (l->engine)
         expert_profile_save(l);

@@ -21,7 +21,7 @@ static void describe_derived_weights(const loaded *l, const options *o, FILE *ou
 
 static void describe_settings(const loaded *l, FILE *out)
 {
-    const device *d = engine_device(l->engine);
+    const device_facts *d = engine_device_facts(l->engine);
     if (d->has_vram)
         fprintf(out, "card     %s: graphs %s, host experts %s%s%s\n", d->architecture,
                 d->graphs ? "on" : "off", d->host_experts ? "on" : "off",
@@ -51,12 +51,12 @@ static void describe_kv(const loaded *l, FILE *out)
 {
     const memory_plan *p = engine_plan(l->engine);
     fprintf(out, "KV       grows by %d tokens to %zu MiB of %s", p->kv_page, DIV_UP(p->kv, MIB),
-            engine_device(l->engine)->has_vram ? "VRAM" : "RAM");
+            engine_device_facts(l->engine)->has_vram ? "VRAM" : "RAM");
     if (p->least_experts < p->experts)
         fprintf(out, ", leaving experts %zu", p->least_experts / MIB);
-    if (p->far_kv)
+    if (p->host_kv)
         fprintf(out, "; past %d tokens, also to %zu MiB of RAM", p->kv_resident,
-                DIV_UP(p->far_kv, MIB));
+                DIV_UP(p->host_kv, MIB));
     fputc('\n', out);
 }
 
@@ -69,7 +69,7 @@ static bool places_experts(const options *o)
 void loaded_describe_plan(const loaded *l, const options *o, FILE *out)
 {
     const memory_plan *p = engine_plan(l->engine);
-    const device *d = engine_device(l->engine);
+    const device_facts *d = engine_device_facts(l->engine);
     size_t experts = model_count_bytes(l->model).experts;
     fprintf(out, "device   %s\n", d->name);
     describe_settings(l, out);
@@ -82,7 +82,7 @@ void loaded_describe_plan(const loaded *l, const options *o, FILE *out)
                 d->has_vram ? "a miss" : "an expert", o->route_tail_skip);
     if (!d->has_vram) {
         fprintf(out, "RAM      state %zu, buffers %zu MiB; weights are read in place",
-                p->state / MIB, (p->buffers + p->prompt_buffers + p->inputs) / MIB);
+                p->state / MIB, (p->buffers + p->prefill_scratch + p->inputs) / MIB);
         if (p->weights)
             fprintf(out, ", but for %zu MiB made at load", DIV_UP(p->weights, MIB));
         fputc('\n', out);

@@ -27,9 +27,9 @@ void print_json(json_object *object)
     json_object_put(object);
 }
 
-device_counters counters_since(device *d, device_counters earlier)
+engine_counters counters_since(engine *e, engine_counters earlier)
 {
-    device_counters c = d->ops->counters(d);
+    engine_counters c = engine_count(e);
     c.kernel_launches -= earlier.kernel_launches;
     c.overdue_runs -= earlier.overdue_runs;
     c.experts_hit -= earlier.experts_hit;
@@ -47,7 +47,7 @@ device_counters counters_since(device *d, device_counters earlier)
     return c;
 }
 
-double hit_rate(device_counters c)
+double hit_rate(engine_counters c)
 {
     return (double)c.experts_hit / (double)MAX(c.experts_hit + c.experts_cpu + c.experts_copied, 1);
 }
@@ -73,7 +73,7 @@ static void report_disk(json_object *window, FILE *out, disk_counters c, double 
                 c.ahead_read, c.ahead_used, c.ahead_unused);
 }
 
-void report_misses(json_object *window, FILE *out, device_counters c, device_rates r, int passes)
+void report_misses(json_object *window, FILE *out, engine_counters c, machine_rates r, int passes)
 {
     put_count(window, "experts_swapped", c.experts_swapped / (uint64_t)passes);
     put_count(window, "experts_skipped", c.experts_skipped / (uint64_t)passes);
@@ -87,22 +87,23 @@ void report_misses(json_object *window, FILE *out, device_counters c, device_rat
         fprintf(out,
                 "  misses: %.1f GB/s while a layer waits, %.0f%% of link and CPU together; %.0f%% "
                 "crossed PCIe\n",
-                rate * 1e-9, 100 * rate / (r.link + r.cpu_experts), 100 * copied);
+                rate * 1e-9, 100 * rate / (r.pcie + r.cpu_experts), 100 * copied);
     if (c.disk.seconds > 0)
         report_disk(window, out, c.disk, r.disk, passes);
 }
 
-void profile_forget(device *d)
+void profile_forget(engine *e)
 {
-    memset(d->stages, 0, sizeof d->stages);
+    memset(engine_profile(e), 0, MAX_SCOPES * sizeof(scope_time));
 }
 
-void profile_print(FILE *out, device *d, const char *title, int passes, double bytes_per_second)
+void profile_print(FILE *out, engine *e, const char *title, int passes, double bytes_per_second)
 {
     double total = 0, each = 1.0 / MAX(passes, 1);
     fprintf(out, "\n%-34s %7s %10s %9s %9s %9s\n", title, "calls", "us", "us a call", "MB",
             "of limit");
-    for (const stage_time *s = d->stages; s < d->stages + MAX_STAGES && s->calls; s++) {
+    for (const scope_time *s = engine_profile(e); s < engine_profile(e) + MAX_SCOPES && s->calls;
+         s++) {
         fprintf(out, "  %-32s %7.1f %10.1f %9.2f", s->name, (double)s->calls * each,
                 s->seconds * 1e6 * each, s->seconds * 1e6 / (double)s->calls);
         if (s->bytes && s->seconds > 0 && bytes_per_second > 0)
@@ -112,5 +113,5 @@ void profile_print(FILE *out, device *d, const char *title, int passes, double b
         total += s->seconds;
     }
     fprintf(out, "  %-32s %7s %10.1f\n", "all", "", total * 1e6 * each);
-    profile_forget(d);
+    profile_forget(e);
 }

@@ -11,15 +11,15 @@ void put_text(json_object *object, const char *key, const char *text);
 void print_json(json_object *object); /* on standard output, and frees it */
 
 /* Those of the read-ahead stay totals, since it starts before any pass. */
-device_counters counters_since(device *d, device_counters earlier);
-double hit_rate(device_counters c); /* an expert that crossed PCIe is a miss */
+engine_counters counters_since(engine *e, engine_counters earlier);
+double hit_rate(engine_counters c); /* an expert that crossed PCIe is a miss */
 
 void put_read_ahead(json_object *object, disk_counters c);
 
 /* How the misses of `passes` windows were served: into `window`, and as text unless `out` is NULL.
  */
-void report_misses(json_object *window, FILE *out, device_counters c, device_rates r, int passes);
+void report_misses(json_object *window, FILE *out, engine_counters c, machine_rates r, int passes);
 
 /* The stages that the device has recorded, each divided by `passes`. Both forget them. */
-void profile_print(FILE *out, device *d, const char *title, int passes, double bytes_per_second);
-void profile_forget(device *d);
+void profile_print(FILE *out, engine *e, const char *title, int passes, double bytes_per_second);
+void profile_forget(engine *e);

@@ -42,7 +42,7 @@ static bool has_magic(mapping file)
 static bool append(run_writer *w, const void *piece, size_t bytes, error *err)
 {
     w->sum = XXH3_64bits_withSeed(piece, bytes, w->sum);
-    return staged_append(&w->file, piece, bytes, err);
+    return temp_file_append(&w->file, piece, bytes, err);
 }
 
 bool run_writer_open(run_writer *w, const char *path, run_subject subject, error *err)
@@ -53,7 +53,7 @@ bool run_writer_open(run_writer *w, const char *path, run_subject subject, error
     *w = (run_writer){.path = path};
     return file_may_replace(path, (file_kind){.name = "a saved run", .start = MAGIC_TEXT}, err) &&
            path_format(working, err, "%s" UNFINISHED_SUFFIX, path) &&
-           staged_open(&w->file, working, err) && staged_empty(&w->file, err) &&
+           temp_file_open(&w->file, working, err) && temp_file_empty(&w->file, err) &&
            append(w, &h, sizeof h, err);
 }
 
@@ -64,13 +64,13 @@ bool run_writer_add(run_writer *w, const prediction *p, error *err)
 
 bool run_writer_commit(run_writer *w, error *err)
 {
-    return staged_append(&w->file, &w->sum, sizeof w->sum, err) &&
-           staged_commit(&w->file, w->path, err);
+    return temp_file_append(&w->file, &w->sum, sizeof w->sum, err) &&
+           temp_file_commit(&w->file, w->path, err);
 }
 
 void run_writer_close(run_writer *w)
 {
-    staged_discard(&w->file);
+    temp_file_discard(&w->file);
 }
 
 /* ---- Reading */

@@ -14,7 +14,7 @@ run_subject run_subject_of(const tokenizer *t, int vocabulary, const token_list 
 
 /* A zeroed one is closed. */
 typedef struct {
-    staged_file file;
+    temp_file file;
     const char *path;
     uint64_t sum;
 } run_writer;

@@ -26,7 +26,7 @@ static size_t cache_ram(const options *o, const loaded *l)
         return (size_t)o->cache_ram_mib * MIB;
     const memory_plan *p = engine_plan(l->engine);
     size_t available = ram_available();
-    size_t taken = model_count_bytes(l->model).experts + p->far_kv + p->inputs;
+    size_t taken = model_count_bytes(l->model).experts + p->host_kv + p->inputs;
     size_t spare = (available - MIN(taken, available)) / 2;
     return MIN(MAX(spare, MIN(GIB, available / 4)), 8 * GIB);
 }
@@ -83,7 +83,7 @@ static bool serve(const options *o, const loaded *l, const char *folder, error *
     }
     server_free(s);
     if (ok && o->profile)
-        profile_print(stderr, engine_device(l->engine), "all requests", 1, 0);
+        profile_print(stderr, l->engine, "all requests", 1, 0);
     return ok;
 }
 

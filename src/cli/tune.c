@@ -10,7 +10,6 @@
 #include "cli/report.h"
 #include "cli/tuning.h"
 #include "cli/workload.h"
-#include "gpu/gpu.h"
 
 typedef enum { PROMPT, WINDOWS, PHASES } phase;
 
@@ -33,7 +32,7 @@ typedef struct {
     uint64_t hash; /* that every run must give */
     trial trials[16];
     int n_trials;
-    char path[PATH_BYTES], card[sizeof(device){0}.name], model_name[256];
+    char path[PATH_BYTES], card[sizeof(device_facts){0}.name], model_name[256];
     json_object *verdicts;
 } tuner;
 
@@ -104,18 +103,17 @@ static void propose_workers(tuner *t, int workers)
         propose_number(t, KNOB_WORKERS, workers >> 1);
 }
 
-static void propose_for_misses(tuner *t, device *d)
+static void propose_for_misses(tuner *t, engine *e)
 {
+    const device_facts *d = engine_device_facts(e);
     static const double STEP = 0.15;
-    device_rates rates = d->ops->measure(d);
-    double share = link_share(rates);
+    machine_rates rates = engine_measure(e);
+    double share = pcie_share_of(rates);
     if (d->host_experts)
         propose(t, KNOB_HOST_EXPERTS, "off");
-    else if (gpu_test_handshake(d, &(double){0}, &(error){0}))
-        propose(t, KNOB_HOST_EXPERTS, "on");
-    if (d->host_experts && rates.link > 0 && share > STEP)
+    if (d->host_experts && rates.pcie > 0 && share > STEP)
         propose_number(t, KNOB_PCIE_FRAC, share - STEP);
-    if (d->host_experts && rates.link > 0 && share < 1 - STEP)
+    if (d->host_experts && rates.pcie > 0 && share < 1 - STEP)
         propose_number(t, KNOB_PCIE_FRAC, share + STEP);
     propose(t, KNOB_SWAPS, "4");
     propose(t, KNOB_SWAPS, "64");
@@ -145,10 +143,10 @@ static bool survey(tuner *t, workload *w, error *err)
     snprintf(t->card, sizeof t->card, "%s", w->device->name);
     snprintf(t->model_name, sizeof t->model_name, "%s", path_name(w->l.model->file->path));
     bool has_vram = w->device->has_vram;
-    if (has_vram)
+    if (has_vram && (w->device->graphs || engine_test_handshake(w->l.engine, &(error){0})))
         propose(t, KNOB_GRAPHS, w->device->graphs ? "off" : "on");
     if (has_vram && r.missed)
-        propose_for_misses(t, w->device);
+        propose_for_misses(t, w->l.engine);
     if (!has_vram || r.missed)
         propose_workers(t, engine_workers(w->l.engine));
     propose_batches(t, engine_plan(w->l.engine)->chunk);

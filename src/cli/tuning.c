@@ -66,7 +66,7 @@ void tuning_print(const tuning *t, FILE *out)
 /* ---- As a file */
 
 /* Speed depends on a model's shapes and types, and not on its name or its weights' values. */
-bool tuning_path(const model *m, const device *d, char path[PATH_BYTES], error *err)
+bool tuning_path(const model *m, const device_facts *d, char path[PATH_BYTES], error *err)
 {
     uint64_t key = XXH3_64bits(d->name, strlen(d->name));
     for (const gguf_tensor *t = m->file->tensors; t < m->file->tensors + m->file->n_tensors; t++)

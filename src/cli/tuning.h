@@ -29,7 +29,7 @@ bool tuning_is_empty(const tuning *t);
 void tuning_print(const tuning *t, FILE *out); /* as options, each after a space */
 
 /* The file for this model on this device, which need not exist. */
-bool tuning_path(const model *m, const device *d, char path[PATH_BYTES], error *err);
+bool tuning_path(const model *m, const device_facts *d, char path[PATH_BYTES], error *err);
 bool tuning_read(tuning *t, const char *path, error *err);
 
 /* The names are for people who look at the file. */

@@ -68,7 +68,7 @@ static json_object *id_array(const token_list *list)
     return array;
 }
 
-static void print_result(const turn *t, device_counters counted)
+static void print_result(const turn *t, engine_counters counted)
 {
     const reply_stats *r = sequence_stats(t->sequence);
     json_object *result = json_object_new_object(), *stats = json_object_new_object();
@@ -76,7 +76,7 @@ static void print_result(const turn *t, device_counters counted)
     json_object_object_add(result, "output_ids", id_array(&t->output));
     put_slice(result, "text", buffer_slice(&t->text));
     json_object_object_add(result, "stats", stats);
-    put_text(stats, "device", engine_device(t->model->engine)->name);
+    put_text(stats, "device", engine_device_facts(t->model->engine)->name);
     put_count(stats, "kernel_launches", counted.kernel_launches);
     put_count(stats, "experts_hit", counted.experts_hit);
     put_count(stats, "experts_cpu", counted.experts_cpu);
@@ -95,7 +95,7 @@ static void print_result(const turn *t, device_counters counted)
     print_json(result);
 }
 
-static void print_summary(const turn *t, int reused, device_counters counted)
+static void print_summary(const turn *t, int reused, engine_counters counted)
 {
     const reply_stats *r = sequence_stats(t->sequence);
     fprintf(stderr, "[read %d tokens in %.2f s, reused %d; wrote %d in %.2f s", r->prompt_tokens,
@@ -104,7 +104,7 @@ static void print_summary(const turn *t, int reused, device_counters counted)
         fprintf(stderr, ", %.1f a second", (r->generated - 1) / r->decode_seconds);
     if (r->drafted)
         fprintf(stderr, "; %d of %d drafts accepted", r->accepted, r->drafted);
-    if (engine_device(t->model->engine)->has_vram && t->model->model->shape.experts_used)
+    if (engine_device_facts(t->model->engine)->has_vram && t->model->model->shape.experts_used)
         fprintf(stderr, "; %.0f%% of experts in VRAM", 100 * hit_rate(counted));
     if (counted.disk.reads)
         fprintf(stderr, ", %" PRIu64 " read from the disk", counted.disk.reads);
@@ -133,17 +133,17 @@ static bool read_prompt(turn *t, error *err)
 static bool generate(turn *t, error *err)
 {
     sequence *s = t->sequence;
-    device *d = engine_device(t->model->engine);
-    double limit = d->profiling ? d->ops->measure(d).memory : 0;
+    engine *e = t->model->engine;
+    double limit = engine_settings(e)->profile ? engine_measure(e).memory : 0;
     if (!read_prompt(t, err))
         return false;
-    if (d->profiling)
-        profile_print(stderr, d, "the prompt", 1, limit);
+    if (engine_settings(e)->profile)
+        profile_print(stderr, e, "the prompt", 1, limit);
     while (sequence_wants_step(s))
         if (!sequences_step(&s, 1, err))
             return false;
-    if (d->profiling)
-        profile_print(stderr, d, "a step", sequence_stats(s)->windows, limit);
+    if (engine_settings(e)->profile)
+        profile_print(stderr, e, "a step", sequence_stats(s)->windows, limit);
     if (sequence_fault(s))
         *err = *sequence_fault(s);
     return !sequence_fault(s);
@@ -151,8 +151,8 @@ static bool generate(turn *t, error *err)
 
 bool turn_take(turn *t, const token_list *prompt, error *err)
 {
-    device *d = engine_device(t->model->engine);
-    device_counters before = d->ops->counters(d);
+    engine *e = t->model->engine;
+    engine_counters before = engine_count(e);
     reply_settings settings = loaded_reply_settings(t->model, t->options);
     settings.hooks =
         (reply_hooks){.on_token = take_token,
@@ -176,7 +176,7 @@ bool turn_take(turn *t, const token_list *prompt, error *err)
     size_t shown = t->text.length;
     utf8_stream_finish(&t->stream, &t->text);
     show_text_from(t, shown);
-    device_counters counted = counters_since(d, before);
+    engine_counters counted = counters_since(e, before);
     if (t->options->json)
         print_result(t, counted);
     else

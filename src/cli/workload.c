@@ -57,7 +57,7 @@ bool workload_open(workload *w, const options *o, error *err)
     w->seconds = ARENA_NEW(&w->memory, double, (size_t)o->steps, err);
     if (!w->seconds || !loaded_open(&w->l, o, 1, err))
         return false;
-    w->device = engine_device(w->l.engine);
+    w->device = engine_device_facts(w->l.engine);
     int context = engine_plan(w->l.engine)->context;
     for (int i = 0; i < o->depths.count; i++)
         if (o->depths.at[i] >= context)
@@ -100,7 +100,7 @@ bool workload_prompt(workload *w, int tokens, double *seconds, error *err)
     for (int i = 0; i < tokens; i++)
         if (!sequence_append(w->sequence, &(int32_t){token_at(w, i)}, 1, err))
             return false;
-    profile_forget(w->device);
+    profile_forget(w->l.engine);
     if (!start_reply(w, w->l.model->has_draft, err))
         return false;
     *seconds = sequence_stats(w->sequence)->prompt_seconds;
@@ -135,8 +135,8 @@ static bool time_steps(workload *w, timing *t, error *err)
         if (!step(w, err))
             return false;
     t->before = *sequence_stats(w->sequence);
-    t->counted = w->device->ops->counters(w->device);
-    profile_forget(w->device);
+    t->counted = engine_count(w->l.engine);
+    profile_forget(w->l.engine);
     for (int i = 0; i < steps; i++) {
         double start = clock_seconds();
         if (!step(w, err))
@@ -148,7 +148,7 @@ static bool time_steps(workload *w, timing *t, error *err)
     t->low = w->seconds[steps / 10];
     t->high = w->seconds[steps - 1 - steps / 10];
     t->stats = *sequence_stats(w->sequence);
-    t->counted = counters_since(w->device, t->counted);
+    t->counted = counters_since(w->l.engine, t->counted);
     return true;
 }
 

@@ -9,7 +9,7 @@
 typedef struct {
     const options *o;
     loaded l;
-    device *device;
+    const device_facts *device;
     sequence *sequence;
     uint64_t seed, hash;
     int drafts;       /* that each window gets */
@@ -23,7 +23,7 @@ typedef struct {
     double median, low, high; /* of a step; the last two leave out a tenth each */
     reply_stats stats;        /* only differences mean anything */
     reply_stats before;
-    device_counters counted;
+    engine_counters counted;
 } timing;
 
 /* Opens the model and plans, as loaded_open does; the caller then loads it. `w` starts zeroed,

@@ -26,7 +26,7 @@ typedef struct {
     tensor_plan plan;
     gguf_writer writer;
 
-    staged_file file;
+    temp_file file;
     buffer pending; /* not yet in the file */
     uint64_t file_bytes;
     float *row, *reordered; /* each as long as the widest row */
@@ -107,7 +107,7 @@ static bool add_row(converter *c, const planned_tensor *t, const safetensor *sou
 static bool flush(converter *c)
 {
     if (!buffer_ok(&c->pending, c->err) ||
-        !staged_append(&c->file, c->pending.data, c->pending.length, c->err))
+        !temp_file_append(&c->file, c->pending.data, c->pending.length, c->err))
         return false;
     buffer_truncate(&c->pending, 0);
     c->job->progress("converting", c->file.bytes, c->file_bytes);
@@ -176,9 +176,9 @@ static bool write_file(converter *c)
         !path_format(working_path, c->err, "%s" UNFINISHED_SUFFIX, c->job->out))
         return false;
     c->file_bytes = c->pending.length + c->writer.data_bytes;
-    return staged_open(&c->file, working_path, c->err) && staged_empty(&c->file, c->err) &&
+    return temp_file_open(&c->file, working_path, c->err) && temp_file_empty(&c->file, c->err) &&
            disk_has_room(working_path, c->file_bytes, c->err) && write_tensors(c) &&
-           name_is_free(c) && staged_commit(&c->file, c->job->out, c->err);
+           name_is_free(c) && temp_file_commit(&c->file, c->job->out, c->err);
 }
 
 static slice folder_name(const char *path)
@@ -219,7 +219,7 @@ bool convert_checkpoint(const conversion *job, error *err)
 {
     converter c = {.job = job, .err = err};
     bool ok = convert(&c);
-    staged_discard(&c.file);
+    temp_file_discard(&c.file);
     buffer_free(&c.pending);
     gguf_writer_free(&c.writer);
     arena_free(&c.plan.memory);

@@ -24,12 +24,12 @@ typedef struct {
     const attend_op *op;
     const cpu_kernels *kernels;
     int row, rows, head, heads;
-    int slot, offered, seen; /* `seen` is the last row's */
+    int seq_id, offered, seen; /* `seen` is the last row's */
     const int32_t *chosen;
     float *scores; /* [rows][heads][seen] */
 } queries;
 
-/* A worker's scratch is the heap of cpu_best, the chosen blocks, and then scores. */
+/* A worker's scratch is the heap of cpu_best_of, the chosen blocks, and then scores. */
 size_t cpu_attend_scratch(const attention_shape *shape, int context)
 {
     int seen = shape->index_heads ? (shape->index_budget + 1) * shape->index_block : context;
@@ -48,15 +48,15 @@ static void score_blocks(const queries *q)
     _Alignas(64) float query[MAX_INDEX_SIZE] = {0};
     memset(q->scores, 0, (size_t)q->offered * sizeof *q->scores);
     for (int first = 0; first < q->offered; first += tile) {
-        const uint16_t *keys = (const uint16_t *)item_of(&q->op->block_keys, q->slot, first);
+        const uint16_t *keys = (const uint16_t *)item_of(&q->op->block_keys, q->seq_id, first);
         int count = MIN(q->offered - first, tile);
         for (size_t b = 0; cols > size && b < (size_t)count; b++)
             memcpy(padded + b * cols, keys + b * size, size * sizeof *keys);
         for (size_t h = 0; h < (size_t)s->index_heads; h++) {
             float dots[KEY_TILE];
             const void *input = memcpy(query, row + h * size, size * sizeof *row);
-            q->kernels->product(TYPE_F16, (const uint8_t *)(cols > size ? padded : keys), count,
-                                (int)cols, &input, 1, dots, KEY_TILE, NULL);
+            q->kernels->matmul_part(TYPE_F16, (const uint8_t *)(cols > size ? padded : keys), count,
+                                    (int)cols, &input, 1, dots, KEY_TILE, NULL);
             for (int b = 0; b < count; b++)
                 q->scores[first + b] += dots[b] > 0 ? dots[b] : 0;
         }
@@ -66,7 +66,7 @@ static void score_blocks(const queries *q)
 static void choose_blocks(const queries *q, uint64_t *heap, int32_t *chosen)
 {
     score_blocks(q);
-    cpu_best(q->scores, q->offered, q->op->shape.index_budget, heap);
+    cpu_best_of(q->scores, q->offered, q->op->shape.index_budget, heap);
     for (int b = 0; b < q->offered; b++) /* the top of the heap is the worst that was chosen */
         if (rank_key(q->scores[b], b) >= heap[0])
             *chosen++ = b;
@@ -75,11 +75,11 @@ static void choose_blocks(const queries *q, uint64_t *heap, int32_t *chosen)
 static void load_tile(const queries *q, kv_place head, int first, int count, float *tile)
 {
     const attention_shape *s = &q->op->shape;
-    const paged all = q->op->kv.near;
+    const paged all = q->op->kv.vram;
     const uint8_t *cells[TILE_FLOATS / KV_GROUP + KV_AHEAD];
     for (int i = 0; i < count + KV_AHEAD; i++) {
         int position = position_seen(s, q->offered, q->chosen, MIN(first + i, q->seen - 1));
-        cells[i] = item_of(&all, q->slot, position);
+        cells[i] = item_of(&all, q->seq_id, position);
     }
     q->kernels->load_kv(tile, cells, count, head, s->head_size);
 }
@@ -99,8 +99,8 @@ static void score_keys(const queries *q, kv_place head)
     for (int first = 0, count; first < q->seen; first += count) {
         count = MIN(q->seen - first, TILE_FLOATS / size);
         load_tile(q, head, first, count, tile);
-        q->kernels->product(TYPE_F32, (const uint8_t *)tile, count, size, inputs, n,
-                            q->scores + first, (size_t)q->seen, NULL);
+        q->kernels->matmul_part(TYPE_F32, (const uint8_t *)tile, count, size, inputs, n,
+                                q->scores + first, (size_t)q->seen, NULL);
     }
 }
 
@@ -152,7 +152,7 @@ static void attend(const queries *q)
 /* How many rows from `row` on, up to `most`, can travel together. One that chooses goes alone. */
 static int rows_alike(const attend_op *op, int row, int most)
 {
-    row_place place = op->rows.places[row];
+    token_place place = op->batch.places[row];
     int rows = 1;
     while (rows < MIN(most, place.after + 1) && !blocks_on_offer(&op->shape, place.position + rows))
         rows++;
@@ -165,7 +165,7 @@ static void run_item(void *context, int item, int worker)
     const cpu_call *call = context;
     const attention *a = call->op;
     const attention_shape *s = &a->op->shape;
-    int end = a->op->rows.count - item / a->head_parts * a->item_rows;
+    int end = a->op->batch.n_tokens - item / a->head_parts * a->item_rows;
     int part = item % a->head_parts, group = s->heads / s->kv_heads;
     int last_head = pool_cut(s->heads, 1, a->head_parts, part + 1);
     uint64_t *heap = cpu_scratch(call, worker);
@@ -173,9 +173,9 @@ static void run_item(void *context, int item, int worker)
     queries q = {a->op, call->cpu->kernels, .chosen = chosen,
                  .scores = (float *)(chosen + s->index_budget)};
     for (q.row = MAX(end - a->item_rows, 0); q.row < end; q.row += q.rows) {
-        row_place place = a->op->rows.places[q.row];
+        token_place place = a->op->batch.places[q.row];
         q.rows = rows_alike(a->op, q.row, end - q.row);
-        q.slot = place.slot;
+        q.seq_id = place.seq_id;
         q.offered = blocks_on_offer(s, place.position);
         q.seen = positions_seen(s, place.position + q.rows - 1);
         if (q.offered)
@@ -190,13 +190,13 @@ static void run_item(void *context, int item, int worker)
 
 void cpu_attend(device *d, const attend_op *op)
 {
-    cpu_record(d, op);
+    cpu_kv_append(d, op);
     if (!op->out.x)
         return;
     const attention_shape *s = &op->shape;
     int workers = pool_workers(((cpu_device *)d)->workers);
     attention a = {op, .item_rows = MOST_QUERIES / (s->heads / s->kv_heads)};
-    int row_parts = DIV_UP(op->rows.count, a.item_rows);
+    int row_parts = DIV_UP(op->batch.n_tokens, a.item_rows);
     a.head_parts = MIN(DIV_UP(workers, row_parts), s->heads);
     cpu_parallel(d, &a, row_parts * a.head_parts, run_item);
 }

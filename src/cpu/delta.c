@@ -21,13 +21,13 @@ static void apply(const cpu_kernels *kernels, delta_head *head, int position)
 }
 
 /* Applies the accepted updates but the last, which it returns: a read of S can do that one too. */
-static delta_update catch_up(const cpu_kernels *kernels, delta_head *head, row_place start)
+static delta_update catch_up(const cpu_kernels *kernels, delta_head *head, token_place start)
 {
-    if (!start.settled)
+    if (!start.committed)
         memset(head->s, 0, sizeof head->s);
-    if (start.settled >= start.position)
+    if (start.committed >= start.position)
         return (delta_update){1, zeros, zeros};
-    for (int at = start.settled; at < start.position - 1; at++)
+    for (int at = start.committed; at < start.position - 1; at++)
         apply(kernels, head, at);
     return logged_update(head, start.position - 1);
 }
@@ -90,7 +90,7 @@ static void step(const cpu_call *call, delta_head *head, int h, int row, const f
     const delta_op *op = call->op;
     const float *q = qkv, *k = q + D, *v = k + D, *by_q = read, *by_k = read + D;
     size_t at = (size_t)row * (size_t)op->shape.value_heads + (size_t)h;
-    int entry = op->rows.places[row].position % MAX_WINDOW;
+    int entry = op->batch.places[row].position % MAX_WINDOW;
     float decay = expf(op->decay[h] * softplus(op->alpha[at] + op->step_bias[h]));
     float beta = sigmoid(op->beta[at]), overlap = dot(q, k, D);
     float k_scale = 1 / sqrtf(dot(k, k, D) + 1e-6f);
@@ -116,15 +116,15 @@ static void run_head(void *context, int item, int worker)
     const cpu_kernels *kernels = call->cpu->kernels;
     const delta_op *op = call->op;
     int h = item % op->shape.value_heads;
-    int first = op->rows.places[item / op->shape.value_heads].span_start;
-    row_place start = op->rows.places[first];
-    delta_head *head = (delta_head *)of_slot(op->heads, start.slot) + h;
+    int first = op->batch.places[item / op->shape.value_heads].span_start;
+    token_place start = op->batch.places[first];
+    delta_head *head = (delta_head *)of_sequence(op->heads, start.seq_id) + h;
     delta_update pending = catch_up(kernels, head, start);
     convolution conv;
     find_convolution(&conv, op, h);
 
     /* A window's own updates may be taken back, so they go to a copy. */
-    float *s = head->s, *copy = op->rows.prompt ? head->s : cpu_scratch(call, worker);
+    float *s = head->s, *copy = op->batch.prefill ? head->s : cpu_scratch(call, worker);
     for (int t = 0; t <= start.after; t++) {
         float qkv[3 * D], read[2 * D], *next = t ? copy : s;
         convolve(&conv, head, first + t, start.position + t, qkv);
@@ -136,13 +136,13 @@ static void run_head(void *context, int item, int worker)
         pending = logged_update(head, start.position + t);
         s = next;
     }
-    if (op->rows.prompt)
+    if (op->batch.prefill)
         apply(kernels, head, start.position + start.after);
 }
 
 void cpu_delta(device *d, const delta_op *op)
 {
-    int heads = op->rows.spans * op->shape.value_heads;
-    ((cpu_device *)d)->stage_bytes += (size_t)heads * 2 * sizeof(float[D][D]);
+    int heads = op->batch.spans * op->shape.value_heads;
+    ((cpu_device *)d)->scope_bytes += (size_t)heads * 2 * sizeof(float[D][D]);
     cpu_parallel(d, op, heads, run_head);
 }

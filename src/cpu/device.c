@@ -52,17 +52,17 @@ static int widest_input(const model *m)
     for (int i = 0; i < model_blocks(m); i++)
         EACH_MATRIX(w, &m->layers[i])
             cols = MAX(cols, w->rows > 1 ? w->cols : 0);
-    return MAX(cols, m->shape.streams * m->shape.hidden);
+    return MAX(cols, m->shape.n_hc * m->shape.hidden);
 }
 
 static device_needs cpu_needs(device *d, const model *m, device_limits limits)
 {
     (void)d;
     size_t uses = (size_t)m->shape.experts_used + 1;
-    size_t row = MAX_PRODUCTS * cpu_input_bytes(widest_input(m)) +
+    size_t row = MAX_MATMULS * cpu_input_bytes(widest_input(m)) +
                  uses * 3 * cpu_input_bytes(m->shape.expert_width) +
                  (size_t)m->shape.hidden * sizeof(int64_t);
-    return (device_needs){.kept = (size_t)limits.rows * row};
+    return (device_needs){.kept = (size_t)limits.tokens * row};
 }
 
 static bool prepare_routing(cpu_device *cpu, size_t rows, error *err)
@@ -87,8 +87,8 @@ static bool prepare_routing(cpu_device *cpu, size_t rows, error *err)
 static bool cpu_prepare(device *d, const model *m, device_limits limits, error *err)
 {
     cpu_device *cpu = (cpu_device *)d;
-    size_t rows = (size_t)limits.rows;
-    size_t scratch = MAX(cpu_project_scratch(), sizeof(float[DELTA_SIZE][DELTA_SIZE]));
+    size_t rows = (size_t)limits.tokens;
+    size_t scratch = MAX(cpu_matmul_scratch(), sizeof(float[DELTA_SIZE][DELTA_SIZE]));
     scratch = MAX(scratch, cpu_attend_scratch(&m->shape.attention, limits.context));
     cpu->model = m;
     cpu->kv_bytes = ROUND_UP(limits.kv_bytes, LARGEST_PAGE);
@@ -99,8 +99,8 @@ static bool cpu_prepare(device *d, const model *m, device_limits limits, error *
     cpu->scratch_step = ROUND_UP(scratch, 4096);
     /* The draft layer's first product has a row for each stream. */
     cpu->input_step = rows * MAX(cpu_input_bytes(widest_input(m)),
-                                 (size_t)m->shape.streams * cpu_input_bytes(2 * m->shape.hidden));
-    cpu->inputs = cpu_alloc(d, MEMORY_DEVICE, MAX_PRODUCTS * cpu->input_step, "activations", err);
+                                 (size_t)m->shape.n_hc * cpu_input_bytes(2 * m->shape.hidden));
+    cpu->inputs = cpu_alloc(d, MEMORY_DEVICE, MAX_MATMULS * cpu->input_step, "activations", err);
     cpu->scratch =
         cpu_alloc(d, MEMORY_DEVICE, (size_t)pool_workers(cpu->workers) * cpu->scratch_step,
                   "the workers", err);
@@ -172,24 +172,24 @@ static void cpu_size_kv(device *d, size_t bytes)
     cpu->kv_held = bytes;
 }
 
-static void cpu_stage(device *d, const char *name)
+static void cpu_profile_scope(device *d, const char *name)
 {
     cpu_device *cpu = (cpu_device *)d;
     if (!d->profiling)
         return;
     double now = clock_seconds();
-    if (cpu->stage)
-        device_record_stage(d, cpu->stage, now - cpu->stage_start, cpu->stage_bytes);
-    cpu->stage = name;
-    cpu->stage_start = now;
-    cpu->stage_bytes = 0;
+    if (cpu->profile_scope)
+        device_record_scope(d, cpu->profile_scope, now - cpu->scope_start, cpu->scope_bytes);
+    cpu->profile_scope = name;
+    cpu->scope_start = now;
+    cpu->scope_bytes = 0;
 }
 
 static void cpu_run(device *d, uint32_t key, device_work *work, void *context)
 {
     (void)key;
     work(context);
-    cpu_stage(d, NULL);
+    cpu_profile_scope(d, NULL);
 }
 
 static bool cpu_finish(device *d, error *err)
@@ -231,18 +231,18 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
         .size_kv = cpu_size_kv,
         .run = cpu_run,
         .finish = cpu_finish,
-        .stage = cpu_stage,
+        .profile_scope = cpu_profile_scope,
         .gather = cpu_gather,
         .norm = cpu_norm,
         .activate = cpu_activate,
-        .project = cpu_project,
-        .squeeze = cpu_squeeze,
-        .blend = cpu_blend,
+        .matmul = cpu_matmul,
+        .hc_activate = cpu_hc_activate,
+        .hc_blend = cpu_hc_blend,
         .ngram = cpu_ngram,
         .delta = cpu_delta,
         .attend = cpu_attend,
         .experts = cpu_route,
-        .shortlist = cpu_shortlist,
+        .top_k = cpu_top_k,
         .counters = cpu_counters,
         .measure = cpu_measure,
         .demand = cpu_demand,
@@ -255,7 +255,7 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
     *cpu = (cpu_device){.base.ops = &ops,
                         .workers = workers,
                         .kernels = kernels ? kernels : cpu_kernels_variant(0)};
-    snprintf(cpu->base.name, sizeof cpu->base.name, "CPU (%s, %d threads)", cpu->kernels->name,
-             pool_workers(workers));
+    snprintf(cpu->base.about.name, sizeof cpu->base.about.name, "CPU (%s, %d threads)",
+             cpu->kernels->name, pool_workers(workers));
     return &cpu->base;
 }

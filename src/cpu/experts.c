@@ -76,8 +76,8 @@ static void times_x(const call *c, weight_type type, const uint8_t *weights, int
     const cpu_experts *e = c->e;
     const void *inputs[MOST_USES];
     for (int t = 0; t < n; t++)
-        inputs[t] = c->x_inputs[type] + (size_t)uses[t].row * e->x_bytes;
-    e->kernels->product(type, weights, rows, e->hidden, inputs, n, y, y_stride, then);
+        inputs[t] = c->x_inputs[type] + (size_t)uses[t].token * e->x_bytes;
+    e->kernels->matmul_part(type, weights, rows, e->hidden, inputs, n, y, y_stride, then);
 }
 
 /* A worker that must wait asks for its weights meanwhile. */
@@ -140,11 +140,11 @@ static void add_down(const call *c, int j, int first, int rows, scratch *s)
         const void *inputs[MOST_USES];
         for (int t = 0; t < n; t++)
             inputs[t] = e->h_inputs + (size_t)(e->states[j].first_use + use + t) * e->h_bytes;
-        e->kernels->product(job->down_type, down, rows, job->width, inputs, n, s->y, (size_t)rows,
-                            then);
+        e->kernels->matmul_part(job->down_type, down, rows, job->width, inputs, n, s->y,
+                                (size_t)rows, then);
         for (int t = 0; t < n; t++) {
             expert_use u = job->uses[use + t];
-            e->kernels->accumulate(&s->sums[(size_t)u.row * (size_t)rows],
+            e->kernels->accumulate(&s->sums[(size_t)u.token * (size_t)rows],
                                    &s->y[(size_t)t * (size_t)rows], u.route, rows);
         }
     }

@@ -15,9 +15,9 @@ typedef struct {
     size_t kv_bytes, kv_held;
     device_counters counters;
 
-    const char *stage;
-    double stage_start;
-    size_t stage_bytes;
+    const char *profile_scope;
+    double scope_start;
+    size_t scope_bytes;
 
     uint8_t *inputs; /* [product][row]: activations prepared for the kernels */
     size_t input_step;
@@ -79,23 +79,23 @@ static inline float *query_of(const attend_op *op, int row, int head)
 void cpu_rotate(float *head, int size);
 
 /* Leaves the keys (rank_key) of the min(k, count) best values in `heap`, the least first. */
-int cpu_best(const float *values, int count, int k, uint64_t *heap);
+int cpu_best_of(const float *values, int count, int k, uint64_t *heap);
 
 /* Copies the latest rows of each span to their sequence's ring. */
-void cpu_remember(batch rows, const float *values, int width, per_slot rings, int ring_size);
+void cpu_remember(batch rows, const float *values, int width, per_sequence rings, int ring_size);
 
-size_t cpu_project_scratch(void);
+size_t cpu_matmul_scratch(void);
 size_t cpu_attend_scratch(const attention_shape *shape, int context);
 
 void cpu_gather(device *d, const gather_op *op);
 void cpu_norm(device *d, const norm_op *op);
 void cpu_activate(device *d, const activate_op *op);
-void cpu_project(device *d, const project_op *op);
-void cpu_squeeze(device *d, const mix_op *op);
-void cpu_blend(device *d, const mix_op *op);
+void cpu_matmul(device *d, const matmul_op *op);
+void cpu_hc_activate(device *d, const hc_op *op);
+void cpu_hc_blend(device *d, const hc_op *op);
 void cpu_ngram(device *d, const ngram_op *op);
 void cpu_delta(device *d, const delta_op *op);
-void cpu_record(device *d, const attend_op *op); /* the first part of cpu_attend */
+void cpu_kv_append(device *d, const attend_op *op); /* the first part of cpu_attend */
 void cpu_attend(device *d, const attend_op *op);
 void cpu_route(device *d, const experts_op *op);
-void cpu_shortlist(device *d, const shortlist_op *op);
+void cpu_top_k(device *d, const top_k_op *op);

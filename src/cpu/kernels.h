@@ -18,7 +18,7 @@ typedef struct cpu_kernels {
     const char *name;
     unsigned needs; /* CPU features */
 
-    /* Puts `cols` activations in the form that `product` wants for weights of `type`.
+    /* Puts `cols` activations in the form that `matmul_part` wants for weights of `type`.
      * `input` has cpu_input_bytes(cols) bytes and is aligned to 64. The form for a float type
      * is the floats themselves, so those need no preparing. */
     void (*prepare)(weight_type type, void *input, const float *x, int cols);
@@ -27,9 +27,9 @@ typedef struct cpu_kernels {
      * and n will do; cols is a multiple of 32 and of the type's block. Multiples of 16 rows are
      * fastest. Nothing is read outside the weights. `then` is NULL, or the weights that the
      * caller takes next, which may be prefetched. */
-    void (*product)(weight_type type, const uint8_t *weights, int rows, int cols,
-                    const void *const *inputs, int n, float *y, size_t y_stride,
-                    const uint8_t *then);
+    void (*matmul_part)(weight_type type, const uint8_t *weights, int rows, int cols,
+                        const void *const *inputs, int n, float *y, size_t y_stride,
+                        const uint8_t *then);
 
     /* h[i] = swiglu(gate[i], up[i]). h may be gate. */
     void (*swiglu)(float *h, const float *gate, const float *up, int count);

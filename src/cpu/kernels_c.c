@@ -70,9 +70,9 @@ static void float_row(weight_type type, const uint8_t *row, int cols, const void
         y[t] = add_lanes(lanes[t]);
 }
 
-static void product(weight_type type, const uint8_t *weights, int rows, int cols,
-                    const void *const *inputs, int n, float *y, size_t y_stride,
-                    const uint8_t *then)
+static void matmul_part(weight_type type, const uint8_t *weights, int rows, int cols,
+                        const void *const *inputs, int n, float *y, size_t y_stride,
+                        const uint8_t *then)
 {
     (void)then;
     for (int r = 0; r < rows; r++, weights += type_bytes(type, (size_t)cols)) {
@@ -173,7 +173,7 @@ static void sweep(float *to, const float *from, delta_update update, const float
 const cpu_kernels cpu_kernels_c = {
     .name = "c",
     .prepare = prepare,
-    .product = product,
+    .matmul_part = matmul_part,
     .swiglu = swiglu_all,
     .accumulate = accumulate,
     .gate = gate_all,

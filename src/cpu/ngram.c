@@ -6,10 +6,10 @@ static void gate_stream(void *context, int item, int worker)
 {
     (void)worker;
     const ngram_op *op = ((cpu_call *)context)->op;
-    int n = op->hidden, channel = item % op->streams * n;
+    int n = op->hidden, channel = item % op->n_hc * n;
     float *key = op->key + (size_t)item * (size_t)n;
     float *residual = op->residual + (size_t)item * (size_t)n;
-    const float *value = op->value + (size_t)(item / op->streams) * (size_t)n;
+    const float *value = op->value + (size_t)(item / op->n_hc) * (size_t)n;
 
     rms_norm(key, key, op->key_norm + channel, n, op->eps);
     for (int d = 0; d < n; d++)
@@ -27,10 +27,10 @@ static void convolve_stream(void *context, int item, int worker)
 {
     (void)worker;
     const ngram_op *op = ((cpu_call *)context)->op;
-    int row = item / op->streams, first = item % op->streams * op->hidden;
-    int wide = op->streams * op->hidden;
-    row_place place = op->rows.places[row];
-    const float *ring = (const float *)of_slot(op->history, place.slot);
+    int row = item / op->n_hc, first = item % op->n_hc * op->hidden;
+    int wide = op->n_hc * op->hidden;
+    token_place place = op->batch.places[row];
+    const float *ring = (const float *)of_sequence(op->history, place.seq_id);
     for (int c = first; c < first + op->hidden; c++) {
         float sum = 0;
         for (int k = 0; k < CONV_TAPS; k++)
@@ -43,8 +43,7 @@ static void convolve_stream(void *context, int item, int worker)
 
 void cpu_ngram(device *d, const ngram_op *op)
 {
-    cpu_parallel(d, op, op->rows.count * op->streams, gate_stream);
-    cpu_parallel(d, op, op->rows.count * op->streams, convolve_stream);
-    cpu_remember(op->rows, op->key, op->streams * op->hidden, op->history,
-                 NGRAM_RING(op->dilation));
+    cpu_parallel(d, op, op->batch.n_tokens * op->n_hc, gate_stream);
+    cpu_parallel(d, op, op->batch.n_tokens * op->n_hc, convolve_stream);
+    cpu_remember(op->batch, op->key, op->n_hc * op->hidden, op->history, NGRAM_RING(op->dilation));
 }

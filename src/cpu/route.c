@@ -12,7 +12,7 @@ static void pick_experts(void *context, int row, int worker)
     int32_t *picks = call->cpu->picks + row * used;
     float *routes = call->cpu->routes + row * used, top = -INFINITY, sum = 0;
     uint64_t heap[MAX_EXPERTS_USED];
-    cpu_best(logits, count, used, heap);
+    cpu_best_of(logits, count, used, heap);
     for (int i = 0; i < used; i++) {
         picks[i] = rank_key_index(heap[i]);
         top = fmaxf(top, logits[picks[i]]);
@@ -27,7 +27,7 @@ static void pick_experts(void *context, int row, int worker)
 
 static expert_job job_for(cpu_device *cpu, expert_weights w, const expert_use *uses, int n_uses)
 {
-    cpu->stage_bytes += matrix_bytes(w.gate) + matrix_bytes(w.up) + matrix_bytes(w.down);
+    cpu->scope_bytes += matrix_bytes(w.gate) + matrix_bytes(w.up) + matrix_bytes(w.down);
     return expert_job_for(w, uses, n_uses);
 }
 
@@ -36,8 +36,8 @@ static void mark_leaders(const cpu_device *cpu, const experts_op *op, int ranks,
 {
     int count = cpu->model->experts[op->layer].count;
     uint64_t heap[MAX_EXPERTS_USED];
-    for (int row = 0; row < op->rows; row++)
-        for (int i = cpu_best(op->logits + row * count, count, ranks, heap); i--;)
+    for (int row = 0; row < op->n_tokens; row++)
+        for (int i = cpu_best_of(op->logits + row * count, count, ranks, heap); i--;)
             leads[rank_key_index(heap[i])] = true;
 }
 
@@ -45,10 +45,10 @@ static void mark_leaders(const cpu_device *cpu, const experts_op *op, int ranks,
 static int group_by_expert(cpu_device *cpu, const experts_op *op)
 {
     const expert_set *set = &cpu->model->experts[op->layer];
-    int used = cpu->model->shape.experts_used, pairs = op->rows * used, jobs = 0;
+    int used = cpu->model->shape.experts_used, pairs = op->n_tokens * used, jobs = 0;
     int next[MAX_EXPERTS] = {0};
     uint32_t *demand = cpu->demand + op->layer * model_most_experts(cpu->model);
-    bool skips = cpu->tail_skip && !op->prompt, leads[MAX_EXPERTS] = {0};
+    bool skips = cpu->tail_skip && !op->prefill, leads[MAX_EXPERTS] = {0};
     if (skips)
         mark_leaders(cpu, op, cpu->tail_skip, leads);
     for (int i = 0; i < pairs; i++)
@@ -91,15 +91,15 @@ static void add_row(void *context, int row, int worker)
 void cpu_route(device *d, const experts_op *op)
 {
     cpu_device *cpu = (cpu_device *)d;
-    cpu_parallel(d, op, op->rows, pick_experts);
+    cpu_parallel(d, op, op->n_tokens, pick_experts);
     int jobs = group_by_expert(cpu, op);
     if (op->gate.data) {
-        expert_use *uses = cpu->uses + op->rows * cpu->model->shape.experts_used;
-        for (int row = 0; row < op->rows; row++)
+        expert_use *uses = cpu->uses + op->n_tokens * cpu->model->shape.experts_used;
+        for (int row = 0; row < op->n_tokens; row++)
             uses[row] = (expert_use){row, op->shared_logit ? sigmoid(op->shared_logit[row]) : 1};
         cpu->jobs[jobs++] =
-            job_for(cpu, (expert_weights){op->gate, op->up, op->down}, uses, op->rows);
+            job_for(cpu, (expert_weights){op->gate, op->up, op->down}, uses, op->n_tokens);
     }
-    cpu_experts_run(cpu->experts, cpu->jobs, jobs, op->in.x, op->rows, cpu->sums);
-    cpu_parallel(d, op, op->rows, add_row);
+    cpu_experts_run(cpu->experts, cpu->jobs, jobs, op->in.x, op->n_tokens, cpu->sums);
+    cpu_parallel(d, op, op->n_tokens, add_row);
 }

@@ -5,12 +5,12 @@
 
 void cpu_deliver(destination out, int row, int width, int first, const float *y, int count)
 {
-    if (!out.streams) {
+    if (!out.n_hc) {
         float *to = out.to + (size_t)row * (size_t)width + first;
         for (int d = 0; d < count; d++)
             to[d] = out.scale * y[d];
     }
-    for (int stream = row * out.streams; stream < (row + 1) * out.streams; stream++) {
+    for (int stream = row * out.n_hc; stream < (row + 1) * out.n_hc; stream++) {
         float *to = out.to + (size_t)stream * (size_t)width + first;
         float gain = out.gain ? out.gain[stream] * out.scale : out.scale;
         for (int d = 0; d < count; d++)
@@ -59,14 +59,14 @@ void cpu_activate(device *d, const activate_op *op)
     cpu_parallel(d, op, op->rows, activate_row);
 }
 
-void cpu_squeeze(device *d, const mix_op *op)
+void cpu_hc_activate(device *d, const hc_op *op)
 {
-    int count = op->rows * op->down.rows;
-    float *low = op->low.x, streams = (float)op->streams;
+    int count = op->n_tokens * op->down.rows;
+    float *low = op->low.x, streams = (float)op->n_hc;
     for (int i = 0; i < count; i++)
         low[i] /= streams;
     ((cpu_device *)d)->kernels->gate(low, low, low, count);
-    for (int i = 0; i < op->rows * op->inject.rows; i++)
+    for (int i = 0; i < op->n_tokens * op->inject.rows; i++)
         op->gain[i] = 2 * sigmoid(op->gain[i] / streams);
 }
 
@@ -76,32 +76,32 @@ static void blend_piece(void *context, int item, int worker)
 {
     (void)worker;
     const cpu_call *call = context;
-    const mix_op *op = call->op;
+    const hc_op *op = call->op;
     size_t hidden = (size_t)op->hidden, pieces = DIV_UP(hidden, BLEND_PIECE);
     size_t row = (size_t)item / pieces, first = (size_t)item % pieces * BLEND_PIECE;
     int count = (int)MIN(hidden - first, (size_t)BLEND_PIECE);
     float sum[BLEND_PIECE] = {0}, gated[BLEND_PIECE], *out = op->out.x + row * hidden + first;
-    for (size_t c = 0; c < (size_t)op->streams; c++) {
-        size_t at = (row * (size_t)op->streams + c) * hidden + first;
+    for (size_t c = 0; c < (size_t)op->n_hc; c++) {
+        size_t at = (row * (size_t)op->n_hc + c) * hidden + first;
         call->cpu->kernels->gate(gated, op->gates + at, op->normed + at, count);
         for (int d = 0; d < count; d++)
             sum[d] += gated[d];
     }
     for (int d = 0; d < count; d++)
-        out[d] = sum[d] / (float)op->streams;
+        out[d] = sum[d] / (float)op->n_hc;
 }
 
-void cpu_blend(device *d, const mix_op *op)
+void cpu_hc_blend(device *d, const hc_op *op)
 {
-    cpu_parallel(d, op, op->rows * DIV_UP(op->hidden, BLEND_PIECE), blend_piece);
+    cpu_parallel(d, op, op->n_tokens * DIV_UP(op->hidden, BLEND_PIECE), blend_piece);
 }
 
-void cpu_remember(batch rows, const float *values, int width, per_slot rings, int ring_size)
+void cpu_remember(batch rows, const float *values, int width, per_sequence rings, int ring_size)
 {
-    for (int row = 0; row < rows.count; row++) {
-        row_place place = rows.places[row];
+    for (int row = 0; row < rows.n_tokens; row++) {
+        token_place place = rows.places[row];
         if (place.after < ring_size)
-            memcpy((float *)of_slot(rings, place.slot) + place.position % ring_size * width,
+            memcpy((float *)of_sequence(rings, place.seq_id) + place.position % ring_size * width,
                    values + (size_t)row * (size_t)width, (size_t)width * sizeof(float));
     }
 }

@@ -15,13 +15,13 @@ void device_notice(device *d, const char *format, ...)
     snprintf(d->notice + used, sizeof d->notice - used, "%s%s", used ? "\n" : "", line);
 }
 
-void device_record_stage(device *d, const char *name, double seconds, size_t bytes)
+void device_record_scope(device *d, const char *name, double seconds, size_t bytes)
 {
-    stage_time *stage = d->stages;
-    while (stage->calls && strcmp(stage->name, name) != 0 && stage < d->stages + MAX_STAGES - 1)
-        stage++;
-    snprintf(stage->name, sizeof stage->name, "%s", name);
-    stage->seconds += seconds;
-    stage->bytes += bytes;
-    stage->calls++;
+    scope_time *scope = d->scopes;
+    while (scope->calls && strcmp(scope->name, name) != 0 && scope < d->scopes + MAX_SCOPES - 1)
+        scope++;
+    snprintf(scope->name, sizeof scope->name, "%s", name);
+    scope->seconds += seconds;
+    scope->bytes += bytes;
+    scope->calls++;
 }

@@ -11,7 +11,7 @@ typedef struct device device;
 
 typedef enum {
     MEMORY_DEVICE,
-    MEMORY_SHARED, /* RAM that the host and the device can both use in place */
+    MEMORY_PINNED, /* RAM that the host and the device can both use in place */
 } memory_kind;
 
 /* Kernels may fetch whole aligned pieces around the end of a matrix, so leave this much behind it.
@@ -20,17 +20,17 @@ enum { OVERREAD = 256 };
 
 /* The largest work that the engine will ask for. */
 typedef struct {
-    int rows, window_rows, context;
+    int tokens, decode_tokens, context;
     size_t kv_bytes;            /* the most that size_kv is given */
-    int near_cells, cell_bytes; /* see kv_store */
+    int vram_cells, cell_bytes; /* see kv_store */
     int graphs, graph_layers; /* the keys that `run` may get, and the layers in all their passes */
-    int far_pages;
+    int host_pages;
     size_t page_bytes;
 } device_limits;
 
 /* A prompt batch, whose last row is the depth-th of its sequence. */
 typedef struct {
-    int rows, depth;
+    int tokens, depth;
 } batch_size;
 
 /* The device's own working memory: for good, and on top of a loan for the largest batch. */
@@ -57,7 +57,7 @@ typedef struct {
     int tail_skip;    /* a window drops a miss that no row ranks among this many; changes answers */
     const char *profile;    /* the path of the scores to start from */
     const char *profile_to; /* and where a scheduler saves them now and then, or NULL */
-    double patience;        /* seconds for which a pass waits for the CPU, and that for the disk */
+    double timeout;         /* seconds for which a pass waits for the CPU, and that for the disk */
 } expert_policy;
 
 /* Experts that were read from the disk. */
@@ -83,17 +83,17 @@ typedef struct {
     char name[48];
     double seconds;
     uint64_t calls, bytes;
-} stage_time;
+} scope_time;
 
 /* Rates in bytes a second; 0 where a path does not exist. */
 typedef struct {
-    double memory, link, cpu_experts, disk;
+    double memory, pcie, cpu_experts, disk;
 } device_rates;
 
 /* The share of the misses with which the link finishes when the CPU does. */
-static inline double link_share(device_rates rates)
+static inline double pcie_share_of(device_rates rates)
 {
-    return rates.link > 0 ? rates.link / (rates.link + rates.cpu_experts) : 0;
+    return rates.pcie > 0 ? rates.pcie / (rates.pcie + rates.cpu_experts) : 0;
 }
 
 typedef enum {
@@ -127,10 +127,10 @@ typedef struct {
      * since the draft layer reads even those that a reply without drafts has left unwritten. */
     void (*size_kv)(device *d, size_t bytes);
 
-    /* One of limits.far_pages in shared memory, which takes RAM only between these two.
+    /* One of limits.host_pages in pinned RAM, which takes RAM only between these two.
      * Both are NULL on a device without VRAM. */
-    uint8_t *(*take_far_page)(device *d, int index, error *err);
-    void (*drop_far_page)(device *d, int index);
+    uint8_t *(*take_host_page)(device *d, int index, error *err);
+    void (*drop_host_page)(device *d, int index);
 
     /* Calls `work`, which issues operations. A key other than 0 promises that the same key always
      * issues the same operations with the same arguments, so a device may replay them instead.
@@ -141,20 +141,20 @@ typedef struct {
     bool (*finish)(device *d, error *err);
 
     /* Names the operations that follow, for the profile. `name` is a literal. */
-    void (*stage)(device *d, const char *name);
+    void (*profile_scope)(device *d, const char *name);
 
     void (*gather)(device *d, const gather_op *op);
     void (*norm)(device *d, const norm_op *op);
     void (*activate)(device *d, const activate_op *op);
-    void (*project)(device *d, const project_op *op);
-    void (*squeeze)(device *d, const mix_op *op);
-    void (*blend)(device *d, const mix_op *op);
-    bool (*mix)(device *d, const mix_op *op); /* the whole read, or false; may be NULL */
+    void (*matmul)(device *d, const matmul_op *op);
+    void (*hc_activate)(device *d, const hc_op *op);
+    void (*hc_blend)(device *d, const hc_op *op);
+    bool (*hc_mix)(device *d, const hc_op *op); /* the whole read, or false; may be NULL */
     void (*ngram)(device *d, const ngram_op *op);
     void (*delta)(device *d, const delta_op *op);
     void (*attend)(device *d, const attend_op *op);
     void (*experts)(device *d, const experts_op *op);
-    void (*shortlist)(device *d, const shortlist_op *op);
+    void (*top_k)(device *d, const top_k_op *op);
 
     device_counters (*counters)(device *d);
     device_rates (*measure)(device *d);
@@ -171,23 +171,31 @@ typedef struct {
     bool (*save_profile)(device *d, const char *path, error *err);
 } device_ops;
 
-enum { MAX_STAGES = 96 };
+enum { MAX_SCOPES = 96 };
 
-/* Each device's own struct starts with this. */
-struct device {
-    const device_ops *ops;
+/* All that a plan needs to know of a device. */
+typedef struct {
     char name[128];
     char architecture[32]; /* such as sm_90, gfx1100 or xe2; empty on the CPU */
     char driver[96];
-    bool graphs;       /* windows are replayed; this and the next two may change before loading */
-    bool host_experts; /* the CPU may compute a miss that the card could read */
-    bool checked_handshake;                /* and both sides check that what they read is whole */
-    const struct cpu_kernels *cpu_kernels; /* for its misses, likewise; NULL for the best */
     bool has_vram;   /* otherwise its memory is RAM, and it reads weights where they lie */
     bool integrated; /* its VRAM is part of the system's RAM */
     bool drives_screen;
     size_t vram_budget; /* what it may hold, the driver's own share included */
     size_t vram_held;
+
+    /* Settings, which may change before `prepare`. */
+    bool graphs;            /* decode steps are replayed */
+    bool host_experts;      /* the CPU may compute a miss that the card could read */
+    bool checked_handshake; /* card and CPU check that what they read of each other is whole */
+} device_facts;
+
+/* Each device's own struct starts with this. */
+struct device {
+    const device_ops *ops;
+    device_facts about;
+    const struct cpu_kernels *cpu_kernels; /* for its misses; NULL for the best */
+    bool resets;       /* `free` is to end the driver's context too, for the whole process */
     uint8_t *pool_end; /* once loaded */
     int expert_slots;
     size_t experts_pinned; /* the bytes of experts in RAM that the card can read in place */
@@ -196,8 +204,8 @@ struct device {
     bool stuck;            /* a thread or a read has not come back, so nothing may be freed */
 
     bool profiling;
-    stage_time stages[MAX_STAGES];
+    scope_time scopes[MAX_SCOPES];
 };
 
 void device_notice(device *d, const char *format, ...) __attribute__((format(printf, 2, 3)));
-void device_record_stage(device *d, const char *name, double seconds, size_t bytes);
+void device_record_scope(device *d, const char *name, double seconds, size_t bytes);

@@ -7,20 +7,20 @@
 #pragma once
 #include "device/op_math.h"
 
-MATH_FN uint8_t *item_of(const paged *array, int slot, int index)
+MATH_FN uint8_t *item_of(const paged *array, int seq_id, int index)
 {
-    return array->pages[slot * array->step + (index >> array->shift)] + array->offset +
+    return array->pages[seq_id * array->step + (index >> array->shift)] + array->offset +
            (size_t)((index & ((1 << array->shift) - 1)) * array->item_bytes);
 }
 
 MATH_FN int kv_set_count(const kv_store *kv)
 {
-    return kv->near_cells / (KV_LINE * KV_WAYS);
+    return kv->vram_cells / (KV_LINE * KV_WAYS);
 }
 
-MATH_FN kv_set *kv_set_of(const kv_store *kv, int slot, int set)
+MATH_FN kv_set *kv_set_of(const kv_store *kv, int seq_id, int set)
 {
-    return (kv_set *)of_slot(kv->sets, slot) + set;
+    return (kv_set *)of_sequence(kv->sets, seq_id) + set;
 }
 
 /* The way that holds the set's line with this number, or -1. */
@@ -33,27 +33,28 @@ MATH_FN int kv_way(kv_tags tags, int number)
 }
 
 /* NULL if VRAM lacks the cell. */
-MATH_FN uint8_t *kv_near_cell(const kv_store *kv, int slot, int position)
+MATH_FN uint8_t *kv_vram_cell(const kv_store *kv, int seq_id, int position)
 {
-    if (kv->streams) {
+    if (kv->offloaded) {
         int sets = kv_set_count(kv), line = position / KV_LINE, number = line / sets;
-        int way = kv_way(kv_set_of(kv, slot, line - number * sets)->tags, number);
+        int way = kv_way(kv_set_of(kv, seq_id, line - number * sets)->tags, number);
         if (way < 0)
             return NULL;
         position += (way - number) * sets * KV_LINE;
     }
-    return item_of(&kv->near, slot, position);
+    return item_of(&kv->vram, seq_id, position);
 }
 
 /* NULL if the sequence does not stream. */
-MATH_FN uint8_t *kv_far_cell(const kv_store *kv, int slot, int position)
+MATH_FN uint8_t *kv_host_cell(const kv_store *kv, int seq_id, int position)
 {
-    return kv->streams && kv->far.pages[slot * kv->far.step] ? item_of(&kv->far, slot, position)
-                                                             : NULL;
+    return kv->offloaded && kv->host.pages[seq_id * kv->host.step]
+               ? item_of(&kv->host, seq_id, position)
+               : NULL;
 }
 
-MATH_FN const uint8_t *kv_cell(const kv_store *kv, int slot, int position)
+MATH_FN const uint8_t *kv_cell(const kv_store *kv, int seq_id, int position)
 {
-    const uint8_t *near = kv_near_cell(kv, slot, position);
-    return near ? near : item_of(&kv->far, slot, position);
+    const uint8_t *vram = kv_vram_cell(kv, seq_id, position);
+    return vram ? vram : item_of(&kv->host, seq_id, position);
 }

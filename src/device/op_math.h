@@ -59,17 +59,17 @@ MATH_FN int rank_key_index(uint64_t key)
     return (int)~(uint32_t)key;
 }
 
-MATH_FN uint8_t *of_slot(per_slot all, int slot)
+MATH_FN uint8_t *of_sequence(per_sequence all, int seq_id)
 {
-    return all.base + (size_t)slot * all.step;
+    return all.base + (size_t)seq_id * all.step;
 }
 
 MATH_FN void deliver(const destination *out, int row, int width, int d, float y)
 {
-    if (!out->streams)
+    if (!out->n_hc)
         out->to[(size_t)row * (size_t)width + (size_t)d] = out->scale * y;
-    for (int c = 0; c < out->streams; c++) {
-        int stream = row * out->streams + c;
+    for (int c = 0; c < out->n_hc; c++) {
+        int stream = row * out->n_hc + c;
         float gain = out->gain ? out->gain[stream] * out->scale : out->scale;
         out->to[(size_t)stream * (size_t)width + (size_t)d] += gain * y;
     }
@@ -78,7 +78,7 @@ MATH_FN void deliver(const destination *out, int row, int width, int d, float y)
 /* Row `row`'s value `back` positions ago: from the batch, from the ring, or 0 before the start.
  * Both hold rows of `width`, and point at the wanted column. */
 MATH_FN float look_back(const float *rows, const float *ring, int ring_size, int width, int row,
-                        row_place place, int back)
+                        token_place place, int back)
 {
     if (back <= place.before)
         return rows[(size_t)(row - back) * (size_t)width];

@@ -8,29 +8,29 @@
  * starting afresh is setting it to 0: no operation reads what lies at or past its own position. */
 #pragma once
 #include "device/kv_types.h"
-#include "model/shape.h"
+#include "device/routing.h"
 
 enum {
-    MAX_WINDOW = 8,     /* rows of one sequence in a window */
-    MAX_STEP_ROWS = 32, /* rows of all sequences in a window */
-    MAX_PRODUCTS = 5,
-    SHORTLIST = 64,
+    MAX_WINDOW = 8,       /* rows of one sequence in a window */
+    MAX_STEP_TOKENS = 32, /* rows of all sequences in a window */
+    MAX_MATMULS = 5,
+    TOP_K = 64,
 };
 
 /* Where a row belongs. A sequence's rows are adjacent and in order: they form a span. */
 typedef struct {
-    int32_t slot, position;
+    int32_t seq_id, position;
     int32_t before, after; /* rows of its span on either side */
-    int32_t settled;       /* the stored delta-net matrices are those before this position */
+    int32_t committed;     /* the stored delta-net matrices are those before this position */
     int32_t span_start;    /* of place i: the first row of span i */
-} row_place;
+} token_place;
 
 /* A prompt's rows are final; a window's may be taken back. A row's bits may depend on which of the
  * two it is in, and on nothing else about its batch. */
 typedef struct {
-    const row_place *places;
-    int count, spans;
-    bool prompt;
+    const token_place *places;
+    int n_tokens, spans;
+    bool prefill;
 } batch;
 
 /* The input of a product. A GPU keeps the int8 form of expert_math.h beside the floats. */
@@ -44,19 +44,19 @@ typedef struct {
 typedef struct {
     uint8_t *base;
     size_t step;
-} per_slot;
+} per_sequence;
 
 /* Where a result y[row][d] goes. With streams = 0: to[row][d] = scale * y. Otherwise, for each
  * stream c: to[row][c][d] += scale * gain[row][c] * y, where a NULL gain is 1. */
 typedef struct {
     float *to;
     const float *gain;
-    int streams;
+    int n_hc;
     float scale;
 } destination;
 
 /* to[r * to_step + i] = from[source * width + i], with source = index ? index[r] : r / repeat.
- * `from` and `index` may be in shared memory. */
+ * `from` and `index` may be in pinned RAM. */
 typedef struct {
     float *to;
     const float *from;
@@ -83,15 +83,15 @@ typedef struct {
     matrix weights;
     const float *bias;
     destination out;
-} product;
+} matmul_part;
 
 /* Several matrices that read the same input. */
 typedef struct {
     activation in;
-    int rows, count;
-    bool prompt;
-    product products[MAX_PRODUCTS];
-} project_op;
+    int n_tokens, count;
+    bool prefill;
+    matmul_part parts[MAX_MATMULS];
+} matmul_op;
 
 /* A hyper-connection read:
  *   n = the norm of each stream     low = silu(down n / C)     gain = 2 sigmoid(inject n / C)
@@ -103,18 +103,18 @@ typedef struct {
     const float *residual, *norm;
     const float *normed, *gates; /* between the steps: n, and up low */
     matrix down, inject, up;
-    int rows, hidden, streams;
+    int n_tokens, hidden, n_hc;
     float eps;
-    bool prompt;
-} mix_op;
+    bool prefill;
+} hc_op;
 
 /* Adds the gated n-gram value and its dilated convolution to the residual. `key` is overwritten. */
 typedef struct {
-    batch rows;
+    batch batch;
     float *residual, *key;
     const float *value, *key_norm, *query_norm, *conv_norm, *taps;
-    per_slot history; /* float[NGRAM_RING(dilation)][streams * hidden] */
-    int hidden, streams, dilation;
+    per_sequence history; /* float[NGRAM_RING(dilation)][streams * hidden] */
+    int hidden, n_hc, dilation;
     float eps;
 } ngram_op;
 
@@ -133,12 +133,12 @@ typedef struct {
 
 /* From the projections to the input of the output matrix. */
 typedef struct {
-    batch rows;
+    batch batch;
     delta_shape shape;
     activation out;
     const float *qkv, *gate, *beta, *alpha;
     const float *taps, *decay, *step_bias, *norm;
-    per_slot heads; /* delta_head[value_heads] */
+    per_sequence heads; /* delta_head[value_heads] */
     float eps;
 } delta_op;
 
@@ -163,35 +163,36 @@ typedef struct {
 /* One layer's cells, of which each is one position: see kv_math.h and kv_lines.h. */
 typedef struct {
     kv_type type;
-    paged near;
-    bool streams; /* some sequence of the batch does; only then is the rest set */
-    paged far;    /* in shared memory; a sequence that does not stream has NULL pages */
-    int near_cells;
-    per_slot sets;   /* kv_set[near_cells / KV_LINE / KV_WAYS] */
-    per_slot wanted; /* a byte for each line, zero between operations */
+    paged vram;
+    bool offloaded; /* some sequence of the batch does; only then is the rest set */
+    paged host;     /* in pinned RAM; a sequence that does not stream has NULL pages */
+    int vram_cells;
+    per_sequence sets;   /* kv_set[vram_cells / KV_LINE / KV_WAYS] */
+    per_sequence wanted; /* a byte for each line, zero between operations */
 } kv_store;
 
 enum { INDEX_RING = MAX_INDEX_BLOCK + MAX_WINDOW };
 
 /* From the projections to the input of the output matrix. q and index_q are overwritten. */
 typedef struct {
-    batch rows;
+    batch batch;
     attention_shape shape;
     activation out; /* if out.x is NULL, the rows are only recorded */
     float *q, *index_q;
     const float *k, *v, *index_k;
     const float *q_norm, *k_norm, *index_q_norm, *index_k_norm; /* the first two may be NULL */
-    const float *turns; /* [row][its position, its block's first][cosines, sines][rope_span / 2] */
+    const float
+        *rope_cos_sin; /* [row][its position, its block's first][cosines, sines][rope_span / 2] */
     kv_store kv;
-    paged block_keys;   /* of f16[index_size]; a page has at least 8 */
-    per_slot open_keys; /* float[INDEX_RING][index_size]: raw keys of the latest positions */
+    paged block_keys;       /* of f16[index_size]; a page has at least 8 */
+    per_sequence open_keys; /* float[INDEX_RING][index_size]: raw keys of the latest positions */
     float eps;
 } attend_op;
 
 /* Routes each row, runs its experts and the shared one, and adds their sum to `out`. */
 typedef struct {
-    int layer, rows;
-    bool prompt;
+    int layer, n_tokens;
+    bool prefill;
     activation in;
     const float *logits;
     const float *shared_logit; /* NULL if the shared expert has no gate */
@@ -199,21 +200,27 @@ typedef struct {
     destination out;
 } experts_op;
 
-/* A token's use of an expert. */
 typedef struct {
-    int32_t row;
-    float route;
-} expert_use;
+    uint32_t index;
+    const uint8_t *slot;
+} slot_change;
+
+/* slots[change.index] = change.slot. Changes are in pinned RAM, and name no index twice. */
+typedef struct {
+    const uint8_t **slots;
+    const slot_change *changes;
+    int count;
+} scatter_op;
 
 typedef struct {
     int32_t token;
     float logit;
 } candidate;
 
-/* Each row's min(SHORTLIST, vocabulary) largest logits, in any order. Of equal logits the lower
- * tokens win, and a NaN beats everything. `out` is in shared memory. */
+/* Each row's min(TOP_K, vocabulary) largest logits, in any order. Of equal logits the lower
+ * tokens win, and a NaN beats everything. `out` is in pinned RAM. */
 typedef struct {
-    candidate *out; /* [row][SHORTLIST] */
+    candidate *out; /* [row][TOP_K] */
     const float *logits;
-    int rows, vocabulary;
-} shortlist_op;
+    int n_tokens, vocabulary;
+} top_k_op;

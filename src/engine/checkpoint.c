@@ -23,24 +23,24 @@ static void move(transfer *t, uint8_t *on_device, size_t bytes)
     t->bytes += bytes;
 }
 
-static void move_items(transfer *t, paged array, int slot, int from, int to)
+static void move_items(transfer *t, paged array, int seq_id, int from, int to)
 {
     for (int count; from < to; from += count) {
         count = MIN(to, ((from >> array.shift) + 1) << array.shift) - from;
-        move(t, t->way == COUNT ? NULL : item_of(&array, slot, from),
+        move(t, t->way == COUNT ? NULL : item_of(&array, seq_id, from),
              (size_t)count * (size_t)array.item_bytes);
     }
 }
 
 /* Layer after layer: the KV cells, then the keys of the blocks that end in the range. */
-static size_t move_cells(transfer t, int slot, int from, int to)
+static size_t move_cells(transfer t, int seq_id, int from, int to)
 {
     const attention_shape *a = &t.e->model->shape.attention;
-    page_kind cells = t.way != COUNT && kv_pages_stream(t.e, slot) ? PAGES_FAR : PAGES_NEAR;
+    page_kind cells = t.way != COUNT && kv_is_offloaded(t.e, seq_id) ? PAGES_HOST : PAGES_VRAM;
     for (int layer = 0; layer < t.e->pages.layers; layer++) {
-        move_items(&t, kv_pages_on_host(t.e, cells, layer), slot, from, to);
+        move_items(&t, kv_cache_on_host(t.e, cells, layer), seq_id, from, to);
         if (a->index_heads)
-            move_items(&t, kv_pages_on_host(t.e, PAGES_KEYS, layer), slot, from / a->index_block,
+            move_items(&t, kv_cache_on_host(t.e, PAGES_KEYS, layer), seq_id, from / a->index_block,
                        to / a->index_block);
     }
     return t.bytes;
@@ -53,37 +53,37 @@ size_t sequence_cell_bytes(const engine *e, int from, int to)
 
 void sequence_save_cells(const sequence *s, int from, int to, void *out)
 {
-    move_cells((transfer){s->engine, SAVE, out, 0}, s->slot, from, to);
+    move_cells((transfer){s->engine, SAVE, out, 0}, s->seq_id, from, to);
 }
 
 bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err)
 {
-    if (!kv_pages_grow(s->engine, s->slot, to, err))
+    if (!kv_cache_grow(s->engine, s->seq_id, to, err))
         return false;
-    move_cells((transfer){s->engine, LOAD, (uint8_t *)saved, 0}, s->slot, from, to);
+    move_cells((transfer){s->engine, LOAD, (uint8_t *)saved, 0}, s->seq_id, from, to);
     return true;
 }
 
-/* The carried bytes are followed by `settled`. */
-size_t sequence_carried_bytes(const engine *e)
+/* The carried bytes are followed by `committed`. */
+size_t sequence_recurrent_bytes(const engine *e)
 {
-    return e->carried.step + sizeof(int);
+    return e->recurrent.step + sizeof(int);
 }
 
-void sequence_save_carried(const sequence *s, void *out)
+void sequence_save_recurrent(const sequence *s, void *out)
 {
     transfer t = {s->engine, SAVE, out, 0};
-    move(&t, of_slot(s->engine->carried, s->slot), s->engine->carried.step);
-    memcpy(t.host + t.bytes, &s->settled, sizeof s->settled);
+    move(&t, of_sequence(s->engine->recurrent, s->seq_id), s->engine->recurrent.step);
+    memcpy(t.host + t.bytes, &s->committed, sizeof s->committed);
 }
 
-void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *carried)
+void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *recurrent)
 {
-    transfer t = {s->engine, LOAD, (uint8_t *)carried, 0};
-    move(&t, of_slot(s->engine->carried, s->slot), s->engine->carried.step);
-    memcpy(&s->settled, t.host + t.bytes, sizeof s->settled);
+    transfer t = {s->engine, LOAD, (uint8_t *)recurrent, 0};
+    move(&t, of_sequence(s->engine->recurrent, s->seq_id), s->engine->recurrent.step);
+    memcpy(&s->committed, t.host + t.bytes, sizeof s->committed);
     memmove(s->tokens, tokens, (size_t)position * sizeof *tokens);
     s->position = position;
-    kv_pages_reload(s->engine, s->slot);
+    kv_cache_reload(s->engine, s->seq_id);
     sequence_drop_pending(s);
 }

@@ -28,13 +28,13 @@ bool derived_choose_tokens(engine *e, error *err)
     int count =
         script_tokens(e->tokenizer, e->config.draft_script, vocabulary, e->draft_tokens, err);
     e->plan.draft_tokens = count;
-    return count >= SHORTLIST ||
+    return count >= TOP_K ||
            (count >= 0 && error_set(err, "--draft-vocab %s leaves only %d tokens of %s",
                                     e->config.draft_script, count, e->model->file->path));
 }
 
 /* Returns the bytes that this saves. */
-static size_t shape_mixer(mixer_weights *m)
+static size_t shape_hc(hc_weights *m)
 {
     matrix *const parts[] = {&m->down, &m->inject, &m->up};
     size_t saved = 0;
@@ -58,11 +58,11 @@ void derived_shape(engine *e)
     }
     if (!e->config.hc_q8)
         return;
-    shape_mixer(&e->outer.draft.last_read);
-    e->plan.hc_saved = shape_mixer(&e->outer.last_read);
+    shape_hc(&e->outer.draft.output_hc);
+    e->plan.hc_saved = shape_hc(&e->outer.output_hc);
     for (int i = 0; i < model_blocks(e->model); i++) {
         layer_weights *l = &e->layers[i];
-        size_t saved = shape_mixer(&l->first_read) + shape_mixer(&l->second_read);
+        size_t saved = shape_hc(&l->attention_hc) + shape_hc(&l->ffn_hc);
         e->plan.hc_saved += i < e->model->shape.layers ? saved : 0;
     }
 }
@@ -108,7 +108,7 @@ static bool fill(engine *e, matrix to, matrix from, const int32_t *rows, error *
                            e->model->file->path);
 }
 
-static bool requantise(engine *e, const mixer_weights *to, const mixer_weights *from, error *err)
+static bool requantise(engine *e, const hc_weights *to, const hc_weights *from, error *err)
 {
     const matrix *source = (const matrix *)from;
     EACH_MATRIX(w, to) {
@@ -122,11 +122,11 @@ static bool requantise(engine *e, const mixer_weights *to, const mixer_weights *
 bool derived_fill(engine *e, error *err)
 {
     const model *m = e->model;
-    bool ok = requantise(e, &e->outer.last_read, &m->outer.last_read, err) &&
-              requantise(e, &e->outer.draft.last_read, &m->outer.draft.last_read, err);
+    bool ok = requantise(e, &e->outer.output_hc, &m->outer.output_hc, err) &&
+              requantise(e, &e->outer.draft.output_hc, &m->outer.draft.output_hc, err);
     for (int i = 0; ok && i < model_blocks(m); i++)
-        ok = requantise(e, &e->layers[i].first_read, &m->layers[i].first_read, err) &&
-             requantise(e, &e->layers[i].second_read, &m->layers[i].second_read, err);
+        ok = requantise(e, &e->layers[i].attention_hc, &m->layers[i].attention_hc, err) &&
+             requantise(e, &e->layers[i].ffn_hc, &m->layers[i].ffn_hc, err);
     return ok && (!e->draft_tokens ||
                   fill(e, e->outer.draft.output, whole_draft_head(m), e->draft_tokens, err));
 }

@@ -42,7 +42,7 @@ static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
 static device *find_or_suppose_device(engine *e, const cpu_kernels *kernels, error *err)
 {
     device *d = find_device(e, kernels, err);
-    if (!d || !e->config.only_plans || d->vram_budget >= e->config.vram_budget)
+    if (!d || !e->config.only_plans || d->about.vram_budget >= e->config.vram_budget)
         return d;
     d->ops->free(d);
     return gpu_device_supposed(e->config.vram_budget, err);
@@ -69,35 +69,43 @@ static void apply_card_defaults(engine *e)
 {
     engine_config *c = &e->config;
     device *d = e->device;
-    const card_defaults *row = card_defaults_for(d->architecture, system_name());
+    const card_defaults *row = card_defaults_for(d->about.architecture, system_name());
     c->chunk = c->chunk ? c->chunk : row->prompt.chunk;
-    d->graphs = switched(c->graphs, d->graphs && row->decode.graphs);
-    d->host_experts = switched(c->host_experts, d->host_experts && row->decode.host_experts);
-    d->checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
+    d->about.graphs = switched(c->graphs, d->about.graphs && row->decode.graphs);
+    d->about.host_experts =
+        switched(c->host_experts, d->about.host_experts && row->decode.host_experts);
+    d->about.checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
+}
+
+static bool open_and_plan(engine *e, const engine_config *config, error *err)
+{
+    e->config = *config;
+    e->config.n_seqs = MAX(config->n_seqs, 1);
+    const cpu_kernels *kernels = cpu_kernels_named(config->cpu_kernels, err);
+    e->device = kernels ? open_device(e, kernels, err) : NULL;
+    if (!e->device)
+        return false;
+    if (e->device->about.has_vram)
+        apply_card_defaults(e);
+    e->device->profiling = config->profile;
+    e->device->cpu_kernels = kernels;
+    return memory_plan_make(e, err);
 }
 
 engine *engine_new(const model *m, const tokenizer *t, const engine_config *config, error *err)
 {
-    if (config->slots > MAX_STEP_ROWS) {
-        error_write(err, "%d sequences at once; the limit is %d", config->slots, MAX_STEP_ROWS);
+    if (config->n_seqs > MAX_STEP_TOKENS) {
+        error_write(err, "%d sequences at once; the limit is %d", config->n_seqs, MAX_STEP_TOKENS);
         return NULL;
     }
     arena memory = {0};
     engine *e = ARENA_NEW(&memory, engine, 1, err);
     if (!e)
         return NULL;
-    *e = (engine){.model = m, .tokenizer = t, .config = *config, .memory = memory};
-    e->config.slots = MAX(config->slots, 1);
-    economy_start(&e->economy);
-    const cpu_kernels *kernels = cpu_kernels_named(config->cpu_kernels, err);
-    e->device = kernels ? open_device(e, kernels, err) : NULL;
-    if (e->device && e->device->has_vram)
-        apply_card_defaults(e);
-    if (e->device && memory_plan_make(e, err)) {
-        e->device->profiling = config->profile;
-        e->device->cpu_kernels = kernels;
+    *e = (engine){.model = m, .tokenizer = t, .memory = memory};
+    cost_model_start(&e->costs);
+    if (open_and_plan(e, config, err))
         return e;
-    }
     engine_free(e);
     return NULL;
 }
@@ -130,9 +138,89 @@ const memory_plan *engine_plan(const engine *e)
     return &e->plan;
 }
 
-device *engine_device(const engine *e)
+const device_facts *engine_device_facts(const engine *e)
 {
-    return e->device;
+    return &e->device->about;
+}
+
+const engine_config *engine_settings(const engine *e)
+{
+    return &e->config;
+}
+
+const model *engine_model(const engine *e)
+{
+    return e->model;
+}
+
+void engine_free_card(engine *e)
+{
+    if (e)
+        e->device->resets = true;
+    engine_free(e);
+}
+
+bool engine_replan(engine *e, const engine_config *config, error *err)
+{
+    e->device->ops->free(e->device);
+    e->device = NULL;
+    return open_and_plan(e, config, err);
+}
+
+char *engine_notices(engine *e)
+{
+    return e->device->notice;
+}
+
+bool engine_is_stuck(const engine *e)
+{
+    return e->device->stuck;
+}
+
+bool engine_check(const engine *e, error *err)
+{
+    return e->device->ops->finish(e->device, err);
+}
+
+engine_counters engine_count(engine *e)
+{
+    return e->device->ops->counters(e->device);
+}
+
+machine_rates engine_measure(engine *e)
+{
+    return e->device->ops->measure(e->device);
+}
+
+scope_time *engine_profile(engine *e)
+{
+    return e->device->scopes;
+}
+
+bool engine_test_handshake(engine *e, error *err)
+{
+    return gpu_test_handshake(e->device, &(double){0}, err);
+}
+
+bool engine_fill_experts(engine *e)
+{
+    return e->device->ops->fill && e->device->ops->fill(e->device);
+}
+
+bool engine_caches_experts(const engine *e)
+{
+    return e->device->ops->save_profile && e->device->expert_slots;
+}
+
+bool engine_save_profile(engine *e, const char *path, error *err)
+{
+    return e->device->ops->save_profile(e->device, path, err);
+}
+
+void engine_expert_map(engine *e, uint8_t *places)
+{
+    if (e->device->ops->expert_map)
+        e->device->ops->expert_map(e->device, places);
 }
 
 int engine_workers(const engine *e)

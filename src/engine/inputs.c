@@ -37,7 +37,7 @@ static void write_ngrams(const model *m, const int32_t *tokens, int position, fl
         quant_decode(table.type, row_of(table, rows[i]), (size_t)table.cols, out + i * table.cols);
 }
 
-static void write_turn(const model *m, int position, float *turn)
+static void write_rope(const model *m, int position, float *turn)
 {
     int half = m->shape.attention.rope_span / 2;
     for (int j = 0; j < half; j++)
@@ -55,17 +55,17 @@ static void write_row(void *context, int index, int worker)
     const row_writer *w = context;
     const model *m = w->e->model;
     const attention_shape *a = &m->shape.attention;
-    const exchange *io = &w->e->io;
+    const pass_io *io = &w->e->io;
     size_t row = (size_t)index, hidden = (size_t)m->shape.hidden;
     int position = io->places[row].position;
     const span *s = w->p->spans;
-    while (s->slot != io->places[row].slot)
+    while (s->seq_id != io->places[row].seq_id)
         s++;
 
-    float *turns = io->turns + row * 2 * (size_t)a->rope_span;
-    write_turn(m, position, turns);
+    float *rope_cos_sin = io->rope_cos_sin + row * 2 * (size_t)a->rope_span;
+    write_rope(m, position, rope_cos_sin);
     if (a->index_heads && (position + 1) % a->index_block == 0)
-        write_turn(m, position + 1 - a->index_block, turns + a->rope_span);
+        write_rope(m, position + 1 - a->index_block, rope_cos_sin + a->rope_span);
 
     bool drafts = w->p->kind != PASS_MODEL;
     matrix table = drafts ? m->draft_embedding : m->embedding;
@@ -84,7 +84,7 @@ int inputs_write(engine *e, const pass *p)
     for (const span *s = p->spans; s < p->spans + p->n_spans; s++)
         for (int t = 0; t < s->count; t++, rows++) {
             e->io.places[rows] =
-                (row_place){s->slot, s->position + t, t, s->count - 1 - t, s->settled, 0};
+                (token_place){s->seq_id, s->position + t, t, s->count - 1 - t, s->committed, 0};
             e->io.sources[rows] = s->source + t;
         }
     for (int i = 0, first = 0; i < p->n_spans; first += p->spans[i++].count)

@@ -2,9 +2,9 @@
 #pragma once
 #include <stdio.h>
 
-#include "base/carver.h"
-#include "engine/draft_economy.h"
-#include "engine/kv_pages.h"
+#include "base/bump.h"
+#include "engine/draft/cost_model.h"
+#include "engine/kv_cache.h"
 #include "engine/ngram_hints.h"
 
 /* The disk works on the next batch's n-grams while the device computes this one. */
@@ -12,29 +12,29 @@ enum { HINTED_BATCHES = 2 };
 
 /* The buffers of one batch. Each has a row for each of the batch's rows. */
 typedef struct {
-    row_place *places;
-    float *turns;
+    token_place *places;
+    float *rope_cos_sin;
     float *residual; /* [streams][hidden] */
     activation wide; /* twice as wide as the residual: the steps of a read, the draft's input */
     activation low;  /* inside a read */
     activation x;    /* what a read gives */
     float *gain;     /* [streams] */
-    float *projected[MAX_PRODUCTS];
+    float *projected[MAX_MATMULS];
     activation mixed; /* the input of a block's output matrix */
 } workspace;
 
-/* What the host hands to a pass and gets back, in shared memory. */
+/* What the host hands to a pass and gets back, in pinned RAM. */
 typedef struct {
-    row_place *places;
-    float *turns, *embeddings, *ngrams;
+    token_place *places;
+    float *rope_cos_sin, *embeddings, *ngrams;
     int32_t *sources; /* for each cell of the draft layer, the row that holds its hidden state */
-    int32_t *picks;   /* the rows whose logits are wanted */
-    candidate *shortlists;
-} exchange;
+    int32_t *outputs; /* the rows whose logits are wanted */
+    candidate *top_k_lists;
+} pass_io;
 
 /* What one layer keeps of every sequence. */
 typedef struct {
-    per_slot delta_heads, open_keys;
+    per_sequence delta_heads, open_keys;
     int kv_layer; /* how many layers attend before this one */
 } layer_state;
 
@@ -51,21 +51,22 @@ struct engine {
     outer_weights outer;
     int32_t *draft_tokens; /* the token of each row of a narrowed draft head; else NULL */
 
-    per_slot carried; /* all of a sequence's state that does not grow with it */
-    per_slot ngram_history;
+    per_sequence recurrent; /* all of a sequence's state that does not grow with it */
+    per_sequence ngram_history;
     layer_state *state;
-    kv_pages pages;
-    bool slot_taken[MAX_STEP_ROWS];
+    kv_cache pages;
+    bool seq_taken[MAX_STEP_TOKENS];
 
-    workspace window, prompt;
-    exchange io;
-    float *picked; /* [MAX_STEP_ROWS][streams][hidden]: the residual of the picked rows */
-    float *logits; /* [logit_rows][vocabulary] */
-    int logit_rows;
+    workspace decode, prefill;
+    pass_io io;
+    float
+        *output_residuals; /* [MAX_STEP_TOKENS][streams][hidden]: the residual of the picked rows */
+    float *logits;         /* [max_outputs][vocabulary] */
+    int max_outputs;
     float *host_logits;    /* one row */
     candidate *candidates; /* the sampler's scratch: one for each token */
 
-    draft_economy economy;
+    cost_model costs;
     ngram_hints *hints; /* NULL without a table */
 
     FILE *routing_log;
@@ -85,5 +86,5 @@ void routing_log_close(engine *e);
 /* memory.c */
 bool memory_plan_make(engine *e, error *err);
 bool memory_load(engine *e, error *err);
-void memory_borrow_prompt(engine *e, batch_size size); /* sets e->prompt */
-per_slot memory_carve_slots(const engine *e, carver *c, size_t bytes);
+void memory_borrow_prefill(engine *e, batch_size size); /* sets e->prompt */
+per_sequence lay_out_sequences(const engine *e, bump *c, size_t bytes);

@@ -1,7 +1,7 @@
 /* memory.c - where everything lies: the plan, made before anything is taken, and the loading. */
 #include "base/system.h"
 #include "engine/internal.h"
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 enum {
     AGENT_CONTEXT = 131072, /* a coding agent wants this much */
@@ -15,27 +15,27 @@ enum {
 
 static const size_t VRAM_SLACK = 16 * MIB; /* the driver rounds allocations up */
 
-static activation carve_activation(const engine *e, carver *c, size_t count)
+static activation lay_out_activation(const engine *e, bump *c, size_t count)
 {
-    activation a = {.x = CARVE(c, float, count)};
-    if (e->device->has_vram) {
-        a.q = CARVE(c, int8_t, count);
-        a.scale = CARVE(c, float, count / GROUP);
+    activation a = {.x = BUMP_NEW(c, float, count)};
+    if (e->device->about.has_vram) {
+        a.q = BUMP_NEW(c, int8_t, count);
+        a.scale = BUMP_NEW(c, float, count / GROUP);
     }
     return a;
 }
 
-static workspace carve_workspace(const engine *e, carver *c, size_t rows)
+static workspace lay_out_workspace(const engine *e, bump *c, size_t rows)
 {
     const model_shape *s = &e->model->shape;
     const attention_shape *a = &s->attention;
-    size_t wide = (size_t)s->streams * (size_t)s->hidden;
+    size_t wide = (size_t)s->n_hc * (size_t)s->hidden;
     int queries = a->heads * a->head_size, keys = a->kv_heads * a->head_size;
     int values = s->delta.value_heads * DELTA_SIZE, dense = s->experts_used ? 0 : s->dense_width;
     int ngrams = (int)e->model->outer.ngram.key.cols;
 
     /* Each is as wide as its widest use in forward.c. */
-    const int projected[MAX_PRODUCTS] = {
+    const int projected[MAX_MATMULS] = {
         MAX(MAX(queries << a->gated, values + 2 * s->delta.key_heads * DELTA_SIZE),
             MAX(MAX(dense, MAX_EXPERTS), s->hidden)),
         MAX(MAX(keys, values), MAX(dense, s->hidden)),
@@ -44,30 +44,31 @@ static workspace carve_workspace(const engine *e, carver *c, size_t rows)
         a->index_size,
     };
     workspace w;
-    w.places = CARVE(c, row_place, rows);
-    w.turns = CARVE(c, float, rows * 2 * (size_t)a->rope_span);
-    w.residual = CARVE(c, float, rows *wide);
-    w.wide = carve_activation(e, c, rows * 2 * wide);
-    w.low = carve_activation(e, c, rows * (size_t)s->mixer_rank);
-    w.x = carve_activation(e, c, rows * (size_t)s->hidden);
-    w.gain = CARVE(c, float, rows *(size_t)s->streams);
-    for (int i = 0; i < MAX_PRODUCTS; i++)
-        w.projected[i] = CARVE(c, float, rows *(size_t)projected[i]);
-    w.mixed = carve_activation(e, c, rows * (size_t)MAX(MAX(queries, values), MAX(dense, ngrams)));
+    w.places = BUMP_NEW(c, token_place, rows);
+    w.rope_cos_sin = BUMP_NEW(c, float, rows * 2 * (size_t)a->rope_span);
+    w.residual = BUMP_NEW(c, float, rows *wide);
+    w.wide = lay_out_activation(e, c, rows * 2 * wide);
+    w.low = lay_out_activation(e, c, rows * (size_t)s->hc_rank);
+    w.x = lay_out_activation(e, c, rows * (size_t)s->hidden);
+    w.gain = BUMP_NEW(c, float, rows *(size_t)s->n_hc);
+    for (int i = 0; i < MAX_MATMULS; i++)
+        w.projected[i] = BUMP_NEW(c, float, rows *(size_t)projected[i]);
+    w.mixed =
+        lay_out_activation(e, c, rows * (size_t)MAX(MAX(queries, values), MAX(dense, ngrams)));
     return w;
 }
 
 static size_t workspace_bytes(const engine *e, int rows)
 {
-    carver c = {0};
-    carve_workspace(e, &c, (size_t)rows);
+    bump c = {0};
+    lay_out_workspace(e, &c, (size_t)rows);
     return c.used;
 }
 
-void memory_borrow_prompt(engine *e, batch_size size)
+void memory_borrow_prefill(engine *e, batch_size size)
 {
-    carver c = {.block = e->device->ops->lend(e->device, size, workspace_bytes(e, size.rows))};
-    e->prompt = carve_workspace(e, &c, (size_t)size.rows);
+    bump c = {.block = e->device->ops->lend(e->device, size, workspace_bytes(e, size.tokens))};
+    e->prefill = lay_out_workspace(e, &c, (size_t)size.tokens);
 }
 
 /* The shapes of window, each of which a card records: see `run` in forward.c. With more than four
@@ -75,9 +76,9 @@ void memory_borrow_prompt(engine *e, batch_size size)
 static void count_graphs(const engine *e, device_limits *limits)
 {
     enum { MOST_GRAPHS = 384 };
-    int windows = 0, drafts = 0, kinds = e->plan.far_kv && e->config.slots == 1 ? 2 : 1;
-    for (int spans = 1; spans <= e->config.slots; spans++) {
-        int row_counts = MIN(spans * MAX_WINDOW, MAX_STEP_ROWS) - spans + 1;
+    int windows = 0, drafts = 0, kinds = e->plan.host_kv && e->config.n_seqs == 1 ? 2 : 1;
+    for (int spans = 1; spans <= e->config.n_seqs; spans++) {
+        int row_counts = MIN(spans * MAX_WINDOW, MAX_STEP_TOKENS) - spans + 1;
         windows += kinds * row_counts;
         drafts += e->model->has_draft ? kinds * (row_counts * (spans + 1) + 1) : 0;
     }
@@ -88,13 +89,13 @@ static void count_graphs(const engine *e, device_limits *limits)
 static device_limits limits_of(const engine *e)
 {
     const memory_plan *p = &e->plan;
-    device_limits limits = {.rows = MAX(p->chunk, MAX_STEP_ROWS),
-                            .window_rows = e->logit_rows,
+    device_limits limits = {.tokens = MAX(p->chunk, MAX_STEP_TOKENS),
+                            .decode_tokens = e->max_outputs,
                             .context = p->context,
                             .kv_bytes = p->kv,
-                            .near_cells = p->kv_resident,
-                            .cell_bytes = e->pages.arrays[PAGES_NEAR].item_bytes,
-                            .far_pages = e->config.slots * e->pages.most[PAGES_FAR],
+                            .vram_cells = p->kv_resident,
+                            .cell_bytes = e->pages.arrays[PAGES_VRAM].item_bytes,
+                            .host_pages = e->config.n_seqs * e->pages.most[PAGES_HOST],
                             .page_bytes = e->pages.page_bytes};
     count_graphs(e, &limits);
     return limits;
@@ -102,28 +103,28 @@ static device_limits limits_of(const engine *e)
 
 /* ---- The regions. Each function cuts one. */
 
-typedef void region(engine *e, carver *c);
+typedef void region(engine *e, bump *c);
 
-static void cut_buffers(engine *e, carver *c)
+static void lay_out_buffers(engine *e, bump *c)
 {
     const model_shape *s = &e->model->shape;
-    e->window = carve_workspace(e, c, MAX_STEP_ROWS);
-    e->picked = CARVE(c, float, MAX_STEP_ROWS * s->streams * s->hidden);
-    e->logits = CARVE(c, float, e->logit_rows * s->vocabulary);
-    kv_pages_cut(e, c);
+    e->decode = lay_out_workspace(e, c, MAX_STEP_TOKENS);
+    e->output_residuals = BUMP_NEW(c, float, MAX_STEP_TOKENS * s->n_hc * s->hidden);
+    e->logits = BUMP_NEW(c, float, e->max_outputs * s->vocabulary);
+    kv_cache_lay_out(e, c);
 }
 
-static void cut_exchange(engine *e, carver *c)
+static void lay_out_io(engine *e, bump *c)
 {
     const model_shape *s = &e->model->shape;
-    size_t rows = (size_t)limits_of(e).rows;
-    e->io.places = CARVE(c, row_place, rows);
-    e->io.turns = CARVE(c, float, rows * 2 * (size_t)s->attention.rope_span);
-    e->io.embeddings = CARVE(c, float, rows *(size_t)s->hidden);
-    e->io.ngrams = CARVE(c, float, rows *(size_t)e->model->outer.ngram.key.cols);
-    e->io.sources = CARVE(c, int32_t, rows);
-    e->io.picks = CARVE(c, int32_t, MAX_STEP_ROWS);
-    e->io.shortlists = CARVE(c, candidate, MAX_STEP_ROWS * SHORTLIST);
+    size_t rows = (size_t)limits_of(e).tokens;
+    e->io.places = BUMP_NEW(c, token_place, rows);
+    e->io.rope_cos_sin = BUMP_NEW(c, float, rows * 2 * (size_t)s->attention.rope_span);
+    e->io.embeddings = BUMP_NEW(c, float, rows *(size_t)s->hidden);
+    e->io.ngrams = BUMP_NEW(c, float, rows *(size_t)e->model->outer.ngram.key.cols);
+    e->io.sources = BUMP_NEW(c, int32_t, rows);
+    e->io.outputs = BUMP_NEW(c, int32_t, MAX_STEP_TOKENS);
+    e->io.top_k_lists = BUMP_NEW(c, candidate, MAX_STEP_TOKENS * TOP_K);
 }
 
 static bool attends(const engine *e, int layer)
@@ -132,44 +133,44 @@ static bool attends(const engine *e, int layer)
 }
 
 /* A slot's carried state is one run of bytes, so that it can be saved in one copy. */
-static void cut_carried_slot(engine *e, carver *c, size_t step)
+static void lay_out_one_recurrent(engine *e, bump *c, size_t step)
 {
     const model_shape *s = &e->model->shape;
     size_t history = s->ngram.layer < 0 ? 0 : (size_t)NGRAM_RING(s->ngram.longest);
-    e->ngram_history =
-        (per_slot){carve(c, history * (size_t)(s->streams * s->hidden) * sizeof(float)), step};
+    e->ngram_history = (per_sequence){
+        bump_alloc(c, history * (size_t)(s->n_hc * s->hidden) * sizeof(float)), step};
     for (int i = 0; i < model_blocks(e->model); i++) {
         size_t heads = attends(e, i) ? 0 : (size_t)s->delta.value_heads;
         size_t keys = attends(e, i) ? INDEX_RING * (size_t)s->attention.index_size : 0;
-        e->state[i].delta_heads = (per_slot){carve(c, heads * sizeof(delta_head)), step};
-        e->state[i].open_keys = (per_slot){carve(c, keys * sizeof(float)), step};
+        e->state[i].delta_heads = (per_sequence){bump_alloc(c, heads * sizeof(delta_head)), step};
+        e->state[i].open_keys = (per_sequence){bump_alloc(c, keys * sizeof(float)), step};
     }
 }
 
-per_slot memory_carve_slots(const engine *e, carver *c, size_t bytes)
+per_sequence lay_out_sequences(const engine *e, bump *c, size_t bytes)
 {
     size_t step = ROUND_UP(bytes, 256);
-    return (per_slot){carve(c, step * (size_t)e->config.slots), step};
+    return (per_sequence){bump_alloc(c, step * (size_t)e->config.n_seqs), step};
 }
 
-static void cut_carried(engine *e, carver *c)
+static void lay_out_recurrent(engine *e, bump *c)
 {
-    carver slot = {0};
-    cut_carried_slot(e, &slot, 0);
-    e->carried = memory_carve_slots(e, c, slot.used);
-    slot = (carver){.block = e->carried.base};
-    cut_carried_slot(e, &slot, e->carried.step);
+    bump seq_id = {0};
+    lay_out_one_recurrent(e, &seq_id, 0);
+    e->recurrent = lay_out_sequences(e, c, seq_id.used);
+    seq_id = (bump){.block = e->recurrent.base};
+    lay_out_one_recurrent(e, &seq_id, e->recurrent.step);
 }
 
-static void place(engine *e, carver *c, matrix *w)
+static void place(engine *e, bump *c, matrix *w)
 {
     if (!w->data && w->rows) { /* derived, and filled later */
-        w->data = carve(c, matrix_bytes(*w));
+        w->data = bump_alloc(c, matrix_bytes(*w));
         return;
     }
-    if (!w->data || !e->device->has_vram)
+    if (!w->data || !e->device->about.has_vram)
         return;
-    uint8_t *copy = carve(c, matrix_bytes(*w));
+    uint8_t *copy = bump_alloc(c, matrix_bytes(*w));
     if (copy) {
         mapping_hint(w->data, matrix_bytes(*w), ACCESS_NOW);
         e->device->ops->copy(e->device, copy, w->data, matrix_bytes(*w));
@@ -178,7 +179,7 @@ static void place(engine *e, carver *c, matrix *w)
     }
 }
 
-static void cut_weights(engine *e, carver *c)
+static void lay_out_weights(engine *e, bump *c)
 {
     e->outer = e->model->outer;
     for (int i = 0; i < model_blocks(e->model); i++)
@@ -193,15 +194,15 @@ static void cut_weights(engine *e, carver *c)
 
 static size_t measure(engine *e, region *cut)
 {
-    carver c = {0};
+    bump c = {0};
     cut(e, &c);
     return c.used;
 }
 
 static bool take(engine *e, region *cut, memory_kind kind, const char *what, error *err)
 {
-    carver c = {.block =
-                    e->device->ops->alloc(e->device, kind, measure(e, cut) + OVERREAD, what, err)};
+    bump c = {.block =
+                  e->device->ops->alloc(e->device, kind, measure(e, cut) + OVERREAD, what, err)};
     if (c.block)
         cut(e, &c);
     return c.block;
@@ -219,22 +220,22 @@ static void size_batches(engine *e, int chunk)
     memory_plan *p = &e->plan;
     p->chunk = MIN(chunk, p->context);
     device_needs own = e->device->ops->needs(e->device, e->model, limits_of(e));
-    p->buffers = measure(e, cut_buffers) + own.kept;
-    p->prompt_buffers = workspace_bytes(e, p->chunk) + own.lent;
-    p->inputs = measure(e, cut_exchange);
+    p->buffers = measure(e, lay_out_buffers) + own.kept;
+    p->prefill_scratch = workspace_bytes(e, p->chunk) + own.lent;
+    p->inputs = measure(e, lay_out_io);
 }
 
 static void size_context(engine *e, int context, int kv_resident)
 {
     int cpu_chunk = e->model->shape.experts_used ? CPU_CHUNK : CPU_DENSE_CHUNK;
     e->plan.context = context;
-    kv_pages_plan(e, kv_resident);
+    kv_cache_plan(e, kv_resident);
     size_batches(e, e->config.chunk ? e->config.chunk : cpu_chunk);
 }
 
 static size_t vram_room(const device *d)
 {
-    return d->vram_budget - MIN(d->vram_budget, d->vram_held + VRAM_SLACK);
+    return d->about.vram_budget - MIN(d->about.vram_budget, d->about.vram_held + VRAM_SLACK);
 }
 
 /* What experts and the KV cache share. */
@@ -246,7 +247,8 @@ static size_t pool_room(const engine *e)
 
 static bool kv_displaces_experts(const engine *e)
 {
-    return e->plan.kv + e->plan.prompt_buffers + model_count_bytes(e->model).experts > pool_room(e);
+    return e->plan.kv + e->plan.prefill_scratch + model_count_bytes(e->model).experts >
+           pool_room(e);
 }
 
 static int power_of_two_below(int count)
@@ -272,21 +274,22 @@ static bool fit_vram(engine *e, error *err)
     memory_plan *p = &e->plan;
     const device *d = e->device;
     size_t room = vram_room(d);
-    while (kept_bytes(p) + p->prompt_buffers > room && p->chunk > LEAST_AUTO_CHUNK)
+    while (kept_bytes(p) + p->prefill_scratch > room && p->chunk > LEAST_AUTO_CHUNK)
         size_batches(e, MAX(p->chunk * 3 / 4 / LEAST_AUTO_CHUNK, 1) * LEAST_AUTO_CHUNK);
-    if (kept_bytes(p) + p->prompt_buffers > room)
-        return error_set(err,
-                         "%s needs %zu MiB of VRAM before any expert (weights %zu, KV cache %zu), "
-                         "but may have %zu MiB; lower --max-context or --kv-resident, or use "
-                         "--device cpu",
-                         e->model->file->path,
-                         DIV_UP(kept_bytes(p) + p->prompt_buffers + d->vram_held + VRAM_SLACK, MIB),
-                         p->weights / MIB, p->kv / MIB, d->vram_budget / MIB);
+    if (kept_bytes(p) + p->prefill_scratch > room)
+        return error_set(
+            err,
+            "%s needs %zu MiB of VRAM before any expert (weights %zu, KV cache %zu), "
+            "but may have %zu MiB; lower --max-context or --kv-resident, or use "
+            "--device cpu",
+            e->model->file->path,
+            DIV_UP(kept_bytes(p) + p->prefill_scratch + d->about.vram_held + VRAM_SLACK, MIB),
+            p->weights / MIB, p->kv / MIB, d->about.vram_budget / MIB);
     expert_policy *policy = &e->config.experts;
     size_t most =
-        MIN(cache_bytes_for(e->model, policy->slots), model_count_bytes(e->model).experts);
-    policy->unlent_bytes = MIN(room - kept_bytes(p) - p->prompt_buffers, most);
-    room -= kept_bytes(p) + (policy->never_lent ? p->prompt_buffers : 0);
+        MIN(expert_cache_bytes_for(e->model, policy->slots), model_count_bytes(e->model).experts);
+    policy->unlent_bytes = MIN(room - kept_bytes(p) - p->prefill_scratch, most);
+    room -= kept_bytes(p) + (policy->never_lent ? p->prefill_scratch : 0);
     p->least_experts = MIN(room, most);
     p->experts = MIN(room + p->kv, most);
     return true;
@@ -306,7 +309,7 @@ static void place_other_experts(engine *e, size_t room)
     expert_policy *policy = &e->config.experts;
     size_t all = model_count_bytes(e->model).experts, others = all - policy->unlent_bytes;
     policy->ram_bytes = policy->stored ? MIN(policy->ram_bytes, room) : room;
-    p->stored = policy->stored = policy->stored || all > room || e->device->integrated;
+    p->stored = policy->stored = policy->stored || all > room || e->device->about.integrated;
     p->experts_in_ram = p->stored ? MIN(others, policy->ram_bytes) : others ? all : 0;
     p->experts_on_disk = all - MIN(all, p->least_experts + p->experts_in_ram);
 }
@@ -316,24 +319,24 @@ static bool fit_ram(engine *e, size_t available, error *err)
 {
     const memory_plan *p = &e->plan;
     const device *d = e->device;
-    size_t needed = p->far_kv + p->inputs;
-    if (!d->has_vram)
-        needed += kept_bytes(p) + p->prompt_buffers;
-    if (d->integrated)
-        needed += MIN(d->vram_budget, kept_bytes(p) + p->prompt_buffers + p->least_experts);
+    size_t needed = p->host_kv + p->inputs;
+    if (!d->about.has_vram)
+        needed += kept_bytes(p) + p->prefill_scratch;
+    if (d->about.integrated)
+        needed += MIN(d->about.vram_budget, kept_bytes(p) + p->prefill_scratch + p->least_experts);
     if (needed > available)
         return error_set(err,
                          "%s needs %zu MiB of RAM for a context of %d tokens, but %zu MiB are "
                          "available; lower --max-context",
                          e->model->file->path, DIV_UP(needed, MIB), p->context, available / MIB);
-    if (e->device->has_vram)
+    if (e->device->about.has_vram)
         place_other_experts(e, less_spare_ram(available - needed));
     return true;
 }
 
 static bool plan_context(engine *e, int context, size_t ram, error *err)
 {
-    bool has_vram = e->device->has_vram;
+    bool has_vram = e->device->about.has_vram;
     size_context(e, context, has_vram ? MAX(e->config.kv_resident, 0) : 0);
     if (has_vram && e->config.kv_resident == KV_RESIDENT_AUTO)
         limit_resident_kv(e);
@@ -348,12 +351,12 @@ static bool is_affordable(const engine *e, size_t ram)
     size_t experts = model_count_bytes(e->model).experts;
     if (p->context <= PLAIN_CONTEXT)
         return true;
-    if (!e->device->has_vram)
+    if (!e->device->about.has_vram)
         return p->kv <= ram / 4;
     if (experts && kv_displaces_experts(e) && p->kv > pool_room(e) / 2)
         return false;
-    bool holds_all = !p->experts_on_disk && experts <= less_spare_ram(ram - p->far_kv - p->inputs);
-    return !p->far_kv || holds_all || (p->context <= AGENT_CONTEXT && p->far_kv <= ram / 4);
+    bool holds_all = !p->experts_on_disk && experts <= less_spare_ram(ram - p->host_kv - p->inputs);
+    return !p->host_kv || holds_all || (p->context <= AGENT_CONTEXT && p->host_kv <= ram / 4);
 }
 
 /* The model's own context, or the largest power of two that this machine can afford. */
@@ -379,15 +382,15 @@ bool memory_plan_make(engine *e, error *err)
     if (!e->layers || !e->state || !derived_choose_tokens(e, err))
         return false;
 
-    if (d->integrated)
-        d->vram_budget = MIN(d->vram_budget, less_spare_ram(less_spare_ram(ram)));
-    e->logit_rows = MIN(config->slots * MAX_WINDOW, MAX_STEP_ROWS);
-    e->plan.weights = measure(e, cut_weights);
-    e->plan.state = measure(e, cut_carried);
+    if (d->about.integrated)
+        d->about.vram_budget = MIN(d->about.vram_budget, less_spare_ram(less_spare_ram(ram)));
+    e->max_outputs = MIN(config->n_seqs * MAX_WINDOW, MAX_STEP_TOKENS);
+    e->plan.weights = measure(e, lay_out_weights);
+    e->plan.state = measure(e, lay_out_recurrent);
     bool fits = config->context
                     ? plan_context(e, MIN(config->context, e->model->shape.context), ram, err)
                     : plan_largest_context(e, ram, err);
-    return fits && kv_pages_start(e, err);
+    return fits && kv_cache_start(e, err);
 }
 
 bool memory_load(engine *e, error *err)
@@ -395,12 +398,13 @@ bool memory_load(engine *e, error *err)
     device *d = e->device;
     size_t vocabulary = (size_t)e->model->shape.vocabulary;
     e->host_logits = ARENA_NEW(&e->memory, float, vocabulary, err);
-    e->candidates = ARENA_NEW(&e->memory, candidate, MAX(vocabulary, SHORTLIST), err);
+    e->candidates = ARENA_NEW(&e->memory, candidate, MAX(vocabulary, TOP_K), err);
     return e->host_logits && e->candidates && d->ops->prepare(d, e->model, limits_of(e), err) &&
-           take(e, cut_weights, MEMORY_DEVICE, "the dense weights", err) && derived_fill(e, err) &&
-           take(e, cut_carried, MEMORY_DEVICE, "the recurrent state", err) &&
-           take(e, cut_buffers, MEMORY_DEVICE, "buffers", err) &&
-           take(e, cut_exchange, MEMORY_SHARED, "inputs", err) &&
+           take(e, lay_out_weights, MEMORY_DEVICE, "the dense weights", err) &&
+           derived_fill(e, err) &&
+           take(e, lay_out_recurrent, MEMORY_DEVICE, "the recurrent state", err) &&
+           take(e, lay_out_buffers, MEMORY_DEVICE, "buffers", err) &&
+           take(e, lay_out_io, MEMORY_PINNED, "inputs", err) &&
            d->ops->load_experts(d, e->config.experts, workspace_bytes(e, e->plan.chunk),
                                 e->config.progress, err) &&
            d->ops->finish(d, err);

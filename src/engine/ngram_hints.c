@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct {
-    chore work;
+    queued_task work;
     atomic_bool waiting;
     const model *model;
     int first, end; /* those before the first are there for its n-grams */
@@ -24,7 +24,7 @@ typedef struct {
 
 struct ngram_hints {
     const model *model;
-    crew *threads;
+    work_queue *threads;
     uint64_t disk_activity;
     int wary_tokens; /* still to get hints, unless the disk reads again */
     int n_orders, next;
@@ -57,13 +57,13 @@ void ngram_hints_for_prompt(ngram_hints *h, const int32_t *tokens, int from, int
     for (; h && from < to && !h->orders[h->next].waiting; from += ORDER_TOKENS) {
         order *o = &h->orders[h->next];
         h->next = (h->next + 1) % h->n_orders;
-        o->work = (chore){.run = give_hints, .context = o};
+        o->work = (queued_task){.run = give_hints, .context = o};
         o->waiting = true;
         o->model = h->model;
         o->first = MIN(from, MAX_NGRAM - 1);
         o->end = o->first + MIN(to - from, ORDER_TOKENS);
         memcpy(o->tokens, tokens + from - o->first, (size_t)o->end * sizeof *tokens);
-        crew_add(h->threads, &o->work);
+        work_queue_add(h->threads, &o->work);
     }
 }
 
@@ -90,7 +90,7 @@ ngram_hints *ngram_hints_new(const model *m, int tokens, error *err)
         return NULL;
     }
     *h = (ngram_hints){.model = m,
-                       .threads = crew_new(HINT_THREADS, err),
+                       .threads = work_queue_new(HINT_THREADS, err),
                        .disk_activity = disk_activity(),
                        .n_orders = n_orders};
     if (h->threads)
@@ -102,6 +102,6 @@ ngram_hints *ngram_hints_new(const model *m, int tokens, error *err)
 void ngram_hints_free(ngram_hints *h)
 {
     if (h)
-        crew_free(h->threads);
+        work_queue_free(h->threads);
     free(h);
 }

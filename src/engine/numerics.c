@@ -23,7 +23,7 @@ static uint64_t libm_sum(void)
 uint64_t numerics_key(const engine *e)
 {
     const model *m = e->model;
-    const char *card = e->device->has_vram ? e->device->name : "";
+    const char *card = e->device->about.has_vram ? e->device->about.name : "";
     const uint64_t facts[] = {NUMERICS_VERSION,
                               libm_sum(),
                               XXH3_64bits(card, strlen(card)),
@@ -34,6 +34,6 @@ uint64_t numerics_key(const engine *e)
                               e->config.kv,
                               (uint64_t)e->config.experts.tail_skip,
                               e->config.hc_q8,
-                              sequence_carried_bytes(e)};
+                              sequence_recurrent_bytes(e)};
     return XXH3_64bits(facts, sizeof facts);
 }

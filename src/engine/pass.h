@@ -7,8 +7,8 @@
 
 /* Consecutive positions of one sequence. */
 typedef struct {
-    int slot, position, count;
-    int settled;           /* see row_place */
+    int seq_id, position, count;
+    int committed;         /* see token_place */
     const int32_t *tokens; /* the whole sequence; a draft cell reads the token after its position */
     int source;            /* draft layer: the row that holds the first cell's hidden state */
 } span;
@@ -21,19 +21,19 @@ typedef enum {
 
 typedef struct {
     pass_kind kind;
-    bool prompt;
+    bool prefill;
     const span *spans;
     int n_spans;
     bool heads_follow; /* pass_head will be called, though no row is picked now */
-    int n_picks;
-    int32_t picks[MAX_STEP_ROWS]; /* a window of the model picks all its rows, in order */
+    int n_outputs;
+    int32_t outputs[MAX_STEP_TOKENS]; /* a window of the model picks all its rows, in order */
 
     /* For a prompt of the model: hears between layers what share is done. False fails the pass. */
     bool (*goes_on)(void *context, double done);
     void *context;
 } pass;
 
-/* Runs body and head. Pick i then has its logits in e->logits and its shortlist in e->io. */
+/* Runs body and head. Pick i then has its logits in e->logits and its top-k list in e->io. */
 bool pass_run(engine *e, const pass *p, error *err);
 
 /* The head alone, for other picks of the prompt pass that ran last. */
@@ -43,7 +43,7 @@ bool pass_head(engine *e, const pass *p, error *err);
 typedef void logits_sink(void *context, int position, const float *logits);
 bool pass_report(engine *e, pass *p, int rows, logits_sink *sink, void *context, error *err);
 
-const float *pass_logits(engine *e, int pick); /* on the host, until the next call */
+const float *pass_logits(engine *e, int output); /* on the host, until the next call */
 
 /* inputs.c: fills e->io for a pass, and returns its count of rows. */
 int inputs_write(engine *e, const pass *p);

@@ -121,16 +121,15 @@ static int32_t not_a_number(int position, error *err)
     return SAMPLE_FAILED;
 }
 
-/* Puts the shortlist's eligible tokens in the scratch with their adjusted logits, and returns their
- * count; -1 if a logit is not finite. *floor is the least logit before any adjustment. */
-static int adjust_shortlist(const sampler *s, const candidate *shortlist, bool filtered,
-                            float *floor)
+/* Puts the top-k list's eligible tokens in the scratch with their adjusted logits, and returns
+ * their count; -1 if a logit is not finite. *floor is the least logit before any adjustment. */
+static int adjust_top_k(const sampler *s, const candidate *top_k, bool filtered, float *floor)
 {
     const sampling *how = &s->settings;
     int count = 0;
     *floor = INFINITY;
-    for (int i = 0; i < MIN(SHORTLIST, s->vocabulary); i++) {
-        candidate c = shortlist[i];
+    for (int i = 0; i < MIN(TOP_K, s->vocabulary); i++) {
+        candidate c = top_k[i];
         if (!isfinite(c.logit))
             return -1;
         *floor = fminf(*floor, c.logit);
@@ -145,11 +144,11 @@ static int adjust_shortlist(const sampler *s, const candidate *shortlist, bool f
     return count;
 }
 
-int32_t sample_shortlist(const sampler *s, const candidate *shortlist, int position, error *err)
+int32_t sample_top_k(const sampler *s, const candidate *top_k, int position, error *err)
 {
     const sampling *how = &s->settings;
     float floor;
-    int count = adjust_shortlist(s, shortlist, how->filter.allows, &floor), certain = 0;
+    int count = adjust_top_k(s, top_k, how->filter.allows, &floor), certain = 0;
     if (count < 0)
         return not_a_number(position, err);
     for (int i = 0; i < count; i++)
@@ -186,10 +185,10 @@ int32_t sample_logits(const sampler *s, const float *logits, int position, error
     return draw(how, s->scratch, count, position);
 }
 
-int32_t sample_draft(const sampler *s, const candidate *shortlist, int position, float *confidence)
+int32_t sample_draft(const sampler *s, const candidate *top_k, int position, float *confidence)
 {
     float floor, top = -INFINITY, mass = 0, own = 0;
-    int count = adjust_shortlist(s, shortlist, false, &floor);
+    int count = adjust_top_k(s, top_k, false, &floor);
     if (count <= 0)
         return SAMPLE_UNDECIDED;
     int32_t token = draw(&s->settings, s->scratch, count, position);

@@ -38,18 +38,18 @@ typedef struct {
     const tokenizer *tokenizer;
     int vocabulary;
     uint32_t *counts;   /* [vocabulary], zeroed at the start of a reply */
-    candidate *scratch; /* [vocabulary], and at least SHORTLIST */
+    candidate *scratch; /* [vocabulary], and at least TOP_K */
 } sampler;
 
 enum {
-    SAMPLE_UNDECIDED = -1, /* the answer may lie outside the shortlist */
+    SAMPLE_UNDECIDED = -1, /* the answer may lie outside the top-k list */
     SAMPLE_FAILED = -2,    /* err is set */
 };
 
 /* The token at `position`. Where the first decides, it decides as the second does. */
-int32_t sample_shortlist(const sampler *s, const candidate *shortlist, int position, error *err);
+int32_t sample_top_k(const sampler *s, const candidate *top_k, int position, error *err);
 int32_t sample_logits(const sampler *s, const float *logits, int position, error *err);
 
-/* A guess at that token from a draft's shortlist, or a negative number. `confidence` is its share
- * of the probability that the shortlist holds. */
-int32_t sample_draft(const sampler *s, const candidate *shortlist, int position, float *confidence);
+/* A guess at that token from a draft's top-k list, or a negative number. `confidence` is its share
+ * of the probability that the top-k list holds. */
+int32_t sample_draft(const sampler *s, const candidate *top_k, int position, float *confidence);

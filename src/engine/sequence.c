@@ -7,11 +7,11 @@
 
 sequence *sequence_new(engine *e, error *err)
 {
-    int slot = 0;
-    while (slot < e->config.slots && e->slot_taken[slot])
-        slot++;
-    if (slot == e->config.slots) {
-        error_write(err, "all %d sequences of the engine are in use", slot);
+    int seq_id = 0;
+    while (seq_id < e->config.n_seqs && e->seq_taken[seq_id])
+        seq_id++;
+    if (seq_id == e->config.n_seqs) {
+        error_write(err, "all %d sequences of the engine are in use", seq_id);
         return NULL;
     }
     arena memory = {0};
@@ -25,7 +25,7 @@ sequence *sequence_new(engine *e, error *err)
         return NULL;
     }
     *s = (sequence){.engine = e,
-                    .slot = slot,
+                    .seq_id = seq_id,
                     .memory = memory,
                     .tokens = tokens,
                     .lookup = index,
@@ -33,7 +33,7 @@ sequence *sequence_new(engine *e, error *err)
                                 .vocabulary = vocabulary,
                                 .counts = counts,
                                 .scratch = e->candidates}};
-    e->slot_taken[slot] = true;
+    e->seq_taken[seq_id] = true;
     return s;
 }
 
@@ -41,8 +41,8 @@ void sequence_free(sequence *s)
 {
     if (!s)
         return;
-    kv_pages_trim(s->engine, s->slot, 0);
-    s->engine->slot_taken[s->slot] = false;
+    kv_cache_trim(s->engine, s->seq_id, 0);
+    s->engine->seq_taken[s->seq_id] = false;
     arena memory = s->memory;
     arena_free(&memory);
 }
@@ -57,14 +57,14 @@ void sequence_drop_pending(sequence *s)
 
 void sequence_rewind(sequence *s)
 {
-    s->position = s->settled = 0;
+    s->position = s->committed = 0;
     sequence_drop_pending(s);
 }
 
 void sequence_clear(sequence *s)
 {
     sequence_rewind(s);
-    kv_pages_trim(s->engine, s->slot, 0);
+    kv_cache_trim(s->engine, s->seq_id, 0);
 }
 
 bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *err)
@@ -134,16 +134,16 @@ bool sequence_wants_step(const sequence *s)
 }
 
 /* Samples the next token from a picked row, appends it, and notes whether the reply goes on. */
-static void emit(sequence *s, int pick)
+static void emit(sequence *s, int output)
 {
     engine *e = s->engine;
     const reply_hooks *hooks = &s->reply.hooks;
     if (hooks->on_logits)
-        hooks->on_logits(hooks->context, s->length - 1, pass_logits(e, pick));
+        hooks->on_logits(hooks->context, s->length - 1, pass_logits(e, output));
     int32_t token =
-        sample_shortlist(&s->sampler, e->io.shortlists + pick * SHORTLIST, s->length, &s->fault);
+        sample_top_k(&s->sampler, e->io.top_k_lists + output * TOP_K, s->length, &s->fault);
     if (token == SAMPLE_UNDECIDED)
-        token = sample_logits(&s->sampler, pass_logits(e, pick), s->length, &s->fault);
+        token = sample_logits(&s->sampler, pass_logits(e, output), s->length, &s->fault);
     s->faulted = token == SAMPLE_FAILED;
     s->replying = !s->faulted && hooks->on_token(hooks->context, &token);
     if (s->faulted)
@@ -181,11 +181,11 @@ bool sequence_read(sequence *s, int limit, error *err)
     bool samples = count == pending;
     span read = span_of(s, s->position, count);
     pass p = {.kind = PASS_MODEL,
-              .prompt = true,
+              .prefill = true,
               .spans = &read,
               .n_spans = 1,
-              .n_picks = samples,
-              .picks = {count - 1},
+              .n_outputs = samples,
+              .outputs = {count - 1},
               .goes_on = ask_watch,
               .context = &(reading){s->reply.watch, &read, start}};
     if (!pass_run(e, &p, err))
@@ -196,7 +196,7 @@ bool sequence_read(sequence *s, int limit, error *err)
             (samples && !pass_head(e, &p, err)))
             return false;
     }
-    s->settled = s->position += count;
+    s->committed = s->position += count;
     s->replying = false;
     if (samples)
         emit(s, 0);
@@ -234,13 +234,13 @@ static int verify(sequence *s, int first_row)
         emit(s, first_row + kept);
         right = !s->faulted && s->tokens[s->length - 1] == draft;
         if (kept < s->guesses)
-            economy_saw_draft(&s->engine->economy, s->classes[kept], right);
+            cost_model_saw_draft(&s->engine->costs, s->classes[kept], right);
         s->stats.accepted += right && kept < s->drafts;
         right = right && s->replying;
     }
     s->stats.windows++;
     s->stats.drafted += s->drafts;
-    s->settled = s->position;
+    s->committed = s->position;
     s->position += kept;
     return kept;
 }
@@ -249,12 +249,12 @@ bool sequences_step(sequence *const *all, int count, error *err)
 {
     engine *e = all[0]->engine;
     double start = clock_seconds();
-    span spans[MAX_STEP_ROWS];
+    span spans[MAX_STEP_TOKENS];
     pass p = {.kind = PASS_MODEL, .spans = spans, .n_spans = count};
     for (int i = 0; i < count; i++) {
-        spans[i] = open_window(all[i], MAX_STEP_ROWS / count);
-        spans[i].source = p.n_picks;
-        p.n_picks += spans[i].count;
+        spans[i] = open_window(all[i], MAX_STEP_TOKENS / count);
+        spans[i].source = p.n_outputs;
+        p.n_outputs += spans[i].count;
     }
     if (!pass_run(e, &p, err))
         return false;
@@ -264,11 +264,11 @@ bool sequences_step(sequence *const *all, int count, error *err)
         tokens += spans[i].count;
     }
     double verified = clock_seconds();
-    economy_saw_window(&e->economy, p.n_picks, verified - start);
+    cost_model_saw_window(&e->costs, p.n_outputs, verified - start);
 
     bool ok = drafter_follow(all, spans, count, false, err);
     double end = clock_seconds();
-    economy_saw_step(&e->economy, tokens, end - start);
+    cost_model_saw_step(&e->costs, tokens, end - start);
     for (int i = 0; i < count; i++) {
         all[i]->stats.decode_seconds += end - start;
         all[i]->stats.draft_seconds += end - verified;

@@ -92,16 +92,16 @@ const error *sequence_fault(const sequence *s); /* of this reply, or NULL */
  * position, and cells, which belong to earlier positions and never change. Both are plain bytes
  * that suit engines with the same model, device and KV type. */
 
-size_t sequence_carried_bytes(const engine *e);
+size_t sequence_recurrent_bytes(const engine *e);
 size_t sequence_cell_bytes(const engine *e, int from, int to); /* ranges that meet add up */
 
-void sequence_save_carried(const sequence *s, void *out);
+void sequence_save_recurrent(const sequence *s, void *out);
 void sequence_save_cells(const sequence *s, int from, int to, void *out); /* to <= position */
 bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err);
 
 /* Clears the sequence, but leaves its cells in place until it next reads a prompt. */
 void sequence_rewind(sequence *s);
 
-/* Puts the sequence where it was when `carried` was saved, with nothing pending. `tokens` are those
- * it had read, and may be its own. Their cells must be in place: still there, or loaded. */
-void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *carried);
+/* Puts the sequence where it was when `recurrent` was saved, with nothing pending. `tokens` are
+ * those it had read, and may be its own. Their cells must be in place: still there, or loaded. */
+void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *recurrent);

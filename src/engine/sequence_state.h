@@ -1,16 +1,16 @@
 /* sequence_state.h - the inside of a sequence, for the files that move it on. */
 #pragma once
-#include "engine/lookup.h"
+#include "engine/draft/lookup.h"
 #include "engine/pass.h"
 #include "engine/sequence.h"
 
 struct sequence {
     engine *engine;
-    int slot;
+    int seq_id;
     arena memory;
 
     int32_t *tokens; /* drafts lie behind the last one */
-    int length, position, settled;
+    int length, position, committed;
 
     reply_settings reply;
     reply_stats stats;
@@ -26,7 +26,7 @@ struct sequence {
 
 static inline span span_of(const sequence *s, int position, int count)
 {
-    return (span){s->slot, position, count, s->settled, s->tokens, 0};
+    return (span){s->seq_id, position, count, s->committed, s->tokens, 0};
 }
 
 /* The next window will have the token at this position. */

@@ -7,7 +7,7 @@
 #include "base/private.h"
 #include "base/reader.h"
 #include "base/user_folder.h"
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 enum { VERSION = 1 };
 
@@ -29,7 +29,7 @@ bool pack_default_path(const model *m, char path[PATH_BYTES], error *err)
 size_t pack_record_bytes(const expert_set *set)
 {
     size_t offsets[4];
-    cache_slot_layout(set, offsets);
+    vram_slot_layout(set, offsets);
     return ROUND_UP(offsets[3], DISK_PAGE);
 }
 
@@ -68,7 +68,7 @@ static void make_record(const expert_set *set, int expert, uint8_t *record)
     expert_weights e = expert_at(set, expert);
     size_t offsets[4];
     const size_t *offset = offsets;
-    cache_slot_layout(set, offsets);
+    vram_slot_layout(set, offsets);
     memset(record, 0, pack_record_bytes(set));
     EACH_MATRIX(part, &e)
         mapping_hint(part->data, matrix_bytes(*part), ACCESS_SOON);
@@ -105,26 +105,25 @@ static void write_receipt(const model *m, const uint64_t *sums)
 
 /* ---- Writing */
 
-static bool write_all(const model *m, staged_file *f, arena *a, progress_report *progress,
-                      error *err)
+static bool write_all(const model *m, temp_file *f, arena *a, progress_report *progress, error *err)
 {
     header h = {"", VERSION, model_experts_sum(m), file_bytes(m)};
     uint64_t *sums = ARENA_NEW(a, uint64_t, sums_bytes(m) / sizeof *sums, err), *sum = sums;
     uint8_t *record = ARENA_NEW(a, uint8_t, largest_record(m), err);
     memcpy(h.magic, MAGIC, sizeof MAGIC);
     if (!sums || !record || !disk_has_room(f->path, h.bytes, err) ||
-        !staged_append(f, memcpy(record, &h, sizeof h), DISK_PAGE, err))
+        !temp_file_append(f, memcpy(record, &h, sizeof h), DISK_PAGE, err))
         return false;
     for (const expert_set *set = m->experts; set < m->experts + m->shape.layers; set++)
         for (int expert = 0; expert < set->count; expert++) {
             make_record(set, expert, record);
             *sum++ = XXH3_64bits(record, pack_record_bytes(set));
-            if (!staged_append(f, record, pack_record_bytes(set), err))
+            if (!temp_file_append(f, record, pack_record_bytes(set), err))
                 return false;
             if (progress)
                 progress("packing", f->bytes, h.bytes);
         }
-    if (!staged_append(f, sums, sums_bytes(m), err) || !model_check_files(m, err))
+    if (!temp_file_append(f, sums, sums_bytes(m), err) || !model_check_files(m, err))
         return false;
     write_receipt(m, sums);
     return true;
@@ -137,12 +136,12 @@ bool pack_write(const model *m, const char *path, progress_report *progress, err
     if (!file_may_replace(path, (file_kind){.name = "a pack", .start = MAGIC_TEXT}, err))
         return false;
     char working[PATH_BYTES];
-    staged_file f = {0};
+    temp_file f = {0};
     arena memory = {0};
     bool ok = path_format(working, err, "%s" UNFINISHED_SUFFIX, path) &&
-              staged_open(&f, working, err) && staged_empty(&f, err) &&
-              write_all(m, &f, &memory, progress, err) && staged_commit(&f, path, err);
-    staged_discard(&f);
+              temp_file_open(&f, working, err) && temp_file_empty(&f, err) &&
+              write_all(m, &f, &memory, progress, err) && temp_file_commit(&f, path, err);
+    temp_file_discard(&f);
     arena_free(&memory);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* pack.h - an optional second copy of a model's experts, from which each is one aligned read.
  *
  * Version 1, little-endian: a page with the header; the experts, layer after layer; and an XXH3 sum
- * for each. An expert starts on a page and lies as in a slot (cache_slot_layout). The draft layer's
+ * for each. An expert starts on a page and lies as in a slot (vram_slot_layout). The draft layer's
  * are left out.
  *
  * A pack is used only once its sums have been found to be those of the model's own experts. That

@@ -3,7 +3,7 @@
  * Little-endian: a header, then a float for each expert, by index. The header of version 2 names
  * its model by model_file_samples, and that of version 1 by model_experts_sum. */
 #pragma once
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 /* On failure the scores stay as they were. The draft layer may have come or gone since. */
 bool profile_load(expert_cache *c, const char *path, error *err);

@@ -32,7 +32,7 @@ void store_move_out(expert_store *s, int slot)
 
 expert_weights store_weights(const expert_store *s, int slot)
 {
-    const store_slot *in = &s->slots[slot];
+    const ram_slot *in = &s->slots[slot];
     const int *offset = in->offsets;
     expert_weights weights = s->model->experts[in->expert / s->stride].first;
     EACH_MATRIX(part, &weights)
@@ -66,12 +66,12 @@ void store_left_vram(expert_store *s, int expert)
 }
 
 /* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
-static bool covers(const expert_store *s, int vram_slot)
+static bool covers(const expert_store *s, int slot_in_vram)
 {
-    return !s->holds_rest || (!s->holds_all && vram_slot < s->config.unlent_slots);
+    return !s->holds_rest || (!s->holds_all && slot_in_vram < s->config.unlent_slots);
 }
 
-void store_entered_vram(expert_store *s, cache_move move)
+void store_entered_vram(expert_store *s, expert_move move)
 {
     monitor_enter(&s->lock);
     int slot = s->slot_of[move.expert];
@@ -180,7 +180,7 @@ static bool prepare(expert_store *s, error *err)
     size_t experts = (size_t)model_blocks(s->model) * (size_t)s->stride;
     s->classes = ARENA_NEW(&s->memory, slot_class, (size_t)s->n_classes + 1, err);
     size_t slots = s->classes ? (size_t)size_classes(s) : 0;
-    s->slots = ARENA_NEW(&s->memory, store_slot, slots, err);
+    s->slots = ARENA_NEW(&s->memory, ram_slot, slots, err);
     s->tenants = ARENA_NEW(&s->memory, int, slots, err);
     s->slot_of = ARENA_NEW(&s->memory, int, experts, err);
     s->heat = ARENA_NEW(&s->memory, float, experts, err);

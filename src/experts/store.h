@@ -7,9 +7,9 @@
  * as in cache.h. A fault is kept, and store_check tells. */
 #pragma once
 #include "device/device.h"
-#include "experts/cache.h"
+#include "device/routing.h"
 #include "experts/pack.h"
-#include "experts/stored.h"
+#include "experts/policy.h"
 
 typedef struct expert_store expert_store;
 
@@ -21,7 +21,7 @@ typedef struct {
     bool prefers_all; /* if there is room, even what VRAM holds has a slot */
     const expert_pack *pack;
     stored_expert *table;
-    double patience; /* seconds to wait for a read */
+    double timeout; /* seconds to wait for a read */
 
     /* Gets each block of slots, the most useful first. Returns its address for a GPU, or NULL. */
     const uint8_t *(*pin)(void *context, uint8_t *pages, size_t bytes);
@@ -52,7 +52,7 @@ double store_measure(expert_store *s);
 
 void store_learn(expert_store *s); /* its scores */
 void store_left_vram(expert_store *s, int expert);
-void store_entered_vram(expert_store *s, cache_move move); /* only while the GPU is idle */
+void store_entered_vram(expert_store *s, expert_move move); /* only while the GPU is idle */
 
 /* Keeps an expert where it is until it has entered VRAM, or is false if it is not in RAM. */
 bool store_reserve(expert_store *s, int expert, expert_weights *weights);

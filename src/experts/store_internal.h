@@ -28,7 +28,7 @@ typedef struct {
     bool packed;
     int offsets[EXPERT_PARTS];
     disk_read reads[EXPERT_PARTS];
-} store_slot;
+} ram_slot;
 
 /* The slots of one size class are adjacent. The transit slots come last, as one more class. */
 typedef struct {
@@ -56,7 +56,7 @@ struct expert_store {
     slot_class *classes;
     slot_block *blocks;
     int n_blocks;
-    store_slot *slots;
+    ram_slot *slots;
     int *tenants;    /* for each slot, its expert or NOWHERE; always so in transit */
     bool holds_rest; /* every expert that VRAM may lack has a slot */
     bool holds_all;  /* and every other one too */

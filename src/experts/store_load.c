@@ -54,7 +54,7 @@ bool store_take_blocks(expert_store *s, error *err)
         for (int slot = b->first; slot < b->end; slot++) {
             size_t at = b->bytes / (size_t)(b->end - b->first) * (size_t)(slot - b->first);
             s->slots[slot] =
-                (store_slot){.store = s, .memory = b->pages + at, .block = b, .expert = NOWHERE};
+                (ram_slot){.store = s, .memory = b->pages + at, .block = b, .expert = NOWHERE};
             s->tenants[slot] = NOWHERE;
         }
     }

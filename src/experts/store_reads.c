@@ -24,7 +24,7 @@ size_t store_slot_bytes(const expert_set *set)
 
 static void read_ended(void *context, int failure);
 
-static disk_read read_of(store_slot *slot, const watched_file *file, uint64_t offset, size_t bytes,
+static disk_read read_of(ram_slot *slot, const watched_file *file, uint64_t offset, size_t bytes,
                          size_t at)
 {
     size_t lead = offset % DISK_PAGE;
@@ -37,7 +37,7 @@ static disk_read read_of(store_slot *slot, const watched_file *file, uint64_t of
                        .context = slot};
 }
 
-static int plan_reads(expert_store *s, store_slot *slot)
+static int plan_reads(expert_store *s, ram_slot *slot)
 {
     int layer = slot->expert / s->stride, index = slot->expert % s->stride;
     const expert_set *set = &s->model->experts[layer];
@@ -45,7 +45,7 @@ static int plan_reads(expert_store *s, store_slot *slot)
     slot->packed = pack && layer < s->model->shape.layers;
     if (slot->packed) {
         size_t offsets[4], bytes = pack_record_bytes(set);
-        cache_slot_layout(set, offsets);
+        vram_slot_layout(set, offsets);
         for (int part = 0; part < EXPERT_PARTS; part++)
             slot->offsets[part] = (int)offsets[part];
         slot->reads[0] =
@@ -63,7 +63,7 @@ static int plan_reads(expert_store *s, store_slot *slot)
     return EXPERT_PARTS;
 }
 
-static void issue_reads(expert_store *s, store_slot *slot)
+static void issue_reads(expert_store *s, ram_slot *slot)
 {
     slot->reads_left = plan_reads(s, slot);
     for (int i = 0; i < slot->reads_left; i++)
@@ -88,7 +88,7 @@ void store_start_read(expert_store *s, int slot, int expert, bool ahead)
 
 void store_publish(expert_store *s, int slot)
 {
-    const store_slot *in = &s->slots[slot];
+    const ram_slot *in = &s->slots[slot];
     if (s->failed || !in->block->on_device || s->tenants[slot] == NOWHERE)
         return;
     stored_expert *entry = &s->config.table[in->expert];
@@ -99,7 +99,7 @@ void store_publish(expert_store *s, int slot)
 }
 
 /* A record is checked when it is first read. That takes a while, so the lock is left meanwhile. */
-static bool came_whole(expert_store *s, store_slot *slot, int failure)
+static bool came_whole(expert_store *s, ram_slot *slot, int failure)
 {
     const expert_pack *pack = s->config.pack;
     int layer = slot->expert / s->stride, index = slot->expert % s->stride;
@@ -121,7 +121,7 @@ static bool came_whole(expert_store *s, store_slot *slot, int failure)
     return s->verified[slot->expert] = whole;
 }
 
-static void note_failure(expert_store *s, const store_slot *slot, int failure)
+static void note_failure(expert_store *s, const ram_slot *slot, int failure)
 {
     int layer = slot->expert / s->stride;
     if (!s->failed)
@@ -131,7 +131,7 @@ static void note_failure(expert_store *s, const store_slot *slot, int failure)
     s->failed = true;
 }
 
-static void arrived(expert_store *s, store_slot *slot)
+static void arrived(expert_store *s, ram_slot *slot)
 {
     if (slot->ahead) {
         s->ahead_reads--;
@@ -147,7 +147,7 @@ static void arrived(expert_store *s, store_slot *slot)
 
 static void read_ended(void *context, int failure)
 {
-    store_slot *slot = context;
+    ram_slot *slot = context;
     expert_store *s = slot->store;
     monitor_enter(&s->lock);
     if (slot->packed && !came_whole(s, slot, failure)) {
@@ -163,12 +163,12 @@ static void read_ended(void *context, int failure)
 
 bool store_await(expert_store *s, double since)
 {
-    double deadline = since + s->config.patience;
+    double deadline = since + s->config.timeout;
     monitor_wait(&s->lock, deadline);
     if (clock_seconds() < deadline)
         return true;
     error_write(&s->fault, "%s: the disk has not delivered an expert for %g s",
-                s->model->file->path, s->config.patience);
+                s->model->file->path, s->config.timeout);
     s->failed = s->stalled = true;
     return false;
 }

@@ -9,27 +9,27 @@ static size_t page_step(const gpu_device *g)
     return ROUND_UP(g->limits.page_bytes, LARGEST_PAGE);
 }
 
-bool far_pages_prepare(gpu_device *g, error *err)
+bool host_pages_prepare(gpu_device *g, error *err)
 {
-    size_t count = (size_t)g->limits.far_pages;
-    g->far.range = pages_alloc(count * page_step(g), "the KV cache", err);
-    g->far.pages = ARENA_NEW(&g->memory, far_page, count, err);
-    return g->far.range && g->far.pages;
+    size_t count = (size_t)g->limits.host_pages;
+    g->host_kv.range = pages_alloc(count * page_step(g), "the KV cache", err);
+    g->host_kv.pages = ARENA_NEW(&g->memory, host_page, count, err);
+    return g->host_kv.range && g->host_kv.pages;
 }
 
-void far_pages_free(gpu_device *g)
+void host_pages_free(gpu_device *g)
 {
-    for (int i = 0; g->far.pages && i < g->limits.far_pages; i++)
-        if (g->far.pages[i].on_device)
-            gpu_drop_far_page(&g->base, i);
-    pages_free(g->far.range, (size_t)g->limits.far_pages * page_step(g));
+    for (int i = 0; g->host_kv.pages && i < g->limits.host_pages; i++)
+        if (g->host_kv.pages[i].on_device)
+            gpu_drop_host_page(&g->base, i);
+    pages_free(g->host_kv.range, (size_t)g->limits.host_pages * page_step(g));
 }
 
-uint8_t *gpu_take_far_page(device *d, int index, error *err)
+uint8_t *gpu_take_host_page(device *d, int index, error *err)
 {
     gpu_device *g = (gpu_device *)d;
-    far_page *page = &g->far.pages[index];
-    host_range range = {g->far.range + (size_t)index * page_step(g), .bytes = page_step(g)};
+    host_page *page = &g->host_kv.pages[index];
+    host_range range = {g->host_kv.range + (size_t)index * page_step(g), .bytes = page_step(g)};
     gpu_touch_pages(g, range);
     do {
         page->on_device = (uint8_t *)g->runtime->pin(g->card, range.pages, range.bytes, true);
@@ -45,11 +45,11 @@ uint8_t *gpu_take_far_page(device *d, int index, error *err)
     return page->on_device;
 }
 
-void gpu_drop_far_page(device *d, int index)
+void gpu_drop_host_page(device *d, int index)
 {
     gpu_device *g = (gpu_device *)d;
-    far_page *page = &g->far.pages[index];
-    uint8_t *ours = g->far.range + (size_t)index * page_step(g);
+    host_page *page = &g->host_kv.pages[index];
+    uint8_t *ours = g->host_kv.range + (size_t)index * page_step(g);
     if (page->of_driver)
         g->runtime->release(g->card, page->on_device, true);
     else

@@ -5,7 +5,7 @@
 
 #define RESERVE_AUTO SIZE_MAX /* more for a card that drives a screen */
 
-/* The best card that opens, of those that `wanted` names as in cards.h. A budget of 0 is all the
+/* The best card that opens, of those that `wanted` names as in find.h. A budget of 0 is all the
  * VRAM that is free, less `reserve`. The pool is borrowed, and computes the experts that are not in
  * VRAM. */
 device *gpu_device_new(const char *wanted, pool *workers, size_t budget, size_t reserve,

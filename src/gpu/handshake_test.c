@@ -8,62 +8,62 @@
 #include "base/thread.h"
 #include "gpu/internal.h"
 
-enum { MOST_WORDS = 5 * SHEET_WORDS + 1, ROOM = MOST_WORDS + 3, UNTOUCHED = 0 };
+enum { MOST_WORDS = 5 * PACKET_WORDS + 1, ROOM = MOST_WORDS + 3, UNTOUCHED = 0 };
 
-static const double PATIENCE = 1, SHORT_PATIENCE = 0.02;
+static const double TIMEOUT = 1, SHORT_TIMEOUT = 0.02;
 
 typedef enum {
     AT_ONCE,
     LATE,      /* the flag comes first */
     TORN,      /* half of the words come last */
     LOST_WORD, /* one never comes */
-    LOST_SEALS,
+    LOST_CHECKSUMS,
     SILENT
 } manner;
 
 typedef struct {
     routing_state state;
-    uint32_t question[ROOM], answer[ROOM];
+    uint32_t miss_request[ROOM], reply[ROOM];
 } card_side;
 
 typedef struct {
     mailbox_head head;
-    uint32_t seals[2][ROOM / SHEET_WORDS + 2];
-    _Alignas(8) uint32_t question[ROOM], answer[ROOM];
+    uint32_t checksums[2][ROOM / PACKET_WORDS + 2];
+    _Alignas(8) uint32_t miss_request[ROOM], reply[ROOM];
     card_side copy;
-} shared_side;
+} pinned_side;
 
 typedef struct {
     gpu_device *g;
-    crew *host;
+    work_queue *host;
     card_side *card;
-    shared_side *shared;
+    pinned_side *shared;
 
     uint32_t number;
     manner manner;
-    parcel question, answer;
+    checked_message miss_request, reply;
     bool arrived;
-    int trailed; /* questions that were not whole when their flag was up */
+    int trailed; /* requests that were not whole when their flag was up */
 } rig;
 
 static uint32_t word_of(const rig *r, int index)
 {
-    return seal_term(r->number, index) & ~1u;
+    return checksum_term(r->number, index) & ~1u;
 }
 
-static void write_answer(rig *r, int first, int end)
+static void write_reply(rig *r, int first, int end)
 {
     for (int i = first; i < end; i++)
-        r->answer.shared[i] = ~r->question.shared[i];
+        r->reply.shared[i] = ~r->miss_request.shared[i];
 }
 
-static bool await_question(rig *r)
+static bool await_request(rig *r)
 {
     bool trailed = false;
-    for (double start = clock_seconds(); clock_seconds() - start < PATIENCE; sched_yield()) {
+    for (double start = clock_seconds(); clock_seconds() - start < TIMEOUT; sched_yield()) {
         if (__atomic_load_n(&r->shared->head.asked, __ATOMIC_ACQUIRE) != r->number)
             continue;
-        if (parcel_is_whole(&r->question, r->number)) {
+        if (message_is_whole(&r->miss_request, r->number)) {
             r->trailed += trailed;
             return true;
         }
@@ -72,27 +72,27 @@ static bool await_question(rig *r)
     return false;
 }
 
-static void answer(void *context)
+static void reply(void *context)
 {
     enum { DELAY_US = 2000 };
     rig *r = context;
-    int words = r->answer.words, half = words / 2;
-    r->arrived = await_question(r);
+    int words = r->reply.words, half = words / 2;
+    r->arrived = await_request(r);
     if (!r->arrived || r->manner == SILENT)
         return;
-    write_answer(r, 0, r->manner == LATE ? 0 : words);
-    parcel_seal(&r->answer,
-                r->manner == LATE || r->manner == LOST_SEALS ? r->number - 1 : r->number);
+    write_reply(r, 0, r->manner == LATE ? 0 : words);
+    message_add_checksums(
+        &r->reply, r->manner == LATE || r->manner == LOST_CHECKSUMS ? r->number - 1 : r->number);
     if (r->manner == TORN || r->manner == LOST_WORD)
-        memset(r->answer.shared + half, 0,
+        memset(r->reply.shared + half, 0,
                (size_t)(r->manner == TORN ? words - half : 1) * sizeof(uint32_t));
-    mailbox_answer(&r->shared->head, r->number);
+    mailbox_reply(&r->shared->head, r->number);
     if (r->manner == LATE || r->manner == TORN) {
         usleep(DELAY_US);
-        write_answer(r, 0, words);
+        write_reply(r, 0, words);
     }
     if (r->manner == LATE)
-        parcel_seal(&r->answer, r->number);
+        message_add_checksums(&r->reply, r->number);
 }
 
 /* Returns the seconds that it took. */
@@ -101,23 +101,23 @@ static double exchange(rig *r)
     gpu_device *g = r->g;
     card_side *card = r->card, *copy = &r->shared->copy;
     mailbox_head *head = &r->shared->head;
-    double patience = r->manner < LOST_WORD ? PATIENCE : SHORT_PATIENCE;
-    post_args post = {{card->question}, {r->question}, &card->state, head};
+    double timeout = r->manner < LOST_WORD ? TIMEOUT : SHORT_TIMEOUT;
+    post_args post = {{card->miss_request}, {r->miss_request}, &card->state, head};
     collect_args collect = {
-        r->answer, card->answer, false, {&card->state, head, (uint64_t)(patience * 1e9)}};
-    chore reply = {.run = answer, .context = r};
+        r->reply, card->reply, false, {&card->state, head, (uint64_t)(timeout * 1e9)}};
+    queued_task task = {.run = reply, .context = r};
 
     g->runtime->copy(g->card, QUEUE_MAIN, card, copy, sizeof *card);
     g->runtime->wait(g->card, QUEUE_MAIN);
-    crew_add(r->host, &reply);
+    work_queue_add(r->host, &task);
     double start = clock_seconds();
-    gpu_launch_kernel(g, KERNEL_post, (grid){.x = parcel_sheets(&r->question)}, SHEET_PAIRS, 0,
-                      &post);
-    gpu_launch_kernel(g, KERNEL_collect, (grid){.x = parcel_sheets(&r->answer)}, SHEET_PAIRS, 0,
+    gpu_launch_kernel(g, KERNEL_post, (grid){.x = message_packets(&r->miss_request)}, PACKET_PAIRS,
+                      0, &post);
+    gpu_launch_kernel(g, KERNEL_collect, (grid){.x = message_packets(&r->reply)}, PACKET_PAIRS, 0,
                       &collect);
     g->runtime->wait(g->card, QUEUE_MAIN);
     double seconds = clock_seconds() - start;
-    crew_wait(r->host);
+    work_queue_wait(r->host);
     g->runtime->copy(g->card, QUEUE_MAIN, copy, card, sizeof *card);
     g->runtime->wait(g->card, QUEUE_MAIN);
     return seconds;
@@ -126,7 +126,7 @@ static double exchange(rig *r)
 static bool judge(const rig *r, error *err)
 {
     mail_fault fault = r->shared->head.fault;
-    int words = r->answer.words;
+    int words = r->reply.words;
     if (!r->arrived)
         return error_set(err, "a question of %d words did not reach the CPU whole", words);
     if (r->manner < LOST_WORD && fault != MAIL_SOUND)
@@ -134,7 +134,7 @@ static bool judge(const rig *r, error *err)
     if (r->manner >= LOST_WORD && fault == MAIL_SOUND)
         return error_set(err, "the card did not notice that an answer was missing");
     for (int i = 0; i < ROOM; i++) {
-        uint32_t got = r->shared->copy.answer[i];
+        uint32_t got = r->shared->copy.reply[i];
         bool may_lack = i >= words || fault != MAIL_SOUND;
         if (!(i < words && got == ~word_of(r, i)) && !(may_lack && got == UNTOUCHED))
             return error_set(err, "word %d of an answer of %d was wrong", i, words);
@@ -142,17 +142,18 @@ static bool judge(const rig *r, error *err)
     return true;
 }
 
-/* `shifts` has a bit for each parcel that is not to be aligned. */
+/* `shifts` has a bit for each message that is not to be aligned. */
 static bool ring(rig *r, int words, int shifts, manner how, double *seconds, error *err)
 {
-    shared_side *shared = r->shared;
+    pinned_side *shared = r->shared;
     r->manner = how;
-    r->question = (parcel){shared->question + shifts % 2, shared->seals[0], words};
-    r->answer = (parcel){shared->answer + shifts / 2, shared->seals[1], words};
+    r->miss_request =
+        (checked_message){shared->miss_request + shifts % 2, shared->checksums[0], words};
+    r->reply = (checked_message){shared->reply + shifts / 2, shared->checksums[1], words};
     shared->head.fault = MAIL_SOUND;
     shared->copy = (card_side){.state = {.asked = ++r->number, .waiting = 1}};
     for (int i = 0; i < words; i++)
-        shared->copy.question[i] = word_of(r, i);
+        shared->copy.miss_request[i] = word_of(r, i);
     *seconds += exchange(r);
     return gpu_finish(&r->g->base, err) && judge(r, err);
 }
@@ -160,17 +161,18 @@ static bool ring(rig *r, int words, int shifts, manner how, double *seconds, err
 static bool ring_all(rig *r, double *seconds_a_ring, error *err)
 {
     enum { REPEATS = 200 };
-    static const int sizes[] = {1, 2, 3, SHEET_WORDS - 1, SHEET_WORDS, SHEET_WORDS + 1, MOST_WORDS};
+    static const int sizes[] = {1,         2, 3, PACKET_WORDS - 1, PACKET_WORDS, PACKET_WORDS + 1,
+                                MOST_WORDS};
     double untimed = 0, timed = 0;
     for (int i = 0; i < 4 * (int)COUNT_OF(sizes); i++)
         for (manner how = AT_ONCE; how <= (i % 5 ? TORN : SILENT); how++)
             if (!ring(r, sizes[i / 4], i % 4, how, &untimed, err))
                 return false;
     for (int i = 0; i < REPEATS; i++)
-        if (!ring(r, SHEET_WORDS, 0, AT_ONCE, &timed, err))
+        if (!ring(r, PACKET_WORDS, 0, AT_ONCE, &timed, err))
             return false;
     *seconds_a_ring = timed / REPEATS;
-    return !r->trailed || r->g->base.checked_handshake ||
+    return !r->trailed || r->g->base.about.checked_handshake ||
            error_set(err,
                      "%d of %u questions came later than their flags, so this card needs "
                      "--checked-handshake on",
@@ -181,9 +183,9 @@ bool gpu_test_handshake(device *d, double *seconds_a_ring, error *err)
 {
     rig r = {.g = (gpu_device *)d};
     r.card = gpu_alloc(d, MEMORY_DEVICE, sizeof *r.card, "a test", err);
-    r.shared = r.card ? gpu_alloc(d, MEMORY_SHARED, sizeof *r.shared, "a test", err) : NULL;
-    r.host = r.shared ? crew_new(1, err) : NULL;
+    r.shared = r.card ? gpu_alloc(d, MEMORY_PINNED, sizeof *r.shared, "a test", err) : NULL;
+    r.host = r.shared ? work_queue_new(1, err) : NULL;
     bool sound = r.host && ring_all(&r, seconds_a_ring, err);
-    crew_free(r.host);
+    work_queue_free(r.host);
     return sound;
 }

@@ -208,18 +208,18 @@ bool host_experts_open_store(gpu_device *g, progress_report *progress, error *er
     const residency *r = &g->experts;
     size_t experts = (size_t)model_blocks(g->model) * (size_t)r->cache.stride;
     h->table =
-        gpu_alloc(&g->base, MEMORY_SHARED, experts * sizeof *h->table, "the expert table", err);
+        gpu_alloc(&g->base, MEMORY_PINNED, experts * sizeof *h->table, "the expert table", err);
     uploads_prepare(g);
-    store_config config = {.cache = &r->cache,
-                           .unlent_slots = cache_slots_within(&r->cache, r->policy.unlent_bytes),
-                           .ram_bytes = r->policy.ram_bytes,
-                           .prefers_all = !r->policy.stored,
-                           .pack = open_pack(g),
-                           .table = h->table,
-                           .patience =
-                               r->policy.patience / 2, /* so that it is the disk that is named */
-                           .pin = pin_block,
-                           .context = g};
+    store_config config = {
+        .cache = &r->cache,
+        .unlent_slots = expert_cache_slots_within(&r->cache, r->policy.unlent_bytes),
+        .ram_bytes = r->policy.ram_bytes,
+        .prefers_all = !r->policy.stored,
+        .pack = open_pack(g),
+        .table = h->table,
+        .timeout = r->policy.timeout / 2, /* so that it is the disk that is named */
+        .pin = pin_block,
+        .context = g};
     h->store = h->table ? store_new(&config, err) : NULL;
     if (!h->store)
         return false;

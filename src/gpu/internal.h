@@ -1,6 +1,6 @@
 /* internal.h - what the files of the GPU device share. */
 #pragma once
-#include "base/carver.h"
+#include "base/bump.h"
 #include "experts/store.h"
 #include "gpu/gpu.h"
 #include "gpu/miss_server.h"
@@ -8,13 +8,13 @@
 
 /* The kernels' own working memory for one batch. */
 typedef struct {
-    float *mix_partial;
-    uint16_t *mix_normed, *mix_low;
+    float *hc_partial;
+    uint16_t *hc_normed, *hc_down_finish;
     float *scores, *attend_partial, *attend_softmax;
     int max_blocks; /* in a row of scores */
     int32_t *chosen;
     float *peaks;
-    uint8_t *staged_kv; /* for a copy of one layer's cells, or NULL */
+    uint8_t *kv_copy; /* for a copy of one layer's cells, or NULL */
     float *delta_qkv, *delta_rates;
 
     int32_t *picks;
@@ -24,14 +24,14 @@ typedef struct {
     job_piece *pieces;
     activation h; /* [use][h_step] */
     float *up;
-    mailbox draft;    /* of a question, if the handshake is checked */
+    mailbox draft;    /* of a request, if the handshake is checked */
     int64_t *sums;    /* zero between layers */
     uint8_t *staging; /* one layer's experts as the file has them, or NULL */
 } gpu_scratch;
 
 /* What a run launched, for the counters and the profile. */
 typedef struct {
-    const char *stage;
+    const char *scope;
     kernel_id kernel;
     size_t bytes;
 } traced_launch;
@@ -88,7 +88,7 @@ typedef struct {
     const uint8_t **table; /* on the device: each expert's slot, or NULL */
     slot_change *changes;  /* shared: what the table has yet to learn */
     int n_changes;
-    cache_move *planned, *arriving;
+    expert_move *planned, *arriving;
     int n_planned, n_arriving;
     expert_weights *sources; /* of the planned, once their slots are empty */
     int *absent;             /* planned experts that are on the disk */
@@ -102,7 +102,7 @@ typedef struct {
 typedef struct {
     uint8_t *on_device; /* NULL unless it is taken */
     bool of_driver;
-} far_page;
+} host_page;
 
 enum { MAX_TRACED = 1 << 14, MAX_BLOCKS_HELD = 32 };
 
@@ -123,7 +123,7 @@ typedef struct {
     int n_held;
 
     codebook books[TYPE_COUNT];
-    gpu_scratch window, prompt;
+    gpu_scratch decode, prefill;
     routing_state *routing;
     mailbox mail;
     miss_server *misses;
@@ -132,8 +132,8 @@ typedef struct {
     upload_queue uploads;
     struct {
         uint8_t *range;
-        far_page *pages;
-    } far;
+        host_page *pages;
+    } host_kv;
     int64_t *kv_fetched;
     device_rates rates;
     device_counters counters;
@@ -141,8 +141,8 @@ typedef struct {
     recorded_run *graphs, direct, *current;
     int n_graphs;
     uint64_t replays;
-    const char *stage;
-    size_t stage_bytes; /* that the next launch reads */
+    const char *scope;
+    size_t scope_bytes; /* that the next launch reads */
     uint64_t *stamps, *stamps_copy;
 } gpu_device;
 
@@ -151,7 +151,7 @@ void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, err
 size_t gpu_spare_vram(const gpu_device *g);            /* by the driver's count, less the reserve */
 void gpu_touch_pages(gpu_device *g, host_range range); /* on all workers, before pinning them */
 
-/* runs.c */
+/* graph.c */
 typedef struct {
     int x, y, z; /* 0 counts as 1 */
 } grid;
@@ -162,13 +162,13 @@ static inline int whole_sub_groups(const gpu_device *g, int count, int limit)
     return MIN(ROUND_UP(count, g->facts.lanes), limit);
 }
 
-void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int local_bytes,
+void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int smem_bytes,
                        const void *args);
 bool gpu_runs_prepare(gpu_device *g, error *err);
 void gpu_drop_graphs(gpu_device *g);
 void gpu_run(device *d, uint32_t key, device_work *work, void *context);
 bool gpu_finish(device *d, error *err);
-void gpu_stage(device *d, const char *name);
+void gpu_profile_scope(device *d, const char *name);
 
 static inline bool gpu_is_in_graph(const gpu_device *g)
 {
@@ -177,43 +177,43 @@ static inline bool gpu_is_in_graph(const gpu_device *g)
 
 /* scratch.c */
 enum {
-    ATTEND_ROWS = 512,  /* a prompt's rows attend this many at a time */
-    STAGED_ROWS = 2048, /* from here on, a prompt uses nearly every expert */
+    ATTEND_TOKENS = 512,    /* a prompt's rows attend this many at a time */
+    PREFETCH_TOKENS = 2048, /* from here on, a prompt uses nearly every expert */
 };
 
-gpu_scratch gpu_carve_scratch(const gpu_device *g, carver *c, batch_size size, bool prompt);
+gpu_scratch gpu_lay_out_scratch(const gpu_device *g, bump *c, batch_size size, bool prompt);
 int gpu_h_step(const gpu_device *g);
 
 static inline const gpu_scratch *scratch_for(const gpu_device *g, bool prompt)
 {
-    return prompt ? &g->prompt : &g->window;
+    return prompt ? &g->prefill : &g->decode;
 }
 
 /* codebooks.c */
 bool gpu_load_codebooks(gpu_device *g, error *err);
 
-/* products.c */
-bool gpu_has_tiles(const gpu_device *g); /* for block types */
-void gpu_project(device *d, const project_op *op);
+/* launch.c */
+bool gpu_has_gemm(const gpu_device *g); /* for block types */
+void gpu_matmul(device *d, const matmul_op *op);
 
-/* mixers.c */
-bool gpu_mix(device *d, const mix_op *op);
+/* launch.c */
+bool gpu_hc_mix(device *d, const hc_op *op);
 
 /* ops.c */
 void gpu_gather(device *d, const gather_op *op);
 void gpu_norm(device *d, const norm_op *op);
 void gpu_activate(device *d, const activate_op *op);
-void gpu_squeeze(device *d, const mix_op *op);
-void gpu_blend(device *d, const mix_op *op);
+void gpu_hc_activate(device *d, const hc_op *op);
+void gpu_hc_blend(device *d, const hc_op *op);
 void gpu_ngram(device *d, const ngram_op *op);
 void gpu_delta(device *d, const delta_op *op);
-void gpu_shortlist(device *d, const shortlist_op *op);
+void gpu_top_k(device *d, const top_k_op *op);
 
 /* attention.c */
 int gpu_attend_splits(const gpu_device *g, bool prompt);
 void gpu_attend(device *d, const attend_op *op);
 
-/* routing.c */
+/* launch.c */
 void gpu_experts(device *d, const experts_op *op);
 
 /* load_experts.c */
@@ -251,10 +251,10 @@ void uploads_start(gpu_device *g, size_t most_bytes); /* of the backlog */
 void uploads_finish(gpu_device *g);                   /* starts all, and waits for the side queue */
 
 /* far_pages.c */
-bool far_pages_prepare(gpu_device *g, error *err);
-void far_pages_free(gpu_device *g);
-uint8_t *gpu_take_far_page(device *d, int index, error *err);
-void gpu_drop_far_page(device *d, int index);
+bool host_pages_prepare(gpu_device *g, error *err);
+void host_pages_free(gpu_device *g);
+uint8_t *gpu_take_host_page(device *d, int index, error *err);
+void gpu_drop_host_page(device *d, int index);
 
 /* staging.c */
 size_t staging_bytes(const model *m);

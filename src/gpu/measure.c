@@ -10,7 +10,7 @@ static double read_rate(gpu_device *g, const uint8_t *memory, size_t bytes)
         (int)MIN(MAX(bytes / (AT_ONCE * 16 * THREADS), 1), 16 * (size_t)g->facts.processors);
     size_t round = (size_t)groups * AT_ONCE * 16 * THREADS;
     read_args args = {memory, bytes < round ? bytes : bytes / round * round,
-                      (uint32_t *)g->window.peaks};
+                      (uint32_t *)g->decode.peaks};
     double best = 0;
     for (int i = 0; i < TRIES; i++) {
         double start = clock_seconds();
@@ -44,7 +44,7 @@ void gpu_measure_misses(gpu_device *g)
     for (const host_range *r = h->ranges; r < h->ranges + h->n_pinned; r++)
         largest = r->bytes > largest->bytes ? r : largest;
     if (h->n_pinned)
-        g->rates.link = read_rate(g, largest->on_device, MIN(largest->bytes, 128 * MIB));
+        g->rates.pcie = read_rate(g, largest->on_device, MIN(largest->bytes, 128 * MIB));
     if (g->misses)
         g->rates.cpu_experts = cpu_rate(g);
 }
@@ -52,7 +52,7 @@ void gpu_measure_misses(gpu_device *g)
 device_rates gpu_measure(device *d)
 {
     gpu_device *g = (gpu_device *)d;
-    if (g->experts.can_miss && g->rates.link + g->rates.cpu_experts == 0)
+    if (g->experts.can_miss && g->rates.pcie + g->rates.cpu_experts == 0)
         gpu_measure_misses(g);
     if (g->host.store && g->rates.disk == 0)
         g->rates.disk = store_measure(g->host.store);
@@ -64,14 +64,14 @@ device_rates gpu_measure(device *d)
 bool gpu_test_rates(device *d, device_rates *rates, error *err)
 {
     gpu_device *g = (gpu_device *)d;
-    size_t near_bytes = MIN(g->facts.processors * 8 * MIB, d->vram_budget / 4);
-    size_t far_bytes = near_bytes / 4;
-    uint8_t *near = gpu_alloc(d, MEMORY_DEVICE, near_bytes + OVERREAD, "a test", err);
-    uint8_t *far = near ? gpu_alloc(d, MEMORY_SHARED, far_bytes, "a test", err) : NULL;
-    if (!far)
+    size_t vram_bytes = MIN(g->facts.processors * 8 * MIB, d->about.vram_budget / 4);
+    size_t host_bytes = vram_bytes / 4;
+    uint8_t *vram = gpu_alloc(d, MEMORY_DEVICE, vram_bytes + OVERREAD, "a test", err);
+    uint8_t *host = vram ? gpu_alloc(d, MEMORY_PINNED, host_bytes, "a test", err) : NULL;
+    if (!host)
         return false;
-    g->window.peaks = (float *)(near + near_bytes);
-    *rates = (device_rates){.memory = read_rate(g, near, near_bytes),
-                            .link = read_rate(g, far, far_bytes)};
+    g->decode.peaks = (float *)(vram + vram_bytes);
+    *rates = (device_rates){.memory = read_rate(g, vram, vram_bytes),
+                            .pcie = read_rate(g, host, host_bytes)};
     return gpu_finish(d, err);
 }

@@ -15,48 +15,49 @@ struct miss_server {
     expert_store *store;
     mailbox mail;
     cpu_experts *experts;
-    crew *thread;
-    chore watch;
+    work_queue *thread;
+    queued_task watch;
     atomic_bool wanted, awake, torn;
     expert_job jobs[MAX_EXPERTS];
 };
 
 static expert_job asked_job(const miss_server *s, int index, expert_weights w)
 {
-    const question *q = &s->mail.head->question;
+    const miss_request *q = &s->mail.head->miss_request;
     return expert_job_for(w, s->mail.uses + q->jobs[index].first_use, q->jobs[index].n_uses);
 }
 
 static void compute_in_place(miss_server *s)
 {
-    const question *q = &s->mail.head->question;
+    const miss_request *q = &s->mail.head->miss_request;
     for (int i = 0; i < q->n_jobs; i++)
         s->jobs[i] = asked_job(s, i, expert_at(&s->model->experts[q->layer], q->jobs[i].expert));
-    cpu_experts_run(s->experts, s->jobs, q->n_jobs, s->mail.x, q->rows, s->mail.sums);
+    cpu_experts_run(s->experts, s->jobs, q->n_jobs, s->mail.x, q->n_tokens, s->mail.sums);
 }
 
 /* Those in RAM are computed while the others are read. After a failed read the sums are wrong, and
  * the store keeps the fault that ends the pass. */
 static void compute_as_they_come(miss_server *s)
 {
-    const question *q = &s->mail.head->question;
+    const miss_request *q = &s->mail.head->miss_request;
     const fed_expert *ready;
     int wanted[MAX_EXPERTS], first = q->layer * model_most_experts(s->model);
     for (int i = 0; i < q->n_jobs; i++)
         wanted[i] = first + q->jobs[i].expert;
     store_feed(s->store, wanted, q->n_jobs, q->layer);
-    for (int done = 0, n; (n = store_next(s->store, q->rows > MAX_STEP_ROWS, &ready)); done += n) {
+    for (int done = 0, n; (n = store_next(s->store, q->n_tokens > MAX_STEP_TOKENS, &ready));
+         done += n) {
         for (int i = 0; i < n; i++)
             s->jobs[i] = asked_job(s, ready[i].index, ready[i].weights);
-        (done ? cpu_experts_add : cpu_experts_run)(s->experts, s->jobs, n, s->mail.x, q->rows,
+        (done ? cpu_experts_add : cpu_experts_run)(s->experts, s->jobs, n, s->mail.x, q->n_tokens,
                                                    s->mail.sums);
     }
 }
 
-static parcel part_of(const miss_server *s, mail_part part, int rows)
+static checked_message part_of(const miss_server *s, mail_part part, int rows)
 {
     const model_shape *shape = &s->model->shape;
-    return mailbox_parcel(&s->mail, part, (mail_shape){rows, shape->experts_used, shape->hidden});
+    return mailbox_message(&s->mail, part, (mail_shape){rows, shape->experts_used, shape->hidden});
 }
 
 /* The first part tells the size of the others. */
@@ -64,34 +65,34 @@ static bool has_arrived(miss_server *s, uint32_t ring)
 {
     bool whole = true;
     for (mail_part part = 0; whole && part < MAIL_SUMS; part++) {
-        parcel p = part_of(s, part, part ? s->mail.head->question.rows : 0);
-        whole = parcel_is_whole(&p, ring);
+        checked_message p = part_of(s, part, part ? s->mail.head->miss_request.n_tokens : 0);
+        whole = message_is_whole(&p, ring);
     }
     atomic_store(&s->torn, !whole);
     return whole;
 }
 
-bool miss_server_has_torn_question(const miss_server *s)
+bool miss_server_has_torn_request(const miss_server *s)
 {
     return atomic_load(&s->torn);
 }
 
-static bool answer(miss_server *s)
+static bool reply(miss_server *s)
 {
     mailbox_head *head = s->mail.head;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
-    bool checked = s->mail.seals[MAIL_SUMS];
-    if (asked == head->answered->number || (checked && !has_arrived(s, asked)))
+    bool checked = s->mail.checksums[MAIL_SUMS];
+    if (asked == head->replied->number || (checked && !has_arrived(s, asked)))
         return false;
     if (s->store)
         compute_as_they_come(s);
     else
         compute_in_place(s);
     if (checked) {
-        parcel sums = part_of(s, MAIL_SUMS, head->question.rows);
-        parcel_seal(&sums, asked);
+        checked_message sums = part_of(s, MAIL_SUMS, head->miss_request.n_tokens);
+        message_add_checksums(&sums, asked);
     }
-    mailbox_answer(head, asked);
+    mailbox_reply(head, asked);
     return true;
 }
 
@@ -103,7 +104,7 @@ static void watch(void *context)
         for (double busy = clock_seconds(); clock_seconds() - busy < SECONDS_BEFORE_SLEEP;
              sched_yield()) {
             for (int i = 0; i < POLLS_BEFORE_YIELD; i++)
-                i = answer(s) ? 0 : i;
+                i = reply(s) ? 0 : i;
             if (atomic_load(&s->wanted))
                 busy = clock_seconds();
         }
@@ -117,13 +118,13 @@ void miss_server_attend(miss_server *s, bool attend)
         return;
     atomic_store(&s->wanted, attend);
     if (attend && !atomic_exchange(&s->awake, true))
-        crew_add(s->thread, &s->watch);
+        work_queue_add(s->thread, &s->watch);
 }
 
 bool miss_server_await(const miss_server *s, double seconds)
 {
     const mailbox_head *head = s->mail.head;
-    const uint32_t *last_flag = &head->answered[ANSWER_FLAGS - 1].number;
+    const uint32_t *last_flag = &head->replied[REPLY_FLAGS - 1].number;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
     for (double start = clock_seconds(); __atomic_load_n(last_flag, __ATOMIC_ACQUIRE) != asked;
          sched_yield())
@@ -167,11 +168,11 @@ miss_server *miss_server_new(const miss_config *config, error *err)
     s->model = config->model;
     s->store = config->store;
     s->mail = config->mail;
-    s->watch = (chore){.run = watch, .context = s};
+    s->watch = (queued_task){.run = watch, .context = s};
     s->experts = cpu_experts_new(
         config->workers, config->kernels ? config->kernels : cpu_kernels_variant(0), shape->hidden,
         shape->expert_width, config->max_rows, config->max_rows * shape->experts_used, err);
-    s->thread = s->experts ? crew_new(1, err) : NULL;
+    s->thread = s->experts ? work_queue_new(1, err) : NULL;
     if (s->thread)
         return s;
     miss_server_free(s);
@@ -183,7 +184,7 @@ void miss_server_free(miss_server *s)
     if (!s)
         return;
     miss_server_attend(s, false);
-    crew_free(s->thread);
+    work_queue_free(s->thread);
     cpu_experts_free(s->experts);
     free(s);
 }

@@ -3,8 +3,8 @@
 #pragma once
 #include "base/pool.h"
 #include "cpu/kernels.h"
+#include "device/mailbox.h"
 #include "experts/store.h"
-#include "gpu/mailbox.h"
 
 typedef struct miss_server miss_server;
 
@@ -22,10 +22,10 @@ miss_server *miss_server_new(const miss_config *config, error *err);
 void miss_server_free(miss_server *s); /* these two accept NULL */
 void miss_server_attend(miss_server *s, bool attend);
 
-/* False if the latest question is still unanswered after so long. The card must be idle. */
+/* False if the latest request is still unanswered after so long. The card must be idle. */
 bool miss_server_await(const miss_server *s, double seconds);
 
-bool miss_server_has_torn_question(const miss_server *s); /* that it is waiting on */
+bool miss_server_has_torn_request(const miss_server *s); /* that it is waiting on */
 
 enum { MEASURED_EXPERTS = 400 };
 

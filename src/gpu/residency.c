@@ -23,19 +23,19 @@ static void note_change(gpu_device *g, int expert, int slot)
 static void send_changes(gpu_device *g, int *sent)
 {
     residency *r = &g->experts;
-    scatter_args args = {r->table, r->changes + *sent, r->n_changes - *sent};
+    scatter_op args = {r->table, r->changes + *sent, r->n_changes - *sent};
     if (args.count)
         gpu_launch_kernel(g, KERNEL_scatter, (grid){.x = DIV_UP(args.count, THREADS)}, THREADS, 0,
                           &args);
     *sent = r->n_changes;
 }
 
-static void start_copy(gpu_device *g, cache_move move, expert_weights from)
+static void start_copy(gpu_device *g, expert_move move, expert_weights from)
 {
     residency *r = &g->experts;
     const matrix parts[] = {from.gate, from.up, from.down};
     size_t offsets[4];
-    cache_slot_layout(&g->model->experts[move.expert / r->cache.stride], offsets);
+    vram_slot_layout(&g->model->experts[move.expert / r->cache.stride], offsets);
     for (int part = 0; part < EXPERT_PARTS; part++)
         upload(g, r->block + r->cache.slots[move.slot].offset + offsets[part], parts[part].data,
                matrix_bytes(parts[part]));
@@ -50,7 +50,7 @@ static void copy_from_disk(gpu_device *g, int count, progress_report *progress)
     for (int done = 0, n; (n = store_next(g->host.store, true, &ready)); done += n) {
         for (const fed_expert *fed = ready; fed < ready + n; fed++) {
             int expert = r->absent[fed->index];
-            start_copy(g, (cache_move){r->cache.slot_of[expert], expert}, fed->weights);
+            start_copy(g, (expert_move){r->cache.slot_of[expert], expert}, fed->weights);
         }
         uploads_finish(g);
         if (progress)
@@ -113,7 +113,7 @@ static void evict(gpu_device *g, int slot)
         note_change(g, expert, NOWHERE);
     if (expert != NOWHERE && g->host.store)
         store_left_vram(g->host.store, expert);
-    cache_assign(&g->experts.cache, (cache_move){slot, NOWHERE});
+    expert_cache_assign(&g->experts.cache, (expert_move){slot, NOWHERE});
 }
 
 const uint32_t *gpu_demand(device *d)
@@ -129,13 +129,13 @@ const uint32_t *gpu_demand(device *d)
 bool gpu_save_profile(device *d, const char *path, error *err)
 {
     expert_cache *cache = &((gpu_device *)d)->experts.cache;
-    cache_learn(cache, gpu_demand(d));
+    expert_cache_learn(cache, gpu_demand(d));
     return profile_save(cache, path, err);
 }
 
 static int unclaimed_slots(const residency *r)
 {
-    return cache_slots_within(&r->cache, r->block_bytes - r->kv_bytes - r->kept_loan);
+    return expert_cache_slots_within(&r->cache, r->block_bytes - r->kv_bytes - r->kept_loan);
 }
 
 static void choose_moves(gpu_device *g)
@@ -143,9 +143,9 @@ static void choose_moves(gpu_device *g)
     residency *r = &g->experts;
     r->opened = MIN(r->opened + DIV_UP(r->cache.n_slots, FILL_STEPS), r->cache.n_slots);
     r->cache.usable = MIN(r->opened, unclaimed_slots(r));
-    float windows = cache_learn(&r->cache, gpu_demand(&g->base)) / MAX_WINDOW;
+    float windows = expert_cache_learn(&r->cache, gpu_demand(&g->base)) / MAX_WINDOW;
     float swaps = fminf((float)r->policy.swaps * fmaxf(windows, 1), (float)r->cache.n_slots);
-    r->n_planned = cache_choose(&r->cache, (int)swaps, r->planned);
+    r->n_planned = expert_cache_choose(&r->cache, (int)swaps, r->planned);
     if (g->host.store)
         store_learn(g->host.store);
 }
@@ -155,7 +155,7 @@ static void evict_for_plan(gpu_device *g, int sent)
     residency *r = &g->experts;
     for (int i = 0; i < r->n_planned; i++) {
         evict(g, r->planned[i].slot);
-        cache_assign(&r->cache, r->planned[i]);
+        expert_cache_assign(&r->cache, r->planned[i]);
     }
     send_changes(g, &sent);
     g->counters.experts_swapped += (uint64_t)r->n_planned;
@@ -166,7 +166,7 @@ void residency_fill(gpu_device *g, progress_report *progress)
 {
     residency *r = &g->experts;
     for (int slot = 0; slot < r->opened; slot++)
-        r->planned[r->n_planned++] = (cache_move){slot, r->cache.slots[slot].expert};
+        r->planned[r->n_planned++] = (expert_move){slot, r->cache.slots[slot].expert};
     find_sources(g, progress);
     copy_plan(g, progress);
     g->runtime->wait(g->card, QUEUE_SIDE);
@@ -179,13 +179,13 @@ void residency_fill(gpu_device *g, progress_report *progress)
  */
 static void refill(gpu_device *g)
 {
-    const float NARROW_LINK_SHARE = 0.25f;
+    const float NARROW_PCIE_SHARE = 0.25f;
     residency *r = &g->experts;
     r->n_changes = 0;
     choose_moves(g);
     evict_for_plan(g, 0);
     copy_plan(g, NULL);
-    if (r->policy.pcie_frac >= NARROW_LINK_SHARE)
+    if (r->policy.pcie_frac >= NARROW_PCIE_SHARE)
         g->runtime->wait(g->card, QUEUE_SIDE);
     g->runtime->wait(g->card, QUEUE_MAIN);
 }
@@ -214,9 +214,9 @@ void residency_during_window(gpu_device *g)
 
 size_t gpu_loan_bytes(const gpu_device *g, batch_size size, size_t engine_bytes)
 {
-    carver c = {0};
-    carve(&c, engine_bytes);
-    gpu_carve_scratch(g, &c, size, true);
+    bump c = {0};
+    bump_alloc(&c, engine_bytes);
+    gpu_lay_out_scratch(g, &c, size, true);
     return c.used;
 }
 
@@ -268,17 +268,17 @@ void *gpu_lend(device *d, batch_size size, size_t bytes)
     gpu_device *g = (gpu_device *)d;
     residency *r = &g->experts;
     size_t start = r->block_bytes - r->kv_bytes - gpu_loan_bytes(g, size, bytes);
-    vacate(g, cache_slots_within(&r->cache, start));
+    vacate(g, expert_cache_slots_within(&r->cache, start));
     r->lent = true;
 
-    carver c = {.block = r->block + start};
-    void *loan = carve(&c, bytes);
-    g->prompt = gpu_carve_scratch(g, &c, size, true);
+    bump c = {.block = r->block + start};
+    void *loan = bump_alloc(&c, bytes);
+    g->prefill = gpu_lay_out_scratch(g, &c, size, true);
     r->staged_layer = NOWHERE;
-    if (g->prompt.sums)
-        g->runtime->clear(g->card, g->prompt.sums,
-                          (size_t)size.rows * (size_t)g->model->shape.hidden * sizeof(int64_t));
-    if (g->prompt.staging && r->stages)
+    if (g->prefill.sums)
+        g->runtime->clear(g->card, g->prefill.sums,
+                          (size_t)size.tokens * (size_t)g->model->shape.hidden * sizeof(int64_t));
+    if (g->prefill.staging && r->stages)
         staging_start(g, 0);
     return loan;
 }

@@ -26,9 +26,9 @@ typedef struct {
     size_t launch_bytes;   /* the VRAM that the driver took when the kernels first ran */
     int lanes;             /* of a sub-group: 16, 32 or 64 */
     int processors;
-    int local_bytes;   /* the most local memory that a work-group may have */
-    bool matrix_tiles; /* the kernels that use tile instructions may be launched */
-    bool square_tiles; /* or else tiled_squares, for block types only */
+    int smem_bytes;      /* the most shared memory that a work-group may have */
+    bool has_mma;        /* the kernels that use tile instructions may be launched */
+    bool has_wmma_tiles; /* or else gemm_q_wmma, for block types only */
 } gpu_facts;
 
 typedef enum {
@@ -39,7 +39,7 @@ typedef enum {
 
 typedef struct {
     kernel_id kernel;
-    int groups[3], threads, local_bytes;
+    int groups[3], threads, smem_bytes;
     const void *args;
     uint64_t *stamp; /* if not NULL, gets the device's clock, in ns, when the inputs are ready */
 } gpu_launch;
@@ -52,8 +52,8 @@ typedef struct {
 
     /* One of those; or NULL, and the cause in `why`. Any one thread at a time may use it. */
     gpu *(*open)(int index, gpu_facts *facts, char *why, size_t why_bytes);
-    void (*close)(gpu *g);
-    const char *(*fault)(gpu *g); /* or NULL */
+    void (*close)(gpu *g, bool resets); /* and with it, the process's context on that card */
+    const char *(*fault)(gpu *g);       /* or NULL */
     void (*memory)(gpu *g, size_t *free_bytes, size_t *total_bytes);
 
     /* Zeroed, or NULL, which is no fault. Shared memory has one address for host and device. */

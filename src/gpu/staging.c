@@ -28,7 +28,7 @@ size_t staging_bytes(const model *m)
 
 uint8_t *staging_part(const gpu_device *g, int layer, int part)
 {
-    return g->prompt.staging + staged_offset(&g->model->experts[layer], part);
+    return g->prefill.staging + staged_offset(&g->model->experts[layer], part);
 }
 
 static void copy_runs(gpu_device *g, int layer, const int *slot_of)

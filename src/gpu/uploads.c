@@ -19,7 +19,7 @@ void uploads_prepare(gpu_device *g)
     u->ring_bytes = MIN(RING_BYTES, staging_bytes(g->model));
     u->backlog = ARENA_NEW(&g->memory, upload_piece, BACKLOG, &unused);
     if (u->backlog)
-        u->ring = gpu_alloc(&g->base, MEMORY_SHARED, u->ring_bytes, "the ring", &unused);
+        u->ring = gpu_alloc(&g->base, MEMORY_PINNED, u->ring_bytes, "the ring", &unused);
 }
 
 void upload(gpu_device *g, uint8_t *to, const uint8_t *from, size_t bytes)

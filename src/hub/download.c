@@ -15,7 +15,7 @@ enum { HASH_STEP = 16 << 20, NAME_LIMIT = 200, ROUNDS = 2 };
 typedef struct {
     const hub_file *file;
     char path[PATH_BYTES];
-    staged_file part; /* closed once the file is in place */
+    temp_file part; /* closed once the file is in place */
     buffer route;
 } pending_file;
 
@@ -112,15 +112,16 @@ static bool prepare(const download *d, pending_file *p, error *err)
     char working_path[PATH_BYTES];
     if (!path_format(p->path, err, "%s/%s", d->folder, path_name(f->path)) ||
         !path_format(working_path, err, "%s" PART_SUFFIX, p->path, f->hash) ||
-        !staged_open(&p->part, working_path, err))
+        !temp_file_open(&p->part, working_path, err))
         return false;
     if (find_on_this_machine(d, f, p->path)) {
-        staged_discard(&p->part);
+        temp_file_discard(&p->part);
         return true;
     }
     buffer_printf(&p->route, "%s/resolve/%s/", d->source->name, d->source->commit);
     http_escape(&p->route, f->path);
-    return buffer_ok(&p->route, err) && (p->part.bytes <= f->bytes || staged_empty(&p->part, err));
+    return buffer_ok(&p->route, err) &&
+           (p->part.bytes <= f->bytes || temp_file_empty(&p->part, err));
 }
 
 static bool fetch_the_rest(const download *d, pending_file *pending, size_t count, error *err)
@@ -156,7 +157,8 @@ static bool fetch_and_check(const download *d, pending_file *pending, size_t cou
             if (!p->part.is_open)
                 continue;
             bool is_right = is_copy_of(p->part.path, p->file, d->progress);
-            if (is_right ? !staged_commit(&p->part, p->path, err) : !staged_empty(&p->part, err))
+            if (is_right ? !temp_file_commit(&p->part, p->path, err)
+                         : !temp_file_empty(&p->part, err))
                 return false;
             wrong = is_right ? wrong : p->file;
         }
@@ -195,7 +197,7 @@ bool download_files(const download *d, const file_choice *wanted, error *err)
     for (size_t i = 0; i < wanted->count; i++) {
         if (ok)
             add_to_index(d, &pending[i]);
-        staged_close(&pending[i].part);
+        temp_file_close(&pending[i].part);
         buffer_free(&pending[i].route);
     }
     arena_free(&memory);

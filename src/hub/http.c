@@ -91,11 +91,11 @@ static bool store(transfer *t, const char *data, size_t bytes)
                 error_set(t->err, "%s: the hub's answer exceeds %d bytes", r->label, PAGE_LIMIT));
     }
     /* A server that ignores the range starts from the top. */
-    if (!t->has_body && status_of(t) == 200 && !staged_empty(r->file, t->err))
+    if (!t->has_body && status_of(t) == 200 && !temp_file_empty(r->file, t->err))
         return false;
     t->has_body = true;
     t->is_too_long = bytes > r->bytes - r->file->bytes;
-    return t->is_too_long || staged_append(r->file, data, bytes, t->err);
+    return t->is_too_long || temp_file_append(r->file, data, bytes, t->err);
 }
 
 static size_t on_body(char *data, size_t size, size_t count, void *context)
@@ -202,7 +202,7 @@ static bool describe_fault(const transfer *t, CURLcode result, error *err)
 
 static bool plan_retry(transfer *t, CURLcode result, error *err)
 {
-    const staged_file *file = t->request->file;
+    const temp_file *file = t->request->file;
     if (file && file->bytes > t->most_bytes) {
         t->most_bytes = file->bytes;
         t->failures = 0;

@@ -11,7 +11,7 @@ typedef struct {
 
     /* With a file, the body is appended from where the file ends, up to `bytes` in all. The
      * request also ends well if the server's copy has another length, so check the content. */
-    staged_file *file;
+    temp_file *file;
     uint64_t bytes;
 
     /* Without one, the answer comes here. The caller frees both. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 static const family families[] = {
-    {"qwen4exp", NULL, PART_MIXERS | PART_DELTA | PART_HEAD_NORMS},
+    {"qwen4exp", NULL, PART_HC | PART_DELTA | PART_HEAD_NORMS},
     {"qwen35moe", "post_attention_norm", PART_DELTA | PART_HEAD_NORMS},
     {"qwen35", "post_attention_norm", PART_DELTA | PART_HEAD_NORMS},
     {"qwen3moe", "ffn_norm", PART_HEAD_NORMS},
@@ -113,7 +113,7 @@ static void read_delta(reader *r, model_metadata *m)
     delta_shape *d = &m->shape.delta;
     d->key_heads = integer(r, "ssm.group_count", REQUIRED, 1, 128);
     d->value_heads = multiple(r, "ssm.time_step_rank", REQUIRED, d->key_heads, 128);
-    d->silu_gate = !(m->family->parts & PART_MIXERS);
+    d->silu_gate = !(m->family->parts & PART_HC);
     integer(r, "ssm.state_size", REQUIRED, DELTA_SIZE, DELTA_SIZE);
     integer(r, "ssm.conv_kernel", REQUIRED, CONV_TAPS, CONV_TAPS);
     int interval = integer(r, "full_attention_interval", 4, 1, MAX_LAYERS);
@@ -177,8 +177,8 @@ static const family *find_family(const gguf *file, error *err)
 
 bool metadata_read(model_metadata *out, const gguf *file, error *err)
 {
-    *out = (model_metadata){.family = find_family(file, err),
-                            .shape = {.streams = 1, .ngram.layer = -1}};
+    *out =
+        (model_metadata){.family = find_family(file, err), .shape = {.n_hc = 1, .ngram.layer = -1}};
     if (!out->family)
         return false;
     reader r = {file, out->family->name, err, false};
@@ -198,9 +198,9 @@ bool metadata_read(model_metadata *out, const gguf *file, error *err)
     read_feed_forward(&r, out);
     if (parts & PART_DELTA)
         read_delta(&r, out);
-    if (parts & PART_MIXERS) {
-        s->streams = integer(&r, "hyper_connection.count", REQUIRED, 1, MAX_STREAMS);
-        s->mixer_rank = multiple(&r, "hyper_connection.low_rank", REQUIRED, GROUP, 1024);
+    if (parts & PART_HC) {
+        s->n_hc = integer(&r, "hyper_connection.count", REQUIRED, 1, MAX_HC);
+        s->hc_rank = multiple(&r, "hyper_connection.low_rank", REQUIRED, GROUP, 1024);
         read_indexer(&r, s);
         if (find(&r, "ple.layers"))
             read_ngram(&r, s);

@@ -4,8 +4,8 @@
 #include "model/shape.h"
 
 enum {
-    PART_MIXERS = 1 << 0, /* hyper-connections, the n-gram embedding and the indexer */
-    PART_DELTA = 1 << 1,  /* delta-net layers, gated attention and a draft layer */
+    PART_HC = 1 << 0,    /* hyper-connections, the n-gram embedding and the indexer */
+    PART_DELTA = 1 << 1, /* delta-net layers, gated attention and a draft layer */
     PART_HEAD_NORMS = 1 << 2,
     PART_PAIRED_ROPE = 1 << 3,
 };

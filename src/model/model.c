@@ -12,25 +12,24 @@
 enum { MAX_VOCABULARY = 1 << 20 };
 
 /* A read of the residual: the tensors that start with `mixer`, or in a plain model `norm`. */
-static mixer_weights bind_read(binder *b, const model_shape *s, const char *mixer, const char *norm,
-                               bool injects)
+static hc_weights bind_read(binder *b, const model_shape *s, const char *mixer, const char *norm,
+                            bool injects)
 {
-    if (!s->mixer_rank)
-        return (mixer_weights){.norm = bind_vector(b, norm, s->hidden)};
+    if (!s->hc_rank)
+        return (hc_weights){.norm = bind_vector(b, norm, s->hidden)};
     enum { NORM, DOWN, INJECT, DOWN_INJECT, UP, PARTS };
     static const char *const parts[PARTS] = {"norm", "down", "inject", "down_inject", "up"};
     char name[PARTS][64];
     for (int i = 0; i < PARTS; i++)
         snprintf(name[i], sizeof name[i], "%s_%s", mixer, parts[i]);
-    int wide = s->streams * s->hidden;
-    mixer_weights w = {.norm = bind_vector(b, name[NORM], wide)};
-    matrix_pair pair = {name[DOWN_INJECT], name[DOWN], name[INJECT], wide,
-                        s->mixer_rank,     s->streams};
+    int wide = s->n_hc * s->hidden;
+    hc_weights w = {.norm = bind_vector(b, name[NORM], wide)};
+    matrix_pair pair = {name[DOWN_INJECT], name[DOWN], name[INJECT], wide, s->hc_rank, s->n_hc};
     if (injects)
         bind_pair(b, pair, &w.down, &w.inject);
     else
-        w.down = bind_matrix(b, name[DOWN], wide, s->mixer_rank);
-    w.up = bind_matrix(b, name[UP], s->mixer_rank, wide);
+        w.down = bind_matrix(b, name[DOWN], wide, s->hc_rank);
+    w.up = bind_matrix(b, name[UP], s->hc_rank, wide);
     return w;
 }
 
@@ -120,8 +119,8 @@ static void bind_layer(binder *b, model *m, const model_metadata *meta, int inde
     const model_shape *s = &m->shape;
     layer_weights *w = &m->layers[index];
     binder_enter(b, index);
-    w->first_read = bind_read(b, s, "hc_attn", "attn_norm", true);
-    w->second_read = bind_read(b, s, "hc_ffn", m->family->second_norm, true);
+    w->attention_hc = bind_read(b, s, "hc_attn", "attn_norm", true);
+    w->ffn_hc = bind_read(b, s, "hc_ffn", m->family->second_norm, true);
     if (meta->recurrent[index])
         bind_delta(b, s, &w->delta);
     else
@@ -141,7 +140,7 @@ static void bind_ngram(binder *b, model *m)
 {
     const model_shape *s = &m->shape;
     const ngram_shape *n = &s->ngram;
-    int heads = (n->longest - 1) * n->heads_per_length, wide = s->streams * s->hidden;
+    int heads = (n->longest - 1) * n->heads_per_length, wide = s->n_hc * s->hidden;
     uint64_t rows = 0;
     for (int h = 0; h < heads; h++)
         rows = MAX(rows, n->offsets[h] + n->sizes[h]);
@@ -167,7 +166,7 @@ static void bind_draft(binder *b, model *m, const model_metadata *meta)
     m->has_draft = true;
     bind_layer(b, m, meta, s->layers);
     w->token_norm = bind_vector(b, "nextn.enorm", s->hidden);
-    w->hidden_norm = bind_vector(b, "nextn.hnorm", s->streams * s->hidden);
+    w->hidden_norm = bind_vector(b, "nextn.hnorm", s->n_hc * s->hidden);
     w->join = bind_matrix(b, "nextn.eh_proj", 2 * s->hidden, s->hidden);
     m->draft_embedding = m->embedding;
     if (binder_peek(b, "nextn.embed_tokens"))
@@ -176,12 +175,12 @@ static void bind_draft(binder *b, model *m, const model_metadata *meta)
         w->output = bind_matrix(b, "nextn.shared_head_head", s->hidden, s->vocabulary);
 
     const char *mixer = binder_peek(b, "nextn.hc_norm") ? "nextn.hc" : "nextn.hc_head";
-    if (s->mixer_rank && m->draft_file && !binder_peek(b, "nextn.hc_norm") &&
+    if (s->hc_rank && m->draft_file && !binder_peek(b, "nextn.hc_norm") &&
         !binder_peek(b, "nextn.hc_head_norm")) { /* early draft files use the trunk's name */
         binder_enter(b, -1);
         mixer = "output_hc";
     }
-    w->last_read = bind_read(b, s, mixer, "nextn.shared_head_norm", false);
+    w->output_hc = bind_read(b, s, mixer, "nextn.shared_head_norm", false);
 }
 
 static void bind_outer(binder *b, model *m)
@@ -192,7 +191,7 @@ static void bind_outer(binder *b, model *m)
     m->outer.output = m->embedding = bind_matrix(b, "token_embd", s->hidden, s->vocabulary);
     if (binder_peek(b, "output"))
         m->outer.output = bind_matrix(b, "output", s->hidden, s->vocabulary);
-    m->outer.last_read = bind_read(b, s, "output_hc", "output_norm", false);
+    m->outer.output_hc = bind_read(b, s, "output_hc", "output_norm", false);
 
     int span = s->attention.rope_span;
     const float *factors = floats(bind_optional_vector(b, "rope_freqs", span / 2));
@@ -270,7 +269,7 @@ static bool find_draft(model *m, const char **draft, error *err)
     if (given && file_is_folder(given))
         return draft_in_folder(m, given, draft, err) &&
                (*draft || error_set(err, "%s holds no mtp-*.gguf", given));
-    if (given || m->has_draft || !(m->family->parts & PART_MIXERS))
+    if (given || m->has_draft || !(m->family->parts & PART_HC))
         return true;
     static const char *const places[] = {".", "../MTP"}; /* the second as in Unsloth's repository */
     for (size_t i = 0; i < COUNT_OF(places) && !*draft; i++) {

@@ -9,7 +9,7 @@
  * of a pass has no `inject`. */
 typedef struct {
     matrix norm, down, inject, up;
-} mixer_weights;
+} hc_weights;
 
 typedef struct {
     matrix qkv, gate, beta, alpha, taps, decay, step_bias, norm, out;
@@ -26,7 +26,7 @@ typedef struct {
 
 /* The structs below that hold nothing but matrices can be walked with EACH_MATRIX. */
 typedef struct {
-    mixer_weights first_read, second_read;
+    hc_weights attention_hc, ffn_hc;
     delta_weights delta;         /* or */
     attention_weights attention; /* whichever is present */
     matrix router, shared_gate;
@@ -40,12 +40,12 @@ typedef struct {
 
 typedef struct {
     matrix token_norm, hidden_norm, join;
-    mixer_weights last_read;
+    hc_weights output_hc;
     matrix output; /* absent when it borrows the model's */
 } draft_weights;
 
 typedef struct {
-    mixer_weights last_read;
+    hc_weights output_hc;
     matrix output;
     ngram_weights ngram;
     draft_weights draft;

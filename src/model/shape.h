@@ -9,7 +9,7 @@
 /* What the kernels are built for. A file beyond these is refused. */
 enum {
     MAX_LAYERS = 256,
-    MAX_STREAMS = 4,
+    MAX_HC = 4,
     MAX_EXPERTS = 1024,
     MAX_EXPERTS_USED = 16,
     MAX_HEAD_SIZE = 256, /* and a multiple of KV_GROUP */
@@ -57,8 +57,8 @@ typedef struct {
 typedef struct {
     int layers, hidden, vocabulary, context;
     float eps, rope_base;
-    int streams, mixer_rank; /* 1 and 0 without hyper-connections */
-    int experts_used;        /* 0 in a dense model */
+    int n_hc, hc_rank; /* 1 and 0 without hyper-connections */
+    int experts_used;  /* 0 in a dense model */
     int expert_width;
     int dense_width; /* of the shared expert, or of a dense model's feed-forward; else 0 */
     float embedding_scale, residual_scale, logit_scale;

@@ -28,14 +28,14 @@ typedef struct {
     buffer body;
     size_t body_bytes, rule_bytes; /* its shares of the server's */
     struct event *wake, *quiet, *progress;
-    chore preparation;
+    queued_task preparation;
 
     request request;
     generation generation;
     answer answer;
-} exchange;
+} http_exchange;
 
-static void exchange_free(exchange *x)
+static void exchange_free(http_exchange *x)
 {
     server *s = x->call.server;
     --*(x->only_counts ? &s->counting : &s->generating);
@@ -56,12 +56,12 @@ static void exchange_free(exchange *x)
 
 static void wake(void *context)
 {
-    event_active(((exchange *)context)->wake, 0, 0);
+    event_active(((http_exchange *)context)->wake, 0, 0);
 }
 
 static void prepare(void *context)
 {
-    exchange *x = context;
+    http_exchange *x = context;
     request *r = &x->request;
     request_start(r, &x->call.server->served, buffer_slice(&x->body));
     buffer_free(&x->body);
@@ -77,7 +77,7 @@ static void prepare(void *context)
 
 /* ---- On the HTTP thread */
 
-static void flush(exchange *x)
+static void flush(http_exchange *x)
 {
     if (!x->call.request || !x->request.stream || !(x->answer.out.length || x->answer.out.failed))
         return;
@@ -88,7 +88,7 @@ static void flush(exchange *x)
 static void on_quiet(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    exchange *x = context;
+    http_exchange *x = context;
     if (call_is_behind(&x->call))
         event_add(x->quiet, &KEEP_ALIVE);
     else
@@ -99,8 +99,8 @@ static void on_quiet(evutil_socket_t unused, short what, void *context)
 static void log_progress(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    const exchange *x = context;
-    const ticket *t = &x->generation.ticket;
+    const http_exchange *x = context;
+    const engine_request *t = &x->generation.submitted;
     int read = t->read;
     char line[80];
     snprintf(line, sizeof line, "reading for %.0f s: %d of %d tokens", clock_seconds() - x->arrived,
@@ -111,14 +111,14 @@ static void log_progress(evutil_socket_t unused, short what, void *context)
 
 static void on_client_change(void *context)
 {
-    exchange *x = context;
+    http_exchange *x = context;
     if (x->submitted && !x->call.request)
-        scheduler_cancel(x->call.server->scheduler, &x->generation.ticket);
+        scheduler_cancel(x->call.server->scheduler, &x->generation.submitted);
     if (x->held_back)
         wake(x);
 }
 
-static void send_refusal(exchange *x, const refusal *why)
+static void send_refusal(http_exchange *x, const refusal *why)
 {
     if (x->call.streaming) {
         x->dialect->fail(&x->answer, why);
@@ -130,13 +130,13 @@ static void send_refusal(exchange *x, const refusal *why)
 }
 
 /* Where the cache missed is told by position only: prompts stay out of the log. */
-static void log_ending(const exchange *x)
+static void log_ending(const http_exchange *x)
 {
-    static const char *const outcomes[] = {[TICKET_DONE] = "done",
-                                           [TICKET_CANCELLED] = "cancelled",
-                                           [TICKET_FAILED] = "failed",
-                                           [TICKET_STOPPED] = "stopped"};
-    const ticket *t = &x->generation.ticket;
+    static const char *const outcomes[] = {[REQUEST_DONE] = "done",
+                                           [REQUEST_CANCELLED] = "cancelled",
+                                           [REQUEST_FAILED] = "failed",
+                                           [REQUEST_STOPPED] = "stopped"};
+    const engine_request *t = &x->generation.submitted;
     const reply_stats *r = &t->stats;
     buffer line = {0};
     buffer_printf(&line, "%s in %.2f s: prompt %d, cached %d", outcomes[t->outcome],
@@ -145,18 +145,18 @@ static void log_ending(const exchange *x)
         buffer_printf(&line, " (differs from earlier prompts at token %d)", t->known);
     buffer_printf(&line, ", read %d in %.2f s, wrote %d in %.2f s", r->prompt_tokens,
                   r->prompt_seconds, r->generated, r->decode_seconds);
-    if (t->outcome == TICKET_FAILED)
+    if (t->outcome == REQUEST_FAILED)
         buffer_printf(&line, ": %s", t->fault.text);
     x->call.server->config.log(buffer_slice(&line).data);
     buffer_free(&line);
 }
 
-static void send_ending(exchange *x)
+static void send_ending(http_exchange *x)
 {
-    const ticket *t = &x->generation.ticket;
-    if (t->outcome != TICKET_DONE) {
-        refusal why = t->outcome == TICKET_FAILED ? refusal_of(500, "%s", t->fault.text)
-                                                  : refusal_of(503, "the server is stopping");
+    const engine_request *t = &x->generation.submitted;
+    if (t->outcome != REQUEST_DONE) {
+        refusal why = t->outcome == REQUEST_FAILED ? refusal_of(500, "%s", t->fault.text)
+                                                   : refusal_of(503, "the server is stopping");
         send_refusal(x, &why);
         return;
     }
@@ -169,7 +169,7 @@ static void send_ending(exchange *x)
 }
 
 /* Returns whether the exchange goes on. */
-static bool take_news(exchange *x)
+static bool take_news(http_exchange *x)
 {
     x->held_back = call_is_behind(&x->call) && x->call.server->state != SERVER_STOPPING;
     if (x->held_back)
@@ -186,7 +186,7 @@ static bool take_news(exchange *x)
 }
 
 /* A short schema can compile to many times its size. One that is alone always has room. */
-static bool reserve_rules(exchange *x)
+static bool reserve_rules(http_exchange *x)
 {
     server *s = x->call.server;
     size_t bytes = grammar_bytes(x->generation.grammar);
@@ -199,7 +199,7 @@ static bool reserve_rules(exchange *x)
     return true;
 }
 
-static bool take_prepared(exchange *x)
+static bool take_prepared(http_exchange *x)
 {
     server *s = x->call.server;
     if (!x->call.request)
@@ -219,7 +219,7 @@ static bool take_prepared(exchange *x)
         flush(x);
         x->submitted = true;
         event_add(x->progress, &PROGRESS);
-        scheduler_submit(s->scheduler, &x->generation.ticket);
+        scheduler_submit(s->scheduler, &x->generation.submitted);
     }
     return x->submitted;
 }
@@ -227,14 +227,14 @@ static bool take_prepared(exchange *x)
 static void on_wake(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    exchange *x = context;
+    http_exchange *x = context;
     if (!(x->submitted ? take_news(x) : take_prepared(x)))
         exchange_free(x);
 }
 
-static exchange *exchange_new(server *s, http_request *q, const dialect *d, bool only_counts)
+static http_exchange *exchange_new(server *s, http_request *q, const dialect *d, bool only_counts)
 {
-    exchange *x = calloc(1, sizeof *x);
+    http_exchange *x = calloc(1, sizeof *x);
     if (!x)
         return NULL;
     ++*(only_counts ? &s->counting : &s->generating);
@@ -242,7 +242,7 @@ static exchange *exchange_new(server *s, http_request *q, const dialect *d, bool
     x->dialect = d;
     x->only_counts = only_counts;
     x->arrived = clock_seconds();
-    x->preparation = (chore){.run = prepare, .context = x};
+    x->preparation = (queued_task){.run = prepare, .context = x};
     x->body = http_take_body(q);
     x->body_bytes = x->body.length;
     x->wake = event_new(s->events, -1, 0, on_wake, x);
@@ -264,10 +264,10 @@ refusal exchange_check_room(const server *s, bool only_counts)
 
 void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts)
 {
-    exchange *x = exchange_new(s, q, d, only_counts);
+    http_exchange *x = exchange_new(s, q, d, only_counts);
     if (x) {
         call_hold(&x->call);
-        crew_add(s->preparers, &x->preparation);
+        work_queue_add(s->preparers, &x->preparation);
         return;
     }
     refusal why = refusal_of(500, "out of memory");

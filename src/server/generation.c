@@ -185,17 +185,17 @@ static ending ending_of(const generation *g, reply_status status)
 static void take_end(void *context)
 {
     generation *g = context;
-    if (g->ticket.outcome == TICKET_DONE && has_parser(g) &&
+    if (g->submitted.outcome == REQUEST_DONE && has_parser(g) &&
         !reply_finish(g->parser, g->turn_ended, &g->fault))
         g->failed = true;
     if (g->failed) {
-        g->ticket.outcome = TICKET_FAILED;
-        g->ticket.fault = g->fault;
+        g->submitted.outcome = REQUEST_FAILED;
+        g->submitted.fault = g->fault;
     }
     reply_status status = g->parser ? reply_parser_status(g->parser) : (reply_status){.stop = -1};
     g->summary.ending = ending_of(g, status);
     g->summary.stop = status.stop;
-    g->summary.cached_tokens = g->ticket.cached;
+    g->summary.cached_tokens = g->submitted.cached;
     monitor_enter(&g->lock);
     g->ended = true;
     g->wake(g->context);
@@ -270,7 +270,7 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
 {
     *g = (generation){.request = r, .wake = wake, .context = context};
     monitor_start(&g->lock);
-    ticket *t = &g->ticket;
+    engine_request *t = &g->submitted;
     t->prompt = r->prompt.ids;
     t->length = (int)r->prompt.count;
     t->turn_start = turn_start(r);

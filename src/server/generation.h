@@ -4,7 +4,7 @@
  * where the reply ends. The news waits in a mailbox until the HTTP thread fetches it. */
 #pragma once
 #include "base/thread.h"
-#include "engine/scheduler.h"
+#include "scheduler/scheduler.h"
 #include "server/request.h"
 #include "text/repetition.h"
 #include "text/strict_calls.h"
@@ -25,8 +25,8 @@ typedef struct {
 
 typedef struct {
     const request *request;
-    ticket ticket;
-    reply_summary summary; /* like the ticket's results, good once the generation has ended */
+    engine_request submitted;
+    reply_summary summary; /* like the request's results, good once the generation has ended */
 
     json_object *tools; /* for the parser; both are made at the first token */
     reply_parser *parser;
@@ -51,7 +51,7 @@ typedef struct {
     bool ended;
 } generation;
 
-/* Makes the ticket, or refuses the request. `wake` is called from any thread when there is news.
+/* Makes the request, or refuses the request. `wake` is called from any thread when there is news.
  * `g` starts zeroed and then needs generation_free, which also accepts one that is still zeroed. */
 void generation_start(generation *g, request *r, void (*wake)(void *context), void *context);
 void generation_free(generation *g);

@@ -21,8 +21,8 @@ struct server {
 
     _Atomic server_state state;
     scheduler *scheduler; /* there once the state has left SERVER_LOADING */
-    crew *preparers, *looper;
-    chore loop;
+    work_queue *preparers, *looper;
+    queued_task loop;
 
     struct event_base *events;
     struct evconnlistener *listener;

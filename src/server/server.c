@@ -166,10 +166,10 @@ server *server_new(const server_config *config, const model *m, const tokenizer 
     s->model = m;
     s->engine = e;
     s->started = (uint64_t)time(NULL);
-    s->loop = (chore){.run = run_loop, .context = s};
+    s->loop = (queued_task){.run = run_loop, .context = s};
     if (!make_events(s, err) || !connections_start(s, err) ||
         !served_open(&s->served, m, t, engine_plan(e)->context, &config->defaults, err) ||
-        !(s->preparers = crew_new(PREPARERS, err)) || !(s->looper = crew_new(1, err))) {
+        !(s->preparers = work_queue_new(PREPARERS, err)) || !(s->looper = work_queue_new(1, err))) {
         server_free(s);
         return NULL;
     }
@@ -178,7 +178,7 @@ server *server_new(const server_config *config, const model *m, const tokenizer 
     else if (!chat_template_has_calls(s->served.template))
         config->log(
             "note     this model cannot drive a coding agent: its template has no <tool_call>");
-    crew_add(s->looper, &s->loop);
+    work_queue_add(s->looper, &s->loop);
     return s;
 }
 
@@ -211,8 +211,8 @@ void server_free(server *s)
         return;
     if (s->looper)
         event_active(s->closer, EV_TIMEOUT, 0);
-    crew_free(s->looper);
-    crew_free(s->preparers);
+    work_queue_free(s->looper);
+    work_queue_free(s->preparers);
     struct event *events[] = {s->signals[0], s->signals[1], s->closer};
     for (size_t i = 0; i < COUNT_OF(events); i++)
         if (events[i])

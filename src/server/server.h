@@ -3,7 +3,7 @@
  * libevent runs on a thread of the server's own. Two more parse requests and make their prompts, so
  * that a large one holds up no stream. The thread that calls server_run runs the engine. */
 #pragma once
-#include "engine/scheduler.h"
+#include "scheduler/scheduler.h"
 
 /* The strings are borrowed. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
     const char *allowed_hosts, *allowed_origins; /* separated by commas, or NULL */
     int parallel, queue;                         /* requests on the engine, and waiting for it */
     int timeout; /* seconds for a request to arrive, or a reply to go unread */
-    cache_config cache;
+    prefix_cache_config cache;
     reply_settings defaults;
 
     /* Both are called from any thread. */

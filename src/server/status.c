@@ -57,8 +57,8 @@ typedef void metric_writer(buffer *out, const metric *m);
 
 static void write_metrics(buffer *out, server *s, metric_writer *write)
 {
-    scheduler_figures f = scheduler_report(s->scheduler);
-    const device_counters *d = &f.device;
+    scheduler_stats f = scheduler_report(s->scheduler);
+    const engine_counters *d = &f.device;
     const metric metrics[] = {
         {"prompt_tokens_total", "Prompt tokens that were read", (double)f.prompt_tokens},
         {"cached_tokens_total", "Prompt tokens that came from the cache", (double)f.cached_tokens},
@@ -143,7 +143,7 @@ void serve_status(server *s, http_request *q)
 {
     buffer json = {0};
     json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b", s->served.name,
-               engine_device(s->engine)->name, s->served.context, s->served.think >= 0);
+               engine_device_facts(s->engine)->name, s->served.context, s->served.think >= 0);
     write_metrics(&json, s, write_member);
     json_write(&json, ",'experts':[");
     write_experts(&json, s);

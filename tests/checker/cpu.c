@@ -33,7 +33,8 @@ static float *multiply(const cpu_kernels *k, weight_type type, const uint8_t *we
         k->prepare(type, prepared + t * input_bytes, x + t * (size_t)s.cols, s.cols);
         inputs[t] = prepared + t * input_bytes;
     }
-    k->product(type, weights, s.rows, s.cols, inputs, s.n, y, stride, s.rows % 2 ? NULL : weights);
+    k->matmul_part(type, weights, s.rows, s.cols, inputs, s.n, y, stride,
+                   s.rows % 2 ? NULL : weights);
     guarded_free(prepared, n * input_bytes);
     free((void *)inputs);
     return y;
@@ -140,7 +141,7 @@ static void add_job(const expert_job *job, int hidden, const float *x, int64_t *
 {
     const shape wide = {job->width, hidden, 1}, narrow = {hidden, job->width, 1};
     for (int use = 0; use < job->n_uses; use++) {
-        size_t at = (size_t)job->uses[use].row * (size_t)hidden;
+        size_t at = (size_t)job->uses[use].token * (size_t)hidden;
         float *h = multiply(&cpu_kernels_c, job->gate_type, job->gate, wide, x + at);
         float *up = multiply(&cpu_kernels_c, job->up_type, job->up, wide, x + at);
         for (int i = 0; i < job->width; i++)

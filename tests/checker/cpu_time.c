@@ -132,7 +132,7 @@ static double product_rate(const cpu_kernels *k, weight_type type, int cols, int
     for (int round = 0; round < ROUNDS; round++) {
         double start = thread_seconds();
         for (size_t call = 0; call < calls; call++)
-            k->product(type, cold_weights(count), ROWS, cols, inputs, n, y[0], ROWS, NULL);
+            k->matmul_part(type, cold_weights(count), ROWS, cols, inputs, n, y[0], ROWS, NULL);
         seconds[round] = thread_seconds() - start;
     }
     return (double)(calls * count) / median(seconds, ROUNDS);

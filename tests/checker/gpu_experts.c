@@ -103,31 +103,32 @@ static void run_experts(device *d, const void *op)
 
 static void run_rows(rig *r, experts_op op, int first, int rows)
 {
-    op.rows = rows;
+    op.n_tokens = rows;
     op.in = activation_from(op.in, first, r->model.shape.hidden);
     op.out = destination_from(op.out, first, r->model.shape.hidden);
     op.logits += (size_t)first * (size_t)r->experts->count;
     op.shared_logit = op.shared_logit ? op.shared_logit + first : NULL;
-    rig_run(r, op.prompt, rows, run_experts, &op);
+    rig_run(r, op.prefill, rows, run_experts, &op);
 }
 
 /* `op` holds the shared expert. */
 static void run_batch(rig *r, const experts_case *c, experts_op op, int index)
 {
     bool exact = c->logits == LOGITS_EVEN;
-    op.prompt = c->batches[index] < 0;
-    op.rows = op.prompt ? -c->batches[index] : c->batches[index];
-    op.in = rig_input(r, c->input, op.rows, c->hidden);
-    op.logits = make_logits(r, c, op.rows);
-    op.out = rig_destination(r, (OUT_KINDS - 1 + index) % OUT_KINDS, op.rows, c->hidden);
+    op.prefill = c->batches[index] < 0;
+    op.n_tokens = op.prefill ? -c->batches[index] : c->batches[index];
+    op.in = rig_input(r, c->input, op.n_tokens, c->hidden);
+    op.logits = make_logits(r, c, op.n_tokens);
+    op.out = rig_destination(r, (OUT_KINDS - 1 + index) % OUT_KINDS, op.n_tokens, c->hidden);
     if (c->shared_width && index % 3 != 1)
-        op.shared_logit = rig_around(r, 0, exact ? 0 : 1, (size_t)op.rows);
-    int step = r->setup.row_by_row ? 1 : op.rows;
-    for (int first = 0; first < op.rows; first += step)
+        op.shared_logit = rig_around(r, 0, exact ? 0 : 1, (size_t)op.n_tokens);
+    int step = r->setup.row_by_row ? 1 : op.n_tokens;
+    for (int first = 0; first < op.n_tokens; first += step)
         run_rows(r, op, first, step);
     /* A route that is off in its last bit may also move each part by a step of the fixed point,
      * which is about as much again in the smallest experts here. */
-    rig_keep_destination(r, op.out, op.rows, c->hidden, exact ? 0 : float_rounding(64 * c->used));
+    rig_keep_destination(r, op.out, op.n_tokens, c->hidden,
+                         exact ? 0 : float_rounding(64 * c->used));
 }
 
 /* Without this, a device that ignored the policy would pass. */
@@ -171,7 +172,7 @@ static void run_layers(rig *r, const void *parameters)
     for (int index = 0; c->batches[index]; index++)
         for (op.layer = 0; op.layer < layers; op.layer++)
             run_batch(r, c, op, index);
-    if (r->device->has_vram)
+    if (r->device->about.has_vram)
         check_places(r, layers * c->experts);
 }
 

@@ -23,10 +23,10 @@ static void gather_rows(rig *r, const void *parameters)
 {
     const rows_case *c = parameters;
     rig_load(r, (model_shape){0}, c->rows);
-    int32_t *index = rig_alloc(r, MEMORY_SHARED, (size_t)c->rows * sizeof *index);
+    int32_t *index = rig_alloc(r, MEMORY_PINNED, (size_t)c->rows * sizeof *index);
     for (int row = 0; row < c->rows; row++)
         index[row] = random_below(c->rows);
-    float *from = rig_alloc(r, MEMORY_SHARED, count_of(c) * sizeof *from);
+    float *from = rig_alloc(r, MEMORY_PINNED, count_of(c) * sizeof *from);
     fill_input(c->input, from, count_of(c));
     for (int repeat = 1; repeat <= 3; repeat++) {
         size_t count = count_of(c) * (size_t)repeat;
@@ -83,9 +83,9 @@ static void norm_rows(rig *r, const void *parameters)
 
 /* ---- Shortlists */
 
-static void shortlist(device *d, const void *op)
+static void top_k(device *d, const void *op)
 {
-    d->ops->shortlist(d, op);
+    d->ops->top_k(d, op);
 }
 
 static float logit_of(int row, int token, int vocabulary)
@@ -122,13 +122,13 @@ static void list_best(rig *r, const void *parameters)
     float *logits = rig_host(r, count_of(c) * sizeof *logits);
     for (int i = 0; i < c->rows * c->width; i++)
         logits[i] = logit_of(i / c->width, i % c->width, c->width);
-    candidate *best = rig_alloc(r, MEMORY_SHARED, (size_t)c->rows * SHORTLIST * sizeof *best);
-    rig_run(r, false, c->rows, shortlist,
-            &(shortlist_op){best, rig_upload(r, logits, count_of(c) * sizeof *logits), c->rows,
-                            c->width});
-    size_t listed = (size_t)MIN(c->width, SHORTLIST);
-    for (int row = 0; row < c->rows; row++, best += SHORTLIST) {
-        float pairs[SHORTLIST][2];
+    candidate *best = rig_alloc(r, MEMORY_PINNED, (size_t)c->rows * TOP_K * sizeof *best);
+    rig_run(
+        r, false, c->rows, top_k,
+        &(top_k_op){best, rig_upload(r, logits, count_of(c) * sizeof *logits), c->rows, c->width});
+    size_t listed = (size_t)MIN(c->width, TOP_K);
+    for (int row = 0; row < c->rows; row++, best += TOP_K) {
+        float pairs[TOP_K][2];
         qsort(best, listed, sizeof *best, by_token);
         for (size_t i = 0; i < listed; i++) {
             pairs[i][0] = (float)best[i].token;
@@ -148,34 +148,34 @@ typedef struct {
 } mix_case;
 
 typedef struct {
-    mix_op op;
+    hc_op op;
     activation normed;
     float *gates;
     bool in_steps;
 } residual_read;
 
-static product plain(matrix w, float *to)
+static matmul_part plain(matrix w, float *to)
 {
-    return (product){w, NULL, {.to = to, .scale = 1}};
+    return (matmul_part){w, NULL, {.to = to, .scale = 1}};
 }
 
-static void read_residual(device *d, const void *context)
+static void hc_mix_input(device *d, const void *context)
 {
     const residual_read *read = context;
-    const mix_op *op = &read->op;
-    if (!read->in_steps && d->ops->mix && d->ops->mix(d, op))
+    const hc_op *op = &read->op;
+    if (!read->in_steps && d->ops->hc_mix && d->ops->hc_mix(d, op))
         return;
-    d->ops->norm(d, &(norm_op){read->normed, op->residual, op->norm, op->rows * op->streams,
-                               op->hidden, op->streams, op->eps});
-    d->ops->project(d, &(project_op){read->normed,
-                                     op->rows,
-                                     op->inject.data ? 2 : 1,
-                                     op->prompt,
-                                     {plain(op->down, op->low.x), plain(op->inject, op->gain)}});
-    d->ops->squeeze(d, op);
-    d->ops->project(d,
-                    &(project_op){op->low, op->rows, 1, op->prompt, {plain(op->up, read->gates)}});
-    d->ops->blend(d, op);
+    d->ops->norm(d, &(norm_op){read->normed, op->residual, op->norm, op->n_tokens * op->n_hc,
+                               op->hidden, op->n_hc, op->eps});
+    d->ops->matmul(d, &(matmul_op){read->normed,
+                                   op->n_tokens,
+                                   op->inject.data ? 2 : 1,
+                                   op->prefill,
+                                   {plain(op->down, op->low.x), plain(op->inject, op->gain)}});
+    d->ops->hc_activate(d, op);
+    d->ops->matmul(
+        d, &(matmul_op){op->low, op->n_tokens, 1, op->prefill, {plain(op->up, read->gates)}});
+    d->ops->hc_blend(d, op);
 }
 
 static void mix_rows(rig *r, const void *parameters)
@@ -183,20 +183,20 @@ static void mix_rows(rig *r, const void *parameters)
     const mix_case *c = parameters;
     int wide = c->streams * c->hidden, step = r->setup.row_by_row ? 1 : c->rows;
     size_t rows = (size_t)c->rows;
-    rig_load(r, (model_shape){.hidden = c->hidden, .streams = c->streams, .mixer_rank = c->rank},
+    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->streams, .hc_rank = c->rank},
              c->rows);
     residual_read read = {.normed = rig_output(r, rows * (size_t)wide), .in_steps = c->in_steps};
     read.gates = rig_output(r, rows * (size_t)wide).x;
-    mix_op all = {.out = rig_output(r, rows * (size_t)c->hidden),
-                  .low = rig_output(r, rows * (size_t)c->rank),
-                  .gain = rig_alloc(r, MEMORY_DEVICE, rows * (size_t)c->streams * sizeof(float)),
-                  .normed = read.normed.x,
-                  .gates = read.gates,
-                  .rows = step,
-                  .hidden = c->hidden,
-                  .streams = c->streams,
-                  .eps = 0.01f,
-                  .prompt = c->prompt};
+    hc_op all = {.out = rig_output(r, rows * (size_t)c->hidden),
+                 .low = rig_output(r, rows * (size_t)c->rank),
+                 .gain = rig_alloc(r, MEMORY_DEVICE, rows * (size_t)c->streams * sizeof(float)),
+                 .normed = read.normed.x,
+                 .gates = read.gates,
+                 .n_tokens = step,
+                 .hidden = c->hidden,
+                 .n_hc = c->streams,
+                 .eps = 0.01f,
+                 .prefill = c->prompt};
     all.residual = rig_around(r, 0, 3, rows * (size_t)wide);
     all.norm = rig_around(r, 8, 2, (size_t)wide); /* so that the gates leave their middle */
     all.down = rig_matrix(r, WEIGHTS_SANE, c->type, c->rank, wide);
@@ -208,7 +208,7 @@ static void mix_rows(rig *r, const void *parameters)
         read.op.out = activation_from(all.out, first, c->hidden);
         read.op.gain += (size_t)first * (size_t)c->streams;
         read.op.residual += (size_t)first * (size_t)wide;
-        rig_run(r, c->prompt, step, read_residual, &read);
+        rig_run(r, c->prompt, step, hc_mix_input, &read);
     }
     double tolerance = !TYPE_IS_FLOAT(c->type) ? INT8_ROUNDING
                        : c->prompt             ? TILE_ROUNDING
@@ -233,12 +233,12 @@ static void check_mixes(const check_options *options)
             mix_case c = cases[i];
             c.in_steps = way & 1;
             c.prompt = way & 2;
-            if ((c.prompt || c.rows <= MAX_STEP_ROWS) &&
+            if ((c.prompt || c.rows <= MAX_STEP_TOKENS) &&
                 case_begin("gpu/mix/%s %s/%s, %d rows of %dx%d", c.prompt ? "prompt" : "window",
                            c.in_steps ? "in steps" : "fused", type_table[c.type].name, c.rows,
                            c.streams, c.hidden)) {
                 rig_against_cpu(options, mix_rows, &c);
-                if (options->full || (!c.in_steps && c.rows <= MAX_STEP_ROWS))
+                if (options->full || (!c.in_steps && c.rows <= MAX_STEP_TOKENS))
                     rig_against_single_rows(options, mix_rows, &c);
             }
         }

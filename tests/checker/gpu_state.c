@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     step_kind kind;
     struct {
-        int slot, rows, rejected;
+        int seq_id, rows, rejected;
         bool afresh;
     } spans[SLOTS]; /* no rows ends the list */
 } step;
@@ -57,8 +57,8 @@ static const step long_script[] = {
 typedef struct {
     rig *rig;
     const step *next;
-    int position[SLOTS], settled[SLOTS];
-    const row_place *places; /* of the current batch, on the host */
+    int position[SLOTS], committed[SLOTS];
+    const token_place *places; /* of the current batch, on the host */
     batch rows;
     bool unread;
 } player;
@@ -76,18 +76,18 @@ static bool next_batch(player *p)
     int count = 0, spans = 0;
     for (; spans < SLOTS && s->spans[spans].rows; spans++)
         count += s->spans[spans].rows;
-    row_place *places = rig_host(p->rig, (size_t)count * sizeof *places);
+    token_place *places = rig_host(p->rig, (size_t)count * sizeof *places);
     for (int i = 0, row = 0; i < spans; i++) {
-        int slot = s->spans[i].slot, rows = s->spans[i].rows;
+        int seq_id = s->spans[i].seq_id, rows = s->spans[i].rows;
         if (s->spans[i].afresh)
-            p->position[slot] = p->settled[slot] = 0;
-        int start = p->position[slot];
+            p->position[seq_id] = p->committed[seq_id] = 0;
+        int start = p->position[seq_id];
         places[i].span_start = row;
         for (int t = 0; t < rows; t++, row++)
-            places[row] = (row_place){slot,         start + t,        t,
-                                      rows - 1 - t, p->settled[slot], places[row].span_start};
-        p->position[slot] += rows - s->spans[i].rejected;
-        p->settled[slot] = s->kind == WINDOW ? start : p->position[slot];
+            places[row] = (token_place){
+                seq_id, start + t, t, rows - 1 - t, p->committed[seq_id], places[row].span_start};
+        p->position[seq_id] += rows - s->spans[i].rejected;
+        p->committed[seq_id] = s->kind == WINDOW ? start : p->position[seq_id];
     }
     p->places = places;
     p->rows = (batch){rig_upload(p->rig, places, (size_t)count * sizeof *places), count, spans,
@@ -97,17 +97,17 @@ static bool next_batch(player *p)
 }
 
 /* State starts as NaNs, since nothing may read what it has not written. */
-static per_slot make_state(rig *r, memory_kind kind, size_t bytes)
+static per_sequence make_state(rig *r, memory_kind kind, size_t bytes)
 {
     size_t each = ROUND_UP(bytes, 256), all = SLOTS * each;
-    per_slot state = {rig_alloc(r, kind, all), each};
+    per_sequence state = {rig_alloc(r, kind, all), each};
     r->device->ops->copy(r->device, state.base, memset(rig_host(r, all), 0xff, all), all);
     return state;
 }
 
 static size_t values_of(const player *p, int width)
 {
-    return (size_t)p->rows.count * (size_t)width;
+    return (size_t)p->rows.n_tokens * (size_t)width;
 }
 
 static float *random_rows(const player *p, int width)
@@ -136,9 +136,8 @@ static void play_ngrams(rig *r, const void *parameters)
 {
     const ngram_case *c = parameters;
     int wide = c->streams * c->hidden;
-    rig_load(r, (model_shape){.hidden = c->hidden, .streams = c->streams}, context_of(c->script));
-    ngram_op op = {
-        .hidden = c->hidden, .streams = c->streams, .dilation = c->dilation, .eps = 0.01f};
+    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->streams}, context_of(c->script));
+    ngram_op op = {.hidden = c->hidden, .n_hc = c->streams, .dilation = c->dilation, .eps = 0.01f};
     op.key_norm = norm_weights(r, wide);
     op.query_norm = norm_weights(r, wide);
     op.conv_norm = norm_weights(r, wide);
@@ -146,12 +145,12 @@ static void play_ngrams(rig *r, const void *parameters)
     op.history = make_state(r, MEMORY_DEVICE,
                             (size_t)NGRAM_RING(c->dilation) * (size_t)wide * sizeof(float));
     for (player p = {r, .next = c->script}; next_batch(&p);) {
-        op.rows = p.rows;
+        op.batch = p.rows;
         /* The means keep the score from 0, where its root would magnify any rounding. */
         op.residual = rig_around(r, 0.8f, 1, values_of(&p, wide));
         op.key = rig_around(r, random_below(2) ? 0.8f : -0.8f, 1, values_of(&p, wide));
         op.value = random_rows(&p, c->hidden);
-        rig_run(r, p.rows.prompt, p.rows.count, ngram, &op);
+        rig_run(r, p.rows.prefill, p.rows.n_tokens, ngram, &op);
         rig_keep(r, "residual", op.residual, values_of(&p, wide), float_rounding(4 * c->hidden));
     }
 }
@@ -182,13 +181,13 @@ static void play_delta(rig *r, const void *parameters)
     op.norm = norm_weights(r, DELTA_SIZE);
     op.heads = make_state(r, MEMORY_DEVICE, (size_t)heads * sizeof(delta_head));
     for (player p = {r, .next = c->script}; next_batch(&p);) {
-        op.rows = p.rows;
+        op.batch = p.rows;
         op.out = rig_output(r, values_of(&p, values));
         op.qkv = random_rows(&p, channels);
         op.gate = random_rows(&p, values);
         op.beta = random_rows(&p, heads);
         op.alpha = random_rows(&p, heads);
-        rig_run(r, p.rows.prompt, p.rows.count, delta, &op);
+        rig_run(r, p.rows.prefill, p.rows.n_tokens, delta, &op);
         rig_keep_activation(r, "output", op.out, values_of(&p, values),
                             float_rounding(MEMORY * DELTA_SIZE));
     }
@@ -207,16 +206,16 @@ typedef struct {
     attention_shape shape;
     bool head_norms;
     kv_type kv;
-    bool far;
+    bool host;
 } attend_case;
 
-static int kind_of_block(const attention_shape *s, row_place place)
+static int kind_of_block(const attention_shape *s, token_place place)
 {
-    uint32_t block = (uint32_t)(place.position / s->index_block * SLOTS + place.slot);
+    uint32_t block = (uint32_t)(place.position / s->index_block * SLOTS + place.seq_id);
     return (int)((block * 2654435761U >> 16) % BLOCK_KINDS);
 }
 
-static void write_turn(float *turn, int span, int position)
+static void write_rope(float *turn, int span, int position)
 {
     for (int j = 0; j < span / 2; j++)
         sincosf((float)position / (float)(1 + j * j), &turn[span / 2 + j], &turn[j]);
@@ -225,14 +224,14 @@ static void write_turn(float *turn, int span, int position)
 static const float *make_turns(const player *p, const attention_shape *s)
 {
     size_t span = (size_t)s->rope_span, bytes = values_of(p, 2 * s->rope_span) * sizeof(float);
-    float *turns = rig_host(p->rig, bytes);
-    for (size_t row = 0; row < (size_t)p->rows.count; row++) {
-        write_turn(turns + 2 * row * span, s->rope_span, p->places[row].position);
+    float *rope_cos_sin = rig_host(p->rig, bytes);
+    for (size_t row = 0; row < (size_t)p->rows.n_tokens; row++) {
+        write_rope(rope_cos_sin + 2 * row * span, s->rope_span, p->places[row].position);
         if (s->index_heads)
-            write_turn(turns + (2 * row + 1) * span, s->rope_span,
+            write_rope(rope_cos_sin + (2 * row + 1) * span, s->rope_span,
                        kind_of_block(s, p->places[row]));
     }
-    return rig_upload(p->rig, turns, bytes);
+    return rig_upload(p->rig, rope_cos_sin, bytes);
 }
 
 /* `palette` has a key for each kind of block and each place in one. */
@@ -240,8 +239,8 @@ static const float *make_index_keys(const player *p, const attention_shape *s, c
 {
     size_t size = (size_t)s->index_size, bytes = values_of(p, s->index_size) * sizeof(float);
     float *keys = rig_host(p->rig, bytes);
-    for (size_t row = 0; row < (size_t)p->rows.count; row++) {
-        row_place place = p->places[row];
+    for (size_t row = 0; row < (size_t)p->rows.n_tokens; row++) {
+        token_place place = p->places[row];
         int entry = kind_of_block(s, place) * MAX_INDEX_BLOCK + place.position % s->index_block;
         memcpy(keys + row * size, palette + (size_t)entry * size, size * sizeof *keys);
     }
@@ -253,7 +252,7 @@ static paged make_paged(rig *r, memory_kind kind, int items, int item_bytes, int
 {
     paged array = {NULL, 256, DIV_UP(items, 1 << shift), shift, item_bytes};
     size_t page_bytes = array.offset + ((size_t)item_bytes << shift), each = (size_t)array.step;
-    per_slot memory = make_state(r, kind, each * page_bytes);
+    per_sequence memory = make_state(r, kind, each * page_bytes);
     uint8_t **pages = rig_host(r, SLOTS * each * sizeof *pages);
     for (size_t i = 0; i < SLOTS * each; i++)
         if ((int)(i / each) != absent)
@@ -262,19 +261,19 @@ static paged make_paged(rig *r, memory_kind kind, int items, int item_bytes, int
     return array;
 }
 
-static per_slot make_zeros(rig *r, size_t bytes)
+static per_sequence make_zeros(rig *r, size_t bytes)
 {
-    return (per_slot){rig_alloc(r, MEMORY_DEVICE, SLOTS * bytes), bytes};
+    return (per_sequence){rig_alloc(r, MEMORY_DEVICE, SLOTS * bytes), bytes};
 }
 
 static kv_store make_cells(rig *r, const attend_case *c)
 {
     int context = context_of(c->script), cell = kv_cell_bytes(c->kv, &c->shape);
     int short_slot = c->script == short_script ? 0 : 2;
-    kv_store kv = {c->kv, .streams = c->far && r->device->has_vram};
-    kv.near_cells = kv.streams ? ROUND_UP(context / 3, KV_LINE * KV_WAYS) : context;
-    kv.near = make_paged(r, MEMORY_DEVICE, kv.near_cells, cell, 4, -1);
-    kv.far = make_paged(r, MEMORY_SHARED, context, cell, 4, short_slot);
+    kv_store kv = {c->kv, .offloaded = c->host && r->device->about.has_vram};
+    kv.vram_cells = kv.offloaded ? ROUND_UP(context / 3, KV_LINE * KV_WAYS) : context;
+    kv.vram = make_paged(r, MEMORY_DEVICE, kv.vram_cells, cell, 4, -1);
+    kv.host = make_paged(r, MEMORY_PINNED, context, cell, 4, short_slot);
     kv.sets = make_zeros(r, (size_t)kv_set_count(&kv) * sizeof(kv_set));
     kv.wanted = make_zeros(r, (size_t)context / KV_LINE);
     return kv;
@@ -311,22 +310,22 @@ static void play_attention(rig *r, const void *parameters)
     int queries = s->heads * s->head_size, keys = s->kv_heads * s->head_size;
     float palette[BLOCK_KINDS * MAX_INDEX_BLOCK * MAX_INDEX_SIZE];
     fill_input(INPUT_NORMAL, palette, COUNT_OF(palette));
-    r->staged_cell_bytes = c->far && c->kv <= KV_INT8 ? kv_cell_bytes(c->kv, s) : 0;
+    r->staged_cell_bytes = c->host && c->kv <= KV_INT8 ? kv_cell_bytes(c->kv, s) : 0;
     rig_load(r, (model_shape){.context = context_of(c->script), .attention = *s},
              context_of(c->script));
     attend_op op = make_attention(r, c);
     for (player p = {r, .next = c->script}; next_batch(&p);) {
-        op.rows = p.rows;
+        op.batch = p.rows;
         op.out = p.unread ? (activation){0} : rig_output(r, values_of(&p, queries));
         op.q = p.unread ? NULL : random_rows(&p, queries << s->gated);
         op.k = random_rows(&p, keys);
         op.v = random_rows(&p, keys);
-        op.turns = make_turns(&p, s);
+        op.rope_cos_sin = make_turns(&p, s);
         if (s->index_heads) {
             op.index_q = random_rows(&p, s->index_heads * s->index_size);
             op.index_k = make_index_keys(&p, s, palette);
         }
-        rig_run(r, p.rows.prompt, p.rows.count, attend, &op);
+        rig_run(r, p.rows.prefill, p.rows.n_tokens, attend, &op);
         if (!p.unread) /* a stored key may round the other way */
             rig_keep_activation(r, "output", op.out, values_of(&p, queries),
                                 c->kv == KV_FP16 ? TILE_ROUNDING : INT8_ROUNDING);
@@ -361,10 +360,10 @@ static void check_attention(const check_options *options)
         for (size_t variant = 0; variant < 2 * KV_TYPES; variant++) {
             attend_case c = cases[i];
             c.kv = (kv_type)(variant % KV_TYPES);
-            c.far = variant / KV_TYPES;
-            bool quick = c.script == short_script && c.far == (i + variant) % 2;
+            c.host = variant / KV_TYPES;
+            bool quick = c.script == short_script && c.host == (i + variant) % 2;
             if ((options->full || quick) &&
-                case_begin("gpu/attend/%s/%s%s", c.name, kv_type_name(c.kv), c.far ? ", far" : ""))
+                case_begin("gpu/attend/%s/%s%s", c.name, kv_type_name(c.kv), c.host ? ", far" : ""))
                 rig_against_cpu(options, play_attention, &c);
         }
 }

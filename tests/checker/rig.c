@@ -46,13 +46,13 @@ static device *open_device(const char *name)
 void rig_load(rig *r, model_shape shape, int most_rows)
 {
     shape.layers = MAX(shape.layers, 1);
-    shape.streams = MAX(shape.streams, 1);
+    shape.n_hc = MAX(shape.n_hc, 1);
     r->model = (model){.shape = shape, .layers = r->layers, .experts = r->experts};
     device *d = r->device = open_device(r->setup.device);
-    device_limits limits = {.rows = MAX(most_rows, MAX_STEP_ROWS),
-                            .window_rows = MAX_STEP_ROWS,
+    device_limits limits = {.tokens = MAX(most_rows, MAX_STEP_TOKENS),
+                            .decode_tokens = MAX_STEP_TOKENS,
                             .context = shape.context,
-                            .near_cells = r->staged_cell_bytes ? 0 : shape.context,
+                            .vram_cells = r->staged_cell_bytes ? 0 : shape.context,
                             .cell_bytes = r->staged_cell_bytes};
     insist(d->ops->prepare(d, &r->model, limits, &trouble) &&
            d->ops->load_experts(d, r->setup.experts, 0, NULL, &trouble) &&
@@ -125,7 +125,7 @@ matrix rig_matrix(rig *r, weights_kind kind, weight_type type, int rows, int col
 activation rig_output(rig *r, size_t count)
 {
     activation a = {.x = rig_alloc(r, MEMORY_DEVICE, count * sizeof(float))};
-    if (r->device->has_vram) {
+    if (r->device->about.has_vram) {
         a.q = rig_alloc(r, MEMORY_DEVICE, count);
         a.scale = rig_alloc(r, MEMORY_DEVICE, count / GROUP * sizeof(float));
     }
@@ -134,7 +134,7 @@ activation rig_output(rig *r, size_t count)
 
 static size_t destination_count(destination out, int rows, int width)
 {
-    return (size_t)rows * (size_t)MAX(out.streams, 1) * (size_t)width;
+    return (size_t)rows * (size_t)MAX(out.n_hc, 1) * (size_t)width;
 }
 
 destination rig_destination(rig *r, destination_kind kind, int rows, int width)
@@ -142,8 +142,8 @@ destination rig_destination(rig *r, destination_kind kind, int rows, int width)
     static const destination kinds[OUT_KINDS] = {
         [OUT_PLAIN] = {.scale = 1},
         [OUT_SCALED] = {.scale = 0.3f},
-        [OUT_ADDED] = {.streams = 1, .scale = 0.7f},
-        [OUT_STREAMS] = {.streams = MAX_STREAMS, .scale = 1.1f},
+        [OUT_ADDED] = {.n_hc = 1, .scale = 0.7f},
+        [OUT_STREAMS] = {.n_hc = MAX_HC, .scale = 1.1f},
     };
     destination out = kinds[kind];
     out.to = rig_around(r, 0, 0.01f, destination_count(out, rows, width));
@@ -177,7 +177,7 @@ typedef struct {
 static void issue(void *context)
 {
     const bound_work *bound = context;
-    bound->device->ops->stage(bound->device, "check");
+    bound->device->ops->profile_scope(bound->device, "check");
     bound->work(bound->device, bound->op);
 }
 

@@ -22,7 +22,7 @@ static void run(const model *m, const tokenizer *t)
     if (!explained(e))
         return;
     const memory_plan *p = engine_plan(e);
-    if (p->state + p->kv + p->buffers + p->prompt_buffers < MOST_PLANNED &&
+    if (p->state + p->kv + p->buffers + p->prefill_scratch < MOST_PLANNED &&
         explained(engine_load(e, &err))) {
         sequence *s = sequence_new(e, &err);
         explained(s && sequence_append(s, (int32_t[]){0, 1}, 2, &err) && answer_briefly(s));

@@ -51,7 +51,7 @@ static int32_t allowed_from(const token_filter *filter, int32_t token)
 static void generate(generation *g, answer *a, slice reply)
 {
     static const float logits[MOST_VOCABULARY];
-    const reply_settings *settings = &g->ticket.settings;
+    const reply_settings *settings = &g->submitted.settings;
     news_reader to = answer_reader(a);
     token_list tokens = {0};
     REQUIRE(tokenizer_encode(tiny_tokenizer(), reply, true, &tokens, &err));
@@ -64,11 +64,11 @@ static void generate(generation *g, answer *a, slice reply)
         REQUIRE(!generation_fetch(g, &to));
     }
     token_list_free(&tokens);
-    g->ticket.on_end(g);
+    g->submitted.on_end(g);
     while (!generation_fetch(g, &to))
         continue;
-    err = g->ticket.fault;
-    REQUIRE(g->ticket.outcome == TICKET_DONE);
+    err = g->submitted.fault;
+    REQUIRE(g->submitted.outcome == REQUEST_DONE);
 }
 
 static void stay_asleep(void *context)

@@ -8,11 +8,11 @@
 #include "cli/config.h"
 #include "cli/saved_run.h"
 #include "cli/tuning.h"
-#include "engine/cache_files.h"
-#include "engine/prefix_cache.h"
 #include "experts/pack.h"
 #include "experts/profile.h"
 #include "fuzz.h"
+#include "scheduler/checkpoint_files.h"
+#include "scheduler/prefix_cache.h"
 
 enum { SAVED_RUN, TUNING, CONFIG, CHECKPOINTS, PROFILE, PACK, KINDS };
 
@@ -69,10 +69,10 @@ static void read_profile(const char *path)
     enum { SLOTS = 20 };
     arena memory = {0};
     expert_cache c;
-    cache_move moves[SLOTS];
-    REQUIRE(cache_start(&c, tiny_model(), GIB, SLOTS, &memory, &err));
+    expert_move moves[SLOTS];
+    REQUIRE(expert_cache_start(&c, tiny_model(), GIB, SLOTS, &memory, &err));
     if (explained(profile_load(&c, path, &err))) {
-        cache_deal_hottest(&c, moves);
+        expert_cache_deal_hottest(&c, moves);
         for (int slot = 0; slot < c.n_slots; slot++)
             REQUIRE(c.slots[slot].expert == NOWHERE || c.slot_of[c.slots[slot].expert] == slot);
     }
@@ -108,7 +108,7 @@ typedef struct {
     uint64_t version, identity;
     file_label label;
     uint64_t sums[2];
-} file_header; /* as in engine/cache_files.c */
+} file_header; /* as in scheduler/checkpoint_files.c */
 
 static void ignore_line(const char *line)
 {
@@ -127,7 +127,8 @@ static void write_checkpoints(const engine *e, slice input)
         snprintf(name, sizeof name, "prompts/%016llx-%s.checkpoint", (unsigned long long)l->id,
                  l->part == PART_CELLS ? "cells" : "carried");
         bool fits = 0 <= l->from && l->from <= l->to && l->to <= TINY_CONTEXT;
-        scratch_write(name, (slice){input.data + at, sizeof h}, fits ? cache_file_bytes(e, l) : 0);
+        scratch_write(name, (slice){input.data + at, sizeof h},
+                      fits ? checkpoint_file_bytes(e, l) : 0);
     }
 }
 
@@ -152,7 +153,7 @@ static void resume_from(slice input)
     empty_folder(scratch_path("prompts"));
     write_checkpoints(e, input);
 
-    cache_config config = {4, 4 * MIB, 4 * MIB, scratch_path("prompts"), ignore_line};
+    prefix_cache_config config = {4, 4 * MIB, 4 * MIB, scratch_path("prompts"), ignore_line};
     sequence *s = sequence_new(e, &err);
     prefix_cache *c = s ? prefix_cache_new(e, &s, &config, &err) : NULL;
     REQUIRE(c && prefix_cache_usage(c).disk <= config.disk_limit);

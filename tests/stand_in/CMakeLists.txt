@@ -12,7 +12,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 cmake_path(SET src NORMALIZE ${CMAKE_SOURCE_DIR}/../../src)
 include_directories(${src})
 add_compile_options(-O3)
-file(GLOB kernels CONFIGURE_DEPENDS ${src}/gpu/kernels/*.c)
+include(../../cmake/kernels.cmake)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
 
 function(add_kernels form ptx)
@@ -37,7 +37,7 @@ function(add_stand_in form ptx shared_bytes)
         $<$<COMPILE_LANGUAGE:C>:hearth_gpu_runtime=real_runtime>)
     target_link_libraries(${form} PRIVATE CUDA::cuda_driver)
     target_link_options(${form} PRIVATE
-        LINKER:--wrap=cudaGetDeviceProperties,--wrap=cudaStreamCreateWithFlags)
+        LINKER:--wrap=cudaGetDeviceProperties,--wrap=cudaStreamCreateWithFlags,--wrap=cudaDeviceReset)
 endfunction()
 
 add_kernels(whole 90)

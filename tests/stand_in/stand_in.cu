@@ -21,6 +21,7 @@ extern "C" {
 
 extern const gpu_runtime real_runtime;
 __attribute__((visibility("default"))) gpu_runtime hearth_gpu_runtime;
+cudaError_t __real_cudaDeviceReset();
 cudaError_t __real_cudaGetDeviceProperties(cudaDeviceProp *card, int index);
 }
 
@@ -173,11 +174,11 @@ static void pace_launch(const gpu_launch *l)
     if (l->kernel == KERNEL_read_all && is_in_ram(((const read_args *)l->args)->memory))
         pace_bytes<<<1, 1, 0, stream>>>(((const read_args *)l->args)->bytes, link_rate);
     bool ends_experts = l->kernel >= KERNEL_down1 && l->kernel <= KERNEL_down4;
-    if (l->kernel == KERNEL_tiled_int8 || l->kernel == KERNEL_tiled_squares)
-        ends_experts = ((const tiled_args *)l->args)->sums;
+    if (l->kernel == KERNEL_gemm_q_mma || l->kernel == KERNEL_gemm_q_wmma)
+        ends_experts = ((const gemm_args *)l->args)->sums;
     if (ends_experts && plan.can_miss) /* a prompt's misses may have been copied ahead */
         pace_experts<<<1, 1, 0, stream>>>(
-            plan.state, plan.stored || is_in_ram(plan.far[0]) ? plan.expert_bytes : 0, link_rate);
+            plan.state, plan.stored || is_in_ram(plan.host[0]) ? plan.expert_bytes : 0, link_rate);
 }
 
 /* ---- In place of the CUDA runtime's own, by the linker's --wrap */
@@ -207,6 +208,14 @@ extern "C" cudaError_t __wrap_cudaStreamCreateWithFlags(cudaStream_t *stream, un
     return cudaSuccess;
 }
 
+extern "C" cudaError_t __wrap_cudaDeviceReset()
+{
+    MUST(cuGreenCtxDestroy(ours));
+    MUST(cuGreenCtxDestroy(rest));
+    ours = rest = NULL;
+    return __real_cudaDeviceReset();
+}
+
 /* ---- In place of the module's own */
 
 static bool recording;
@@ -220,12 +229,12 @@ static gpu *open_card(int index, gpu_facts *facts, char *why, size_t why_bytes)
     return g;
 }
 
-static void close_card(gpu *g)
+static void close_card(gpu *g, bool resets)
 {
     closing = true;
     if (crowd_thread.joinable())
         crowd_thread.join();
-    real_runtime.close(g);
+    real_runtime.close(g, resets);
 }
 
 /* The crowd's bytes are not hearth's. */

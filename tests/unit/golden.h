@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "base/system.h"
+#include "engine/internal.h"
 #include "engine/sequence.h"
 #include "format/safetensors.h"
 
@@ -70,9 +71,14 @@ static inline void golden_load(golden *g, const char *device_name, int slots)
                             .workers = 2,
                             .experts = {.slots = 20, .swaps = 2, .pcie_frac = 0.5f},
                             .context = GOLDEN_LONGEST,
-                            .slots = slots};
+                            .n_seqs = slots};
     assert_ok(g->engine = engine_new(g->model, g->tokenizer, &config, &err));
     assert_ok(engine_load(g->engine, &err));
+}
+
+static inline device *golden_device(const engine *e)
+{
+    return e->device;
 }
 
 static inline void golden_close(golden *g)

@@ -6,34 +6,34 @@
 #include <cmocka.h>
 
 #define LANES 32
-#include "gpu/kernels/balance.h"
+#include "gpu/moe/balance.h"
 
 enum { WINDOWS = 4000, MOST_MISSES = 20 };
 
 static routing_state state;
 
 /* The link takes 1 - share for an expert, and the CPU takes share. */
-static float wait_for(int far, int misses, float share)
+static float wait_for(int host, int misses, float share)
 {
-    return fmaxf((float)far * (1 - share), (float)(misses - far) * share);
+    return fmaxf((float)host * (1 - share), (float)(misses - host) * share);
 }
 
 static float shortest_wait(int misses, float share)
 {
     float least = INFINITY;
-    for (int far = 0; far <= misses; far++)
-        least = fminf(least, wait_for(far, misses, share));
+    for (int host = 0; host <= misses; host++)
+        least = fminf(least, wait_for(host, misses, share));
     return least;
 }
 
 static int count_far(float share, int misses)
 {
-    int far = 0, keys[MAX_EXPERTS];
+    int host = 0, keys[MAX_EXPERTS];
     for (int i = 0; i < misses; i++)
         keys[i] = miss_key(i, 1);
     for (int i = 0; i < misses; i++)
-        far += link_takes(share, 0, keys, misses, keys[i]);
-    return far;
+        host += pcie_takes(share, 0, keys, misses, keys[i]);
+    return host;
 }
 
 /* The waits of many windows, over the shortest possible. */
@@ -42,12 +42,12 @@ static float slowness(float measured, float real)
     float waited = 0, least = 0;
     for (int window = 0; window < WINDOWS; window++) {
         int misses = window * 7 % MOST_MISSES;
-        float lean = lean_of(&state, 0), share = leaning_share(measured, lean);
-        int far = count_far(share, misses);
-        begin_race(&state, 0, lean, share, far && far < misses);
-        if ((float)far < (float)misses * real)
+        float split_bias = split_bias_of(&state, 0), share = biased_share(measured, split_bias);
+        int host = count_far(share, misses);
+        begin_feedback(&state, 0, split_bias, share, host && host < misses);
+        if ((float)host < (float)misses * real)
             note_late_cpu(&state);
-        waited += wait_for(far, misses, real);
+        waited += wait_for(host, misses, real);
         least += shortest_wait(misses, real);
     }
     return waited / least;
@@ -76,18 +76,18 @@ static void misses_of_many_rows_get_the_shortest_wait(void **unused)
     for (int step = 0; step <= 64; step++) {
         float share = (float)step / 64, waits[1 << MISSES], least = INFINITY;
         int chosen = 0;
-        for (int far = 0; far < 1 << MISSES; far++) {
+        for (int host = 0; host < 1 << MISSES; host++) {
             int link = 0, cpu = 0;
             for (int i = 0; i < MISSES; i++)
-                if (far >> i & 1)
+                if (host >> i & 1)
                     link += 6;
                 else
                     cpu += 5 + rows[i];
-            waits[far] = fmaxf((float)link * (1 - share), (float)cpu * share);
-            least = fminf(least, waits[far]);
+            waits[host] = fmaxf((float)link * (1 - share), (float)cpu * share);
+            least = fminf(least, waits[host]);
         }
         for (int i = 0; i < MISSES; i++)
-            chosen |= link_takes(share, 0, keys, MISSES, keys[i]) << i;
+            chosen |= pcie_takes(share, 0, keys, MISSES, keys[i]) << i;
         assert_true(waits[chosen] == least);
     }
 }
@@ -114,8 +114,8 @@ static void the_link_takes_more_when_the_cpu_has_other_work(void **unused)
 {
     (void)unused;
     const int keys[] = {miss_key(0, 1), miss_key(1, 1)};
-    assert_false(link_takes(0.5f, 0, keys, 2, keys[0]));
-    assert_true(link_takes(0.5f, 2 * sixths_on_cpu(keys[0]), keys, 2, keys[0]));
+    assert_false(pcie_takes(0.5f, 0, keys, 2, keys[0]));
+    assert_true(pcie_takes(0.5f, 2 * sixths_on_cpu(keys[0]), keys, 2, keys[0]));
 }
 
 int main(void)

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "experts/cache.h"
+#include "experts/policy.h"
 
 /* The middle layer's experts are larger than the others'. */
 enum {
@@ -36,7 +36,7 @@ static void start(size_t bytes, int most_slots)
         sets[layer] = (expert_set){.count = EXPERTS, .first = {part, part, part}};
     }
     memset(demand, 0, sizeof demand);
-    assert_true(cache_start(&cache, &tiny, bytes, most_slots, &memory, &err));
+    assert_true(expert_cache_start(&cache, &tiny, bytes, most_slots, &memory, &err));
 }
 
 static bool holds(int layer, int expert)
@@ -49,7 +49,7 @@ static void assert_consistent(void)
 {
     int occupied = 0;
     for (int i = 0; i < cache.n_slots; i++) {
-        const cache_slot *slot = &cache.slots[i];
+        const vram_slot *slot = &cache.slots[i];
         size_t end = i + 1 < cache.n_slots ? slot[1].offset : cache.bytes;
         if (slot->expert == NOWHERE)
             continue;
@@ -71,12 +71,12 @@ static void use(int expert, uint32_t tokens)
 
 static int rebalance(int swaps)
 {
-    cache_move moves[ALL];
-    cache_learn(&cache, demand);
-    int count = cache_choose(&cache, swaps, moves);
+    expert_move moves[ALL];
+    expert_cache_learn(&cache, demand);
+    int count = expert_cache_choose(&cache, swaps, moves);
     for (int i = 0; i < count; i++) {
         assert_in_range(moves[i].slot, 0, cache.usable - 1);
-        cache_assign(&cache, moves[i]);
+        expert_cache_assign(&cache, moves[i]);
     }
     assert_consistent();
     return count;
@@ -93,11 +93,11 @@ static void slots_keep_within_the_bytes_and_the_count(void **state)
         assert_int_equal(cache.n_slots == ALL, bytes >= all);
         assert_true(bytes >= all || bytes - cache.bytes < LARGE);
     }
-    assert_int_equal(cache_bytes_for(&tiny, -1), all);
+    assert_int_equal(expert_cache_bytes_for(&tiny, -1), all);
     for (int slots = 0; slots < ALL + 2; slots++) {
         start(SIZE_MAX, slots);
         assert_int_equal(cache.n_slots, MIN(slots, ALL));
-        assert_int_equal(cache.bytes, cache_bytes_for(&tiny, slots));
+        assert_int_equal(cache.bytes, expert_cache_bytes_for(&tiny, slots));
         use(9, 50);
         rebalance(4);
     }
@@ -182,9 +182,9 @@ static void counters_may_wrap(void **state)
     (void)state;
     start(SIZE_MAX, SLOTS);
     use(0, UINT32_MAX - 1);
-    cache_learn(&cache, demand);
+    expert_cache_learn(&cache, demand);
     use(0, 5);
-    assert_true(cache_learn(&cache, demand) == 5);
+    assert_true(expert_cache_learn(&cache, demand) == 5);
 }
 
 static void lent_slots_stay_empty_and_are_refilled_at_once(void **state)
@@ -194,7 +194,7 @@ static void lent_slots_stay_empty_and_are_refilled_at_once(void **state)
     for (int expert = 0; expert < EXPERTS; expert++)
         use(expert, 10);
     while (cache.usable > SLOTS / 2)
-        cache_assign(&cache, (cache_move){--cache.usable, NOWHERE});
+        expert_cache_assign(&cache, (expert_move){--cache.usable, NOWHERE});
     assert_int_equal(rebalance(SLOTS), 0);
     cache.usable = SLOTS;
     assert_int_equal(rebalance(0), SLOTS / 2);

@@ -20,7 +20,7 @@ static void rare_windows_do_not_push_out_a_common_one(void **state)
     golden g;
     golden_open(&g, "qwen35moe-tiny");
     golden_load(&g, "emu", 1);
-    device *d = engine_device(g.engine);
+    device *d = golden_device(g.engine);
 
     int common = 0, rare = 0;
     for (uint32_t i = 1; i <= RARE_KEYS; i++) {
@@ -41,7 +41,7 @@ static void four_sequences_with_drafts_never_run_out(void **state)
     golden g;
     golden_open(&g, "qwen35moe-tiny");
     golden_load(&g, "emu", 4);
-    device *d = engine_device(g.engine);
+    device *d = golden_device(g.engine);
 
     int recordings[2] = {0, 0};
     for (int round = 0; round < 2; round++) {

@@ -15,7 +15,7 @@ static logits plain[ALL];
 
 /* What the plain engine had at `SHORT` and `LONG`, the second's cells from the first's on. */
 static struct {
-    void *cells, *carried;
+    void *cells, *recurrent;
 } saved[2];
 
 static void load(int slots, int resident)
@@ -26,7 +26,7 @@ static void load(int slots, int resident)
                             .context = 2 * PAGE,
                             .kv = KV_INT8,
                             .kv_resident = resident,
-                            .slots = slots};
+                            .n_seqs = slots};
     engine_free(g.engine);
     assert_ok(g.engine = engine_new(g.model, g.tokenizer, &config, &err));
     assert_ok(engine_load(g.engine, &err));
@@ -83,9 +83,9 @@ static void *cells_of(const sequence *s, int from, int to)
 static void save(const sequence *s, int which)
 {
     saved[which].cells = cells_of(s, which ? SHORT : 0, sequence_position(s));
-    assert_ok(saved[which].carried =
-                  arena_alloc(&memory, sequence_carried_bytes(g.engine), 1, &err));
-    sequence_save_carried(s, saved[which].carried);
+    assert_ok(saved[which].recurrent =
+                  arena_alloc(&memory, sequence_recurrent_bytes(g.engine), 1, &err));
+    sequence_save_recurrent(s, saved[which].recurrent);
 }
 
 /* Puts the sequence at a checkpoint, with the next token pending. */
@@ -95,7 +95,7 @@ static void restore(sequence *s, int which, bool loads)
     sequence_rewind(s);
     assert_ok(!loads || sequence_load_cells(s, 0, SHORT, saved[0].cells, &err));
     assert_ok(!loads || !which || sequence_load_cells(s, SHORT, LONG, saved[1].cells, &err));
-    sequence_restore(s, g.prompt, position, saved[which].carried);
+    sequence_restore(s, g.prompt, position, saved[which].recurrent);
     assert_ok(sequence_append(s, g.prompt + position, 1, &err));
     s->replying = which;
 }
@@ -126,23 +126,23 @@ static void a_sequence_starts_and_ceases_to_stream(void **state)
 {
     (void)state;
     load(1, 1);
-    bool on_a_card = g.engine->device->has_vram;
+    bool on_a_card = g.engine->device->about.has_vram;
     sequence *s = start(check_logits);
     restore(s, 0, true);
     read_to(s, SHORT + 1);
     step_to(s, PAGE);
-    assert_false(kv_pages_stream(g.engine, s->slot));
+    assert_false(kv_is_offloaded(g.engine, s->seq_id));
     assert_int_equal(lines_fetched(), 0);
 
     step_to(s, LONG);
-    assert_int_equal(kv_pages_stream(g.engine, s->slot), on_a_card);
+    assert_int_equal(kv_is_offloaded(g.engine, s->seq_id), on_a_card);
     assert_int_equal(lines_fetched() > 0, on_a_card);
     assert_memory_equal(cells_of(s, SHORT, LONG), saved[1].cells,
                         sequence_cell_bytes(g.engine, SHORT, LONG));
 
     restore(s, 0, false);
     read_to(s, SHORT + 1);
-    assert_false(kv_pages_stream(g.engine, s->slot));
+    assert_false(kv_is_offloaded(g.engine, s->seq_id));
     assert_memory_equal(cells_of(s, 0, SHORT), saved[0].cells,
                         sequence_cell_bytes(g.engine, 0, SHORT));
     sequence_free(s);
@@ -159,10 +159,10 @@ static void pages_move_when_others_go(void **state)
     read_to(both[1], SHORT + 1);
     assert_ok(sequences_step(both, 2, &err));
 
-    paged keys = kv_pages_on_host(g.engine, PAGES_KEYS, 0);
-    const uint8_t *before = item_of(&keys, both[1]->slot, 0);
+    paged keys = kv_cache_on_host(g.engine, PAGES_KEYS, 0);
+    const uint8_t *before = item_of(&keys, both[1]->seq_id, 0);
     sequence_free(first);
-    assert_true(item_of(&keys, both[1]->slot, 0) > before);
+    assert_true(item_of(&keys, both[1]->seq_id, 0) > before);
     while (sequence_position(both[0]) < ALL)
         assert_ok(sequences_step(both, 2, &err));
     sequence_free(both[0]);
@@ -174,13 +174,13 @@ static void ram_is_held_only_while_it_is_used(void **state)
 {
     (void)state;
     load(1, 1);
-    if (!strncmp(g.engine->device->architecture, "xe", 2))
+    if (!strncmp(g.engine->device->about.architecture, "xe", 2))
         skip(); /* an Arc cannot pin our pages, and its own are the driver's business */
     sequence *s = start(check_logits);
     restore(s, 1, true);
     paged cells =
-        kv_pages_on_host(g.engine, g.engine->device->has_vram ? PAGES_FAR : PAGES_NEAR, 0);
-    const uint8_t *cell = item_of(&cells, s->slot, LONG - 1);
+        kv_cache_on_host(g.engine, g.engine->device->about.has_vram ? PAGES_HOST : PAGES_VRAM, 0);
+    const uint8_t *cell = item_of(&cells, s->seq_id, LONG - 1);
     assert_true(mapping_is_in_ram(cell));
     sequence_clear(s);
     assert_false(mapping_is_in_ram(cell));

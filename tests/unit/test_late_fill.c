@@ -19,7 +19,7 @@ static void load(expert_policy experts)
 
 static int in_vram(void)
 {
-    device *d = engine_device(g.engine);
+    device *d = golden_device(g.engine);
     uint8_t places[MOST_EXPERTS];
     d->ops->expert_map(d, memset(places, EXPERT_ON_DISK, sizeof places));
     int count = 0;
@@ -58,7 +58,7 @@ static void the_cache_fills_during_replies_and_between_them(void **state)
     assert_memory_equal(early, wanted, sizeof wanted);
     assert_in_range(in_vram(), 1, SLOTS - 1);
 
-    device *d = engine_device(g.engine);
+    device *d = golden_device(g.engine);
     while (d->ops->fill(d))
         assert_ok(d->ops->finish(d, &err));
     assert_int_equal(in_vram(), SLOTS);

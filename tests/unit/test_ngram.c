@@ -4,7 +4,7 @@
 
 #include "golden.h"
 
-#include "engine/lookup.h"
+#include "engine/draft/lookup.h"
 #include "engine/pass.h"
 
 enum { END_OF_TEXT = 248044, END_OF_TURN = 248046, HEADS = 16 };

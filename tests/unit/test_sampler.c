@@ -1,4 +1,4 @@
-/* The sampler: what each setting does to the distribution, and that the shortlist changes nothing.
+/* The sampler: what each setting does to the distribution, and that the top-k list changes nothing.
  */
 #include "golden.h"
 
@@ -34,14 +34,14 @@ static int32_t sample(sampling how, int position)
 }
 
 /* In the order of the ids, as a device may give it. */
-static const candidate *shortlist(void)
+static const candidate *top_k(void)
 {
-    static candidate list[SHORTLIST];
+    static candidate list[TOP_K];
     for (int token = 0, listed = 0; token < V; token++) {
         int above = 0;
         for (int other = 0; other < V; other++)
             above += rank_key(logits[other], other) > rank_key(logits[token], token);
-        if (above < SHORTLIST)
+        if (above < TOP_K)
             list[listed++] = (candidate){token, logits[token]};
     }
     return list;
@@ -151,7 +151,7 @@ static void a_seed_and_a_position_fix_the_draw(void **state)
         int32_t token = sample(one, position);
         differences += sample(two, position) != token;
         assert_int_equal(sample(one, position), token);
-        assert_int_equal(sample_draft(&drafter, shortlist(), position, &confidence), token);
+        assert_int_equal(sample_draft(&drafter, top_k(), position, &confidence), token);
         assert_true(fabsf(confidence - expf(logits[token] - 5)) < 1e-5f);
     }
     assert_in_range(differences, 50, 90); /* independent draws differ 71 times in 100 */
@@ -178,7 +178,7 @@ static sampling random_settings(void)
     static logit_bias bias;
     sampling how = {.biases = &bias};
     how.temperature = ONE_OF(float, 0, 0.7f, 3);
-    how.top_k = ONE_OF(int, 0, 1, 5, 20, 20, SHORTLIST - 1, SHORTLIST);
+    how.top_k = ONE_OF(int, 0, 1, 5, 20, 20, TOP_K - 1, TOP_K);
     how.top_p = ONE_OF(float, 0, 0.5f, 0.95f);
     how.min_p = ONE_OF(float, 0, 0.1f);
     how.presence_penalty = ONE_OF(float, 0, 0, 1.5f, 9, -9);
@@ -210,7 +210,7 @@ static void the_shortlist_decides_as_the_whole_row_does(void **state)
             counts[token] = (uint32_t)ONE_OF(int, 0, 0, 1, 4);
         }
         sampler s = sampler_with(random_settings());
-        int32_t token = sample_shortlist(&s, shortlist(), trial, &err);
+        int32_t token = sample_top_k(&s, top_k(), trial, &err);
         if (token == SAMPLE_UNDECIDED)
             continue;
         decided++;
@@ -233,9 +233,9 @@ static void nothing_to_sample_is_an_error(void **state)
         float confidence;
         logits[123] = i ? NAN : INFINITY;
         assert_int_equal(sample_logits(&s, logits, 9, &err), SAMPLE_FAILED);
-        assert_int_equal(sample_shortlist(&s, shortlist(), 9, &err), SAMPLE_FAILED);
+        assert_int_equal(sample_top_k(&s, top_k(), 9, &err), SAMPLE_FAILED);
         assert_non_null(strstr(err.text, "position 9 are not finite"));
-        assert_true(sample_draft(&s, shortlist(), 9, &confidence) < 0);
+        assert_true(sample_draft(&s, top_k(), 9, &confidence) < 0);
     }
 }
 

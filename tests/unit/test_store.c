@@ -26,11 +26,11 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
     arena memory = {0};
     expert_cache cache;
     model *m = model_open(golden_path("qwen35moe-tiny", "model.gguf"), NULL, &err);
-    assert_ok(m && cache_start(&cache, m, SIZE_MAX, -1, &memory, &err));
+    assert_ok(m && expert_cache_start(&cache, m, SIZE_MAX, -1, &memory, &err));
     store_config config = {.cache = &cache,
                            .ram_bytes = cache.bytes, /* too few for all, so VRAM's are not copied */
                            .table = table,
-                           .patience = 30,
+                           .timeout = 30,
                            .pin = pin_nothing};
     expert_store *s = store_new(&config, &err);
     assert_ok(s && store_load(s, true, NULL, &err));
@@ -46,7 +46,7 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
     assert_int_equal(counted(s).ahead_read, 0);
 
     store_read_ahead(s);
-    double deadline = clock_seconds() + config.patience;
+    double deadline = clock_seconds() + config.timeout;
     for (int expert = 0; expert < EVICTED; expert++)
         for (; !store_has(s, expert); usleep(1000))
             assert_true(clock_seconds() < deadline);
@@ -70,18 +70,18 @@ static void the_hottest_experts_outside_vram_are_pinned(void **state)
     arena memory = {0};
     expert_cache cache;
     model *m = model_open(golden_path("qwen35moe-tiny", "model.gguf"), "none", &err);
-    assert_ok(m && cache_start(&cache, m, SIZE_MAX, IN_VRAM, &memory, &err));
+    assert_ok(m && expert_cache_start(&cache, m, SIZE_MAX, IN_VRAM, &memory, &err));
     assert_int_equal(cache.n_classes, 1);
     int experts = model_blocks(m) * cache.stride;
     for (int e = 0; e < experts; e++)
         cache.scores[e] = (float)e;
-    int64_t room = (int64_t)cache_bytes_for(m, -1);
+    int64_t room = (int64_t)expert_cache_bytes_for(m, -1);
     store_config config = {.cache = &cache,
                            .unlent_slots = IN_VRAM,
                            .ram_bytes = SIZE_MAX,
                            .prefers_all = true,
                            .table = table,
-                           .patience = 30,
+                           .timeout = 30,
                            .pin = pin_within,
                            .context = &room};
     expert_store *s = store_new(&config, &err);

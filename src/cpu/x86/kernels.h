@@ -4,18 +4,18 @@
 #include "cpu/x86/unpack.h"
 #include "cpu/x86/unpack_codebooks.h"
 
-#include "cpu/x86/block_product.h"
-#include "cpu/x86/float_product.h"
 #include "cpu/x86/lanewise.h"
+#include "cpu/x86/matmul_float.h"
+#include "cpu/x86/matmul_q.h"
 
-static void product(weight_type type, const uint8_t *weights, int rows, int cols,
-                    const void *const *inputs, int n, float *y, size_t y_stride,
-                    const uint8_t *then)
+static void matmul_part(weight_type type, const uint8_t *weights, int rows, int cols,
+                        const void *const *inputs, int n, float *y, size_t y_stride,
+                        const uint8_t *then)
 {
     if (TYPE_IS_FLOAT(type))
-        float_product(type, weights, rows, cols, inputs, n, y, y_stride);
+        matmul_float(type, weights, rows, cols, inputs, n, y, y_stride);
     else
-        block_product(type, weights, rows, cols, inputs, n, y, y_stride, then);
+        matmul_q(type, weights, rows, cols, inputs, n, y, y_stride, then);
 }
 
 INLINE uint32_t group_peak(const float *x)
@@ -67,7 +67,7 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
     }
 }
 
-#define X86_KERNELS                                                                         \
-    .prepare = prepare, .product = product, .swiglu = swiglu_all, .accumulate = accumulate, \
-    .gate = gate_all, .exponentiate = exponentiate, .load_kv = load_kv,                     \
+#define X86_KERNELS                                                                               \
+    .prepare = prepare, .matmul_part = matmul_part, .swiglu = swiglu_all,                         \
+    .accumulate = accumulate, .gate = gate_all, .exponentiate = exponentiate, .load_kv = load_kv, \
     .add_weighted = add_weighted, .sweep = sweep

@@ -4,7 +4,7 @@
 
 #define API(name) cuda##name
 #define CAPTURE_MODE cudaStreamCaptureModeThreadLocal
-#include "gpu/runtime/streams.h"
+#include "gpu/runtime/cuda_hip.h"
 
 #ifndef PORTABLE_FORMS /* see cuda_kernel.h */
 #define PORTABLE_FORMS 0
@@ -38,10 +38,10 @@ static bool set_up_kernel(gpu *g, const void *kernel, gpu_facts *facts)
     if (!attempt(status))
         return check(g, status, "cudaFuncGetAttributes");
     g->overlaps = !PORTABLE_FORMS && has.ptxVersion >= 90;
-    facts->matrix_tiles = !PORTABLE_FORMS && has.ptxVersion >= 80;
-    facts->square_tiles = !facts->matrix_tiles;
+    facts->has_mma = !PORTABLE_FORMS && has.ptxVersion >= 80;
+    facts->has_wmma_tiles = !facts->has_mma;
     return CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      facts->local_bytes - (int)has.sharedSizeBytes)) &&
+                                      facts->smem_bytes - (int)has.sharedSizeBytes)) &&
            CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                       cudaSharedmemCarveoutMaxShared));
 }
@@ -53,14 +53,14 @@ static bool launch_idly(gpu *g, gpu_facts *facts)
 {
     static char zeros[4096]; /* the most that a kernel's arguments may take */
     size_t before, after, total;
-    streams_memory(g, &before, &total);
+    runtime_memory(g, &before, &total);
     for (int i = 0; i < KERNEL_COUNT; i++)
         CHECK(cudaLaunchKernel(*kernels[i], (dim3){1, 1, 1}, (dim3){1, 1, 2},
                                (void *[]){zeros, zeros}, 0, g->queues[QUEUE_MAIN]));
-    streams_wait(g, QUEUE_MAIN);
-    streams_memory(g, &after, &total);
+    runtime_wait(g, QUEUE_MAIN);
+    runtime_memory(g, &after, &total);
     facts->launch_bytes = before - MIN(after, before);
-    return !streams_fault(g);
+    return !runtime_fault(g);
 }
 
 static bool set_up(gpu *g, gpu_facts *facts)
@@ -73,7 +73,7 @@ static bool set_up(gpu *g, gpu_facts *facts)
     *facts = (gpu_facts){.has_watchdog = watchdog,
                          .lanes = card.warpSize,
                          .processors = card.multiProcessorCount,
-                         .local_bytes = (int)card.sharedMemPerBlockOptin};
+                         .smem_bytes = (int)card.sharedMemPerBlockOptin};
     attempt(cudaDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
     snprintf(facts->name, sizeof facts->name, "%.70s (CUDA%s)", card.name,
              PORTABLE_FORMS ? ", portable forms" : "");
@@ -86,12 +86,12 @@ static bool set_up(gpu *g, gpu_facts *facts)
     return launch_idly(g, facts);
 }
 
-static cudaError_t alloc_shared(void **memory, size_t bytes)
+static cudaError_t alloc_pinned(void **memory, size_t bytes)
 {
     return cudaHostAlloc(memory, bytes, cudaHostAllocMapped);
 }
 
-static cudaError_t free_shared(void *memory)
+static cudaError_t free_pinned(void *memory)
 {
     return cudaFreeHost(memory);
 }
@@ -102,14 +102,14 @@ static cudaError_t register_pages(void *pages, size_t bytes, bool writable)
                             cudaHostRegisterMapped | (writable ? 0 : cudaHostRegisterReadOnly));
 }
 
-static void streams_launch(gpu *g, const gpu_launch *l)
+static void runtime_launch(gpu *g, const gpu_launch *l)
 {
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                  .val.programmaticStreamSerializationAllowed = 1};
     cudaLaunchConfig_t config = {
         .gridDim = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]},
         .blockDim = {(unsigned)l->threads, 1, 1},
-        .dynamicSmemBytes = (size_t)l->local_bytes,
+        .dynamicSmemBytes = (size_t)l->smem_bytes,
         .stream = g->queues[QUEUE_MAIN],
         .attrs = &early,
         .numAttrs = g->overlaps,

@@ -1,4 +1,4 @@
-/* cuda_kernel.h - the primitives of kernels/portable.h in CUDA. */
+/* cuda_kernel.h - the primitives of lib/portable.h in CUDA. */
 #pragma once
 #include <cuda_fp16.h>
 #include <stdint.h>
@@ -15,10 +15,10 @@
 #else
 #define GENERATION __CUDA_ARCH__
 #endif
-#define SQUARE_TILES (GENERATION < 800)
+#define HAS_WMMA_TILES (GENERATION < 800)
 
 #if GENERATION == 800 || (GENERATION >= 900 && GENERATION < 1200)
-#define AMPLE_LOCAL_MEMORY 1
+#define AMPLE_SMEM 1
 #endif
 
 #define LANES 32
@@ -38,12 +38,12 @@
     extern "C" const void *const kernel_##name = (const void *)hearth_##name;  \
     FN void name##_body(const args_type *a, uint64_t *stamp)
 
-#define LOCAL(type, name)                         \
+#define SMEM(type, name)                          \
     __shared__ __align__(16) type name##_storage; \
     type *const name = &name##_storage
 
 extern __shared__ __align__(128) uint8_t launch_memory[];
-#define local_memory() launch_memory
+#define smem() launch_memory
 
 #define thread_id() ((int)threadIdx.x)
 #define thread_count() ((int)blockDim.x)
@@ -145,15 +145,15 @@ FN void prefetch(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-#define LOCAL_ADDRESS(pointer) ((uint32_t)__cvta_generic_to_shared(pointer))
+#define SMEM_ADDRESS(pointer) ((uint32_t)__cvta_generic_to_shared(pointer))
 
 #if GENERATION < 900
 #define BULK_COPIES 0
 #else
 #define BULK_COPIES 1
 
-/* The count of bytes under way lives in the first word of local memory. */
-#define BULK_COUNT LOCAL_ADDRESS(launch_memory)
+/* The count of bytes under way lives in the first word of shared memory. */
+#define BULK_COUNT SMEM_ADDRESS(launch_memory)
 
 /* On RTX 50 a copy to a cluster's memory is a call into the driver, which then takes gigabytes of
  * VRAM for stacks (NVIDIA/cccl#6302). Compilers before CUDA 12.8 know neither those cards nor the
@@ -172,12 +172,12 @@ FN void bulk_open(void)
 }
 
 /* Bytes that are read once leave the cache first, so that code and activations stay in it. */
-FN void bulk_copy(void *local, const void *from, int bytes, bool once)
+FN void bulk_copy(void *in_smem, const void *from, int bytes, bool once)
 {
     const uint64_t evict_first = 0x12f0000000000000, evict_normal = 0x1000000000000000;
     asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
                  "cp.async.bulk." BULK_TARGET ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1], %2, [%3], %4;" ::"r"(LOCAL_ADDRESS(local)),
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(SMEM_ADDRESS(in_smem)),
                  "l"(from), "r"(bytes), "r"(BULK_COUNT), "l"(once ? evict_first : evict_normal)
                  : "memory");
 }
@@ -203,18 +203,18 @@ FN void bulk_await(void)
 #endif
 
 #if GENERATION >= 800
-#define MATRIX_TILES 1
+#define HAS_MMA 1
 #define sub_group_max(value) __reduce_max_sync(~0u, value)
 
-FN void copy_start16(void *local, const void *from)
+FN void copy_start16(void *in_smem, const void *from)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(local)), "l"(from)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SMEM_ADDRESS(in_smem)), "l"(from)
                  : "memory");
 }
 
-FN void copy_start4(void *local, const void *from)
+FN void copy_start4(void *in_smem, const void *from)
 {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(LOCAL_ADDRESS(local)), "l"(from)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(SMEM_ADDRESS(in_smem)), "l"(from)
                  : "memory");
 }
 
@@ -226,36 +226,36 @@ FN void load_matrices(uint32_t tile[4], const uint8_t *lanes_row)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(tile[0]), "=r"(tile[1]), "=r"(tile[2]), "=r"(tile[3])
-                 : "r"(LOCAL_ADDRESS(lanes_row))
+                 : "r"(SMEM_ADDRESS(lanes_row))
                  : "memory");
 }
 
-FN void tile_load(uint32_t tile[4], const uint8_t *local, int pitch)
+FN void tile_load(uint32_t tile[4], const uint8_t *in_smem, int pitch)
 {
     int lane = thread_id() % LANES;
-    load_matrices(tile, local + lane % 16 * pitch + lane / 16 * 16);
+    load_matrices(tile, in_smem + lane % 16 * pitch + lane / 16 * 16);
 }
 
-FN void tile_load_two(uint32_t tiles[4], const uint8_t *local, int pitch)
+FN void tile_load_two(uint32_t tiles[4], const uint8_t *in_smem, int pitch)
 {
     int lane = thread_id() % LANES;
-    load_matrices(tiles, local + (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16);
+    load_matrices(tiles, in_smem + (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16);
 }
 
-FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *local, int piece)
+FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *in_smem, int piece)
 {
     unsigned lane = threadIdx.x % LANES;
     load_matrices(
         tiles,
-        local + ((lane % 8 + lane / 16 * 8) * 128 + (lane / 8 % 2 ^ lane % 8) * 16 ^ piece * 16));
+        in_smem + ((lane % 8 + lane / 16 * 8) * 128 + (lane / 8 % 2 ^ lane % 8) * 16 ^ piece * 16));
 }
 
-FN void tile_load_turned(uint32_t tile[4], const uint8_t *local, int pitch)
+FN void tile_load_transposed(uint32_t tile[4], const uint8_t *in_smem, int pitch)
 {
     int lane = thread_id() % LANES;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(tile[0]), "=r"(tile[1]), "=r"(tile[2]), "=r"(tile[3])
-                 : "r"(LOCAL_ADDRESS(local + lane % 16 * pitch + lane / 16 * 16))
+                 : "r"(SMEM_ADDRESS(in_smem + lane % 16 * pitch + lane / 16 * 16))
                  : "memory");
 }
 
@@ -279,7 +279,7 @@ FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
     return halves;
 }
 
-FN void tile_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
+FN void mma_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
 {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%10, %10, %10, %10};"
@@ -287,7 +287,7 @@ FN void tile_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(start));
 }
 
-FN void tile_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
+FN void mma_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
 {
     asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
         "{%7, %7, %7, %7};"
@@ -295,24 +295,24 @@ FN void tile_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int sta
         : "r"(a0), "r"(a1), "r"(b), "r"(start));
 }
 
-#define FLOAT_TILE(shape_and_types)                                            \
+#define FLOAT_MMA(shape_and_types)                                             \
     asm("mma.sync.aligned." shape_and_types                                    \
         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-FN void tile_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
+FN void mma_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
 {
     if (type == TYPE_F32)
-        FLOAT_TILE("m16n8k8.row.col.f32.tf32.tf32");
+        FLOAT_MMA("m16n8k8.row.col.f32.tf32.tf32");
     else if (type == TYPE_F16)
-        FLOAT_TILE("m16n8k16.row.col.f32.f16.f16");
+        FLOAT_MMA("m16n8k16.row.col.f32.f16.f16");
     else
-        FLOAT_TILE("m16n8k16.row.col.f32.bf16.bf16");
+        FLOAT_MMA("m16n8k16.row.col.f32.bf16.bf16");
 }
 #else
-#define MATRIX_TILES 0
-#define copy_start16(local, from) (*(uint4 *)(local) = *(const uint4 *)(from))
+#define HAS_MMA 0
+#define copy_start16(in_smem, from) (*(uint4 *)(in_smem) = *(const uint4 *)(from))
 #define copies_commit() ((void)0)
 #define copies_await(may_remain) ((void)0)
 #endif

@@ -14,8 +14,8 @@ static const emu_kernel *const kernels[] = {KERNELS(ADDRESS)};
 
 static const size_t VRAM_BYTES = 8 * GIB;
 
-/* The widths of AMD's and Intel's cards come with their local memory. */
-enum { LOCAL_BYTES = (LANES == 32 ? 99 : 64) << 10 };
+/* The widths of AMD's and Intel's cards come with their shared memory. */
+enum { SMEM_BYTES = (LANES == 32 ? 99 : 64) << 10 };
 
 /* A recorded launch. */
 struct gpu_graph {
@@ -49,9 +49,9 @@ static gpu *emu_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
     (void)index;
     *facts = (gpu_facts){.lanes = LANES,
                          .processors = 2,
-                         .local_bytes = LOCAL_BYTES,
-                         .matrix_tiles = LANES == 32,
-                         .square_tiles = LANES == 64};
+                         .smem_bytes = SMEM_BYTES,
+                         .has_mma = LANES == 32,
+                         .has_wmma_tiles = LANES == 64};
     snprintf(facts->name, sizeof facts->name, "emulator (%d lanes)", LANES);
     snprintf(facts->architecture, sizeof facts->architecture, "%s", EMULATOR);
     snprintf(facts->driver, sizeof facts->driver, "none");
@@ -59,8 +59,9 @@ static gpu *emu_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
     return calloc(1, sizeof(gpu));
 }
 
-static void emu_close(gpu *g)
+static void emu_close(gpu *g, bool resets)
 {
+    (void)resets;
     free(g);
 }
 
@@ -133,7 +134,7 @@ static void emu_clear(gpu *g, void *memory, size_t bytes)
 static void emu_launch(gpu *g, const gpu_launch *launch)
 {
     const emu_kernel *kernel = kernels[launch->kernel];
-    if (launch->local_bytes > LOCAL_BYTES)
+    if (launch->smem_bytes > SMEM_BYTES)
         g->fault = "a launch asks for too much local memory";
     if (!g->recording) {
         emu_run(kernel, launch);

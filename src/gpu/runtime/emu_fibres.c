@@ -112,7 +112,7 @@ static void run_sub_group(int first, bool backwards)
 static void run_group(void)
 {
     bool backwards = ++emu.groups_begun % 2;
-    memset(emu.local, 0xff, (size_t)launched->local_bytes);
+    memset(emu.in_smem, 0xff, (size_t)launched->smem_bytes);
     for (int t = 0; t < emu.threads; t++)
         fibres[t].exchanges = fibres[t].batches = fibres[t].n_copies = 0;
     do {
@@ -133,13 +133,13 @@ void emu_run(const emu_kernel *kernel, const gpu_launch *launch)
                 emu.groups[0] > 0 && emu.groups[1] > 0 && emu.groups[2] > 0 &&
                 emu.groups[1] < 1 << 16 && emu.groups[2] < 1 << 16,
             "an impossible launch");
-    require(!posix_memalign((void **)&emu.local, 128, (size_t)launch->local_bytes + 1),
+    require(!posix_memalign((void **)&emu.in_smem, 128, (size_t)launch->smem_bytes + 1),
             "no memory");
     for (emu.group[2] = 0; emu.group[2] < emu.groups[2]; emu.group[2]++)
         for (emu.group[1] = 0; emu.group[1] < emu.groups[1]; emu.group[1]++)
             for (emu.group[0] = 0; emu.group[0] < emu.groups[0]; emu.group[0]++)
                 run_group();
-    free(emu.local);
+    free(emu.in_smem);
 }
 
 void emu_barrier(int site)

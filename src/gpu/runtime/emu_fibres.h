@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     int thread, threads, group[3], groups[3];
     long groups_begun;
-    uint8_t *local;
+    uint8_t *in_smem;
 } emu_place;
 
 extern emu_place emu;

@@ -1,4 +1,4 @@
-/* emu_kernel.h - the primitives of kernels/portable.h in plain C, on fibres (emu_fibres.h). */
+/* emu_kernel.h - the primitives of lib/portable.h in plain C, on fibres (emu_fibres.h). */
 #pragma once
 #include <math.h>
 #include <sched.h>
@@ -11,8 +11,8 @@
 #define UNROLL
 #define ROLLED
 #define BULK_COPIES 0
-#define MATRIX_TILES (LANES == 32)
-#define SQUARE_TILES (LANES == 64)
+#define HAS_MMA (LANES == 32)
+#define HAS_WMMA_TILES (LANES == 64)
 
 #define KERNEL(name, args_type, threads, groups_at_once)                                \
     static void name##_body(const args_type *a, uint64_t *stamp);                       \
@@ -23,8 +23,8 @@
     const emu_kernel kernel_##name = {#name, name##_entry, sizeof(args_type), threads}; \
     static void name##_body(const args_type *a, uint64_t *stamp)
 
-/* Local memory starts each work-group full of NaNs. */
-#define LOCAL(type, name)                                     \
+/* Shared memory starts each work-group full of NaNs. */
+#define SMEM(type, name)                                      \
     static _Alignas(16) type name##_storage;                  \
     static long name##_group;                                 \
     if (name##_group != emu.groups_begun)                     \
@@ -32,7 +32,7 @@
     name##_group = emu.groups_begun;                          \
     type *const name = &name##_storage
 
-#define local_memory() (emu.local + 0)
+#define smem() (emu.in_smem + 0)
 #define thread_id() (emu.thread + 0)
 #define thread_count() (emu.threads + 0)
 #define group_x() (emu.group[0] + 0)
@@ -55,8 +55,8 @@
 #define load_acquire(flag) (sched_yield(), __atomic_load_n(flag, __ATOMIC_ACQUIRE))
 #define store_release(flag, value) __atomic_store_n(flag, value, __ATOMIC_RELEASE)
 
-#define copy_start16(local, from) emu_copy_start(local, from, 16)
-#define copy_start4(local, from) emu_copy_start(local, from, 4)
+#define copy_start16(in_smem, from) emu_copy_start(in_smem, from, 16)
+#define copy_start4(in_smem, from) emu_copy_start(in_smem, from, 4)
 #define copies_commit emu_copies_commit
 #define copies_await emu_copies_await
 
@@ -103,29 +103,28 @@ FN uint64_t clock_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-FN void tile_load(uint32_t tile[4], const uint8_t *local, int pitch)
+FN void tile_load(uint32_t tile[4], const uint8_t *in_smem, int pitch)
 {
     int lane = emu.thread % LANES;
     for (int i = 0; i < 4; i++)
-        tile[i] =
-            *(const uint32_t *)(local + (lane / 4 + i % 2 * 8) * pitch + i / 2 * 16 + lane % 4 * 4);
+        tile[i] = *(const uint32_t *)(in_smem + (lane / 4 + i % 2 * 8) * pitch + i / 2 * 16 +
+                                      lane % 4 * 4);
 }
 
-FN void tile_load_two(uint32_t tiles[4], const uint8_t *local, int pitch)
+FN void tile_load_two(uint32_t tiles[4], const uint8_t *in_smem, int pitch)
 {
     uint32_t tile[4];
-    tile_load(tile, local, pitch);
+    tile_load(tile, in_smem, pitch);
     for (int i = 0; i < 4; i++)
         tiles[i] = tile[i % 2 * 2 + i / 2];
 }
 
-FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *local, int piece)
+FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *in_smem, int piece)
 {
     int lane = emu.thread % LANES;
     for (int i = 0; i < 4; i++)
-        tiles[i] =
-            ((const uint32_t *)
-                 local)[(lane / 4 + i / 2 * 8) * 32 + ((piece + i % 2) ^ lane / 4) * 4 + lane % 4];
+        tiles[i] = ((const uint32_t *)in_smem)[(lane / 4 + i / 2 * 8) * 32 +
+                                               ((piece + i % 2) ^ lane / 4) * 4 + lane % 4];
 }
 
 /* Calls `pair` with each two words that meet in this lane's output i. Every lane has given `all`
@@ -138,7 +137,7 @@ FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *local, int piece)
 
 enum { LANE_WORDS = 6 };
 
-FN void tile_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
+FN void mma_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
 {
     const uint32_t mine[LANE_WORDS] = {a[0], a[1], a[2], a[3], b0, b1};
     const emu_lane *all = emu_exchange(mine, LANE_WORDS);
@@ -147,9 +146,9 @@ FN void tile_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int
     EACH_PAIR(all, ADD_BYTES);
 }
 
-FN void tile_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
+FN void mma_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
 {
-    tile_int8(out, (const uint32_t[]){a0, a1, 0, 0}, b, 0, start);
+    mma_int8(out, (const uint32_t[]){a0, a1, 0, 0}, b, 0, start);
 }
 
 FN float half_of(weight_type type, uint32_t word, bool high)
@@ -166,8 +165,8 @@ FN float dot2(const uint32_t *x, const uint32_t *y)
 }
 
 /* A lane widens its words before it shares them: the low halves, and then the high ones. */
-FN void tile_float(weight_type type, float sum[restrict 4], const uint32_t a[4], uint32_t b0,
-                   uint32_t b1)
+FN void mma_float(weight_type type, float sum[restrict 4], const uint32_t a[4], uint32_t b0,
+                  uint32_t b1)
 {
     uint32_t mine[LANE_WORDS] = {a[0], a[1], a[2], a[3], b0, b1}, wide[2 * LANE_WORDS];
     for (int i = 0; i < 2 * LANE_WORDS; i++)
@@ -177,11 +176,12 @@ FN void tile_float(weight_type type, float sum[restrict 4], const uint32_t a[4],
     EACH_PAIR(all, ADD_FLOATS);
 }
 
-FN void tile_load_turned(uint32_t tile[4], const uint8_t *local, int pitch)
+FN void tile_load_transposed(uint32_t tile[4], const uint8_t *in_smem, int pitch)
 {
     int lane = emu.thread % LANES;
     for (int i = 0; i < 4; i++) {
-        const uint8_t *at = local + (i % 2 * 8 + lane % 4 * 2) * pitch + i / 2 * 16 + lane / 4 * 2;
+        const uint8_t *at =
+            in_smem + (i % 2 * 8 + lane % 4 * 2) * pitch + i / 2 * 16 + lane / 4 * 2;
         tile[i] = *(const uint16_t *)at | (uint32_t) * (const uint16_t *)(at + pitch) << 16;
     }
 }

@@ -3,7 +3,7 @@
 
 #define API(name) hip##name
 #define CAPTURE_MODE hipStreamCaptureModeRelaxed /* the one that HIP 7.0 promises */
-#include "gpu/runtime/streams.h"
+#include "gpu/runtime/cuda_hip.h"
 
 #ifndef hipHostRegisterReadOnly /* older headers lack the name */
 #define hipHostRegisterReadOnly 8
@@ -46,8 +46,8 @@ static bool set_up(gpu *g, gpu_facts *facts)
         return false;
     *facts = (gpu_facts){.lanes = card.warpSize,
                          .processors = card.multiProcessorCount,
-                         .local_bytes = (int)card.sharedMemPerBlock,
-                         .square_tiles = true};
+                         .smem_bytes = (int)card.sharedMemPerBlock,
+                         .has_wmma_tiles = true};
     attempt(hipDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
     snprintf(facts->name, sizeof facts->name, "%.80s (HIP)", card.name);
     snprintf(facts->architecture, sizeof facts->architecture, "%.*s",
@@ -58,12 +58,12 @@ static bool set_up(gpu *g, gpu_facts *facts)
 }
 
 /* Coherent memory is not cached by the card, so a running kernel and the host can talk in it. */
-static hipError_t alloc_shared(void **memory, size_t bytes)
+static hipError_t alloc_pinned(void **memory, size_t bytes)
 {
     return hipHostMalloc(memory, bytes, hipHostMallocMapped | hipHostMallocCoherent);
 }
 
-static hipError_t free_shared(void *memory)
+static hipError_t free_pinned(void *memory)
 {
     return hipHostFree(memory);
 }
@@ -74,11 +74,11 @@ static hipError_t register_pages(void *pages, size_t bytes, bool writable)
                            hipHostRegisterMapped | (writable ? 0 : hipHostRegisterReadOnly));
 }
 
-static void streams_launch(gpu *g, const gpu_launch *l)
+static void runtime_launch(gpu *g, const gpu_launch *l)
 {
     dim3 groups = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]};
     dim3 threads = {(unsigned)l->threads, 1, 1};
     void *arguments[] = {(void *)l->args, (void *)&l->stamp};
-    CHECK(hipLaunchKernel(*kernels[l->kernel], groups, threads, arguments, (size_t)l->local_bytes,
+    CHECK(hipLaunchKernel(*kernels[l->kernel], groups, threads, arguments, (size_t)l->smem_bytes,
                           g->queues[QUEUE_MAIN]));
 }

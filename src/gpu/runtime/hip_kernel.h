@@ -1,4 +1,4 @@
-/* hip_kernel.h - the primitives of kernels/portable.h for AMD cards. Sub-groups are 64 wide on gfx9
+/* hip_kernel.h - the primitives of lib/portable.h for AMD cards. Sub-groups are 64 wide on gfx9
  * and 32 wide on RDNA, which is gfx10 and later. */
 #pragma once
 #include <hip/hip_runtime.h>
@@ -16,11 +16,11 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define BULK_COPIES 0
-#define MATRIX_TILES 0
-#define SQUARE_TILES 1
+#define HAS_MMA 0
+#define HAS_WMMA_TILES 1
 
 /* The body reads its arguments where the launch put them, so they are never copied to the stack.
- * Local memory, not registers, limits how many work-groups run at once, so that number is unused.
+ * Shared memory, not registers, limits how many work-groups run at once, so that number is unused.
  */
 #define KERNEL(name, args_type, threads, groups_at_once)                               \
     FN void name##_body(const args_type *a, uint64_t *stamp);                          \
@@ -32,12 +32,12 @@
     extern "C" const void *const kernel_##name = (const void *)hearth_##name;          \
     FN void name##_body(const args_type *a, uint64_t *stamp)
 
-#define LOCAL(type, name)                                        \
+#define SMEM(type, name)                                         \
     __shared__ __attribute__((aligned(16))) type name##_storage; \
     type *const name = &name##_storage
 
 extern __shared__ __attribute__((aligned(128))) uint8_t launch_memory[];
-#define local_memory() launch_memory
+#define smem() launch_memory
 
 /* A wide work-group on gfx9 has 128 registers a thread. With the number hidden from it, the
  * compiler cannot fill them with addresses that it has moved out of loops. */
@@ -143,24 +143,24 @@ FN uint32_t byte_signs(uint32_t word)
 template <int count> using lane_words = int __attribute__((ext_vector_type(count)));
 #if defined(__GFX11__)
 /* Lane l gives all 16 bytes, and gets rows 2 i + l / 16; so the tokens go in interleaved. */
-#define SQUARE_INSTRUCTION(row, tokens, pitch, lane, sums)                                       \
+#define HAS_WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                     \
     __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(                                                  \
         true, *(const lane_words<4> *)((tokens) + ((lane) % 2 * 8 + (lane) % 16 / 2) * (pitch)), \
         true, *(const lane_words<4> *)(row), sums, false)
 #elif defined(__GFX12__)
 /* Lane l gives half l / 16 of the bytes, and gets rows 8 (l / 16) + i. */
-#define SQUARE_INSTRUCTION(row, tokens, pitch, lane, sums)                                    \
+#define HAS_WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                  \
     __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(                                         \
         true, ((const lane_words<2> *)((tokens) + (lane) % 16 * (pitch)))[(lane) / 16], true, \
         ((const lane_words<2> *)(row))[(lane) / 16], sums, false)
 #endif
 
-#ifdef SQUARE_INSTRUCTION
-FN void square_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
+#ifdef HAS_WMMA_INSTRUCTION
+FN void wmma_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
 {
     lane_words<8> all;
     __builtin_memcpy(&all, sums, sizeof all);
-    all = SQUARE_INSTRUCTION(row, tokens, pitch, thread_id() % LANES, all);
+    all = HAS_WMMA_INSTRUCTION(row, tokens, pitch, thread_id() % LANES, all);
     __builtin_memcpy(sums, &all, sizeof all);
 }
 #endif

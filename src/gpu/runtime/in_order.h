@@ -4,6 +4,6 @@
 #define await_previous_kernel() ((void)0)
 #define start_next_kernel() ((void)0)
 #define prefetch(address) ((void)(address))
-#define copy_start16(local, from) (*(word_quad *)(local) = *(const word_quad *)(from))
+#define copy_start16(in_smem, from) (*(word_quad *)(in_smem) = *(const word_quad *)(from))
 #define copies_commit() ((void)0)
 #define copies_await(may_remain) ((void)0)

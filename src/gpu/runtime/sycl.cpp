@@ -126,8 +126,8 @@ static void describe(const sycl::device &card, gpu_facts *facts)
     facts->lanes = LANES;
     facts->processors =
         grouped ? units / (int)card.get_info<intel::gpu_eu_count_per_subslice>() : units;
-    facts->local_bytes =
-        (int)MIN(card.get_info<about::local_mem_size>(), 128 << 10) - (int)sizeof(local_line);
+    facts->smem_bytes =
+        (int)MIN(card.get_info<about::local_mem_size>(), 128 << 10) - (int)sizeof(smem_line);
     if (card.has(sycl::aspect::ext_intel_pci_address))
         snprintf(facts->pci_address, sizeof facts->pci_address, "%s",
                  card.get_info<intel::pci_address>().c_str());
@@ -182,7 +182,7 @@ static gpu *sycl_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
     }
 }
 
-static void sycl_close(gpu *g)
+static void sycl_close(gpu *g, bool)
 {
     delete g;
 }
@@ -320,7 +320,7 @@ static void *sycl_alloc(gpu *g, size_t bytes, bool shared)
 {
     void *memory = NULL;
     guarded(g, [&] {
-        memory = sycl::aligned_alloc(sizeof(local_line), bytes, g->queues[QUEUE_MAIN],
+        memory = sycl::aligned_alloc(sizeof(smem_line), bytes, g->queues[QUEUE_MAIN],
                                      shared ? sycl::usm::alloc::host : sycl::usm::alloc::device);
         if (!memory)
             return;

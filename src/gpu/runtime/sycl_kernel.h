@@ -1,4 +1,4 @@
-/* sycl_kernel.h - the primitives of kernels/portable.h in SYCL, for Intel cards. */
+/* sycl_kernel.h - the primitives of lib/portable.h in SYCL, for Intel cards. */
 #pragma once
 #include <math.h>
 #include <sycl/ext/oneapi/work_group_static.hpp>
@@ -12,17 +12,17 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define BULK_COPIES 0
-#define MATRIX_TILES 0
-#define SQUARE_TILES 0 /* their 64 results would fill a thread's registers */
+#define HAS_MMA 0
+#define HAS_WMMA_TILES 0 /* their 64 results would fill a thread's registers */
 
 typedef struct alignas(128) {
     uint8_t bytes[128];
-} local_line;
+} smem_line;
 
 /* SYCL hands these to the kernel alone, and any function may want them. Every thread stores the
  * same values before it reads them, so no barrier is needed. */
 struct launch_state {
-    sycl::decorated_local_ptr<local_line>::pointer memory;
+    sycl::decorated_local_ptr<smem_line>::pointer memory;
     uint32_t poll_ns;
     uint64_t now; /* starts anywhere */
 };
@@ -41,7 +41,7 @@ static sycl::ext::oneapi::experimental::work_group_static<launch_state> launch_s
     static void name##_submit(sycl::handler &handler, const gpu_launch &l, uint32_t poll_ns)    \
     {                                                                                           \
         args_type args = *(const args_type *)l.args;                                            \
-        sycl::local_accessor<local_line> lines(lines_of(l), handler);                           \
+        sycl::local_accessor<smem_line> lines(lines_of(l), handler);                            \
         handler.parallel_for<class hearth_##name>(                                              \
             range_of(l), [=](sycl::nd_item<3>) KERNEL_ATTRIBUTES {                              \
                 launched()->memory = lines.get_multi_ptr<sycl::access::decorated::yes>().get(); \
@@ -54,7 +54,7 @@ static sycl::ext::oneapi::experimental::work_group_static<launch_state> launch_s
 
 FN size_t lines_of(const gpu_launch &l)
 {
-    return MAX(DIV_UP((size_t)l.local_bytes, sizeof(local_line)), 1);
+    return MAX(DIV_UP((size_t)l.smem_bytes, sizeof(smem_line)), 1);
 }
 
 /* The last dimension varies fastest. */
@@ -77,8 +77,8 @@ FN sycl::nd_range<3> range_of(const gpu_launch &l)
 #define shuffle_xor_bits(value, mask) \
     sycl::permute_group_by_xor(item().get_sub_group(), value, mask)
 
-#define local_memory() ((uint8_t *)launched()->memory)
-#define LOCAL(type, name)                                                                        \
+#define smem() ((uint8_t *)launched()->memory)
+#define SMEM(type, name)                                                                         \
     struct alignas(16) name##_storage {                                                          \
         type value;                                                                              \
     };                                                                                           \

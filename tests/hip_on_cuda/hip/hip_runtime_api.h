@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #define hipDeviceGetPCIBusId cudaDeviceGetPCIBusId
+#define hipDeviceReset cudaDeviceReset
 #define hipError_t cudaError_t
 #define hipErrorNotReady cudaErrorNotReady
 #define hipEvent_t cudaEvent_t

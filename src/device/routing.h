@@ -1,0 +1,71 @@
+/* routing.h - what a card and the host share about routed experts: where each one is, and the
+ * mailbox through which the card asks the CPU for those that it lacks. */
+#pragma once
+#include "model/shape.h"
+
+enum { GATE, UP, DOWN, EXPERT_PARTS };
+
+/* A token's use of an expert. */
+typedef struct {
+    int32_t token;
+    float route;
+} expert_use;
+
+/* An expert in the host's RAM cache. `ready` is stored last, with release order. */
+typedef struct {
+    const uint8_t *parts[EXPERT_PARTS];
+    uint32_t ready;
+} stored_expert;
+
+typedef struct {
+    int32_t layer, n_tokens, n_jobs;
+    struct {
+        int32_t expert, first_use, n_uses;
+    } jobs[MAX_EXPERTS];
+} miss_request;
+
+/* See checked_message.h. */
+typedef struct {
+    uint32_t *shared, *checksums; /* both in pinned RAM */
+    int words;
+} checked_message;
+
+typedef enum { MAIL_SOUND, MAIL_NO_REPLY, MAIL_TORN } mail_fault;
+
+/* Reads of one line over PCIe take turns, at a microsecond each. So work-groups that wait for the
+ * answer watch different flags. */
+enum { REPLY_FLAGS = 32 };
+
+/* Where the GPU asks the CPU for the experts that it lacks, in pinned RAM. The GPU fills it and
+ * then stores a new number in `asked`, with release order; the CPU answers with the same number. */
+typedef struct {
+    uint32_t asked, gap[31];
+    struct {
+        uint32_t number, gap[31];
+    } replied[REPLY_FLAGS];
+    mail_fault fault; /* why the GPU has given up waiting */
+    miss_request miss_request;
+} mailbox_head;
+
+typedef enum { MAIL_REQUEST, MAIL_USES, MAIL_X, MAIL_SUMS, MAIL_PARTS } mail_part;
+
+typedef struct {
+    mailbox_head *head;
+    expert_use *uses;
+    float *x;                        /* [row][hidden] */
+    int64_t *sums;                   /* the answer, likewise */
+    uint32_t *checksums[MAIL_PARTS]; /* if the handshake is checked */
+} mailbox;
+
+enum { NO_FEEDBACK = -1, PREFILL_FEEDBACK = MAX_LAYERS };
+
+/* In device memory. */
+typedef struct {
+    uint32_t asked;  /* the latest request's number */
+    int32_t waiting; /* whether this layer asked one */
+    int32_t overdue; /* a wait has failed: later layers leave out their misses, and ask nothing */
+    int32_t n_pieces, posted;
+    uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
+    uint64_t missed_at, miss_ns; /* the clock at this layer's plan, if it has a miss; else 0 */
+    float split_biases[PREFILL_FEEDBACK + 1], *open_bias; /* see moe/balance.h */
+} routing_state;

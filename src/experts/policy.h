@@ -1,0 +1,58 @@
+/* policy.h - which routed experts deserve the slots in VRAM. It only decides; it moves no bytes.
+ *
+ * Experts differ in size from layer to layer, so slots come in size classes, spread evenly over one
+ * block of memory. Within a class all layers compete on one score: uses, fading with age, and fast
+ * once they stop foretelling hits. An expert is named by its index, layer * cache->stride + expert.
+ */
+#pragma once
+#include "model/model.h"
+
+enum { NOWHERE = -1, DEFAULT_SWAPS = 128 };
+
+typedef struct {
+    size_t offset;
+    int size_class, expert; /* NOWHERE if it is free */
+} vram_slot;
+
+typedef struct {
+    int slot, expert;
+} expert_move;
+
+typedef struct {
+    float score;
+    int index;
+} expert_rank;
+
+typedef struct {
+    const model *model;
+    int stride, n_slots, n_classes;
+    int usable;   /* the slots from here on are lent */
+    size_t bytes; /* of all slots */
+    vram_slot *slots;
+    int *slot_of, *class_of_layer;
+    float *scores;
+    uint32_t *counted;
+    expert_rank *outsiders, *residents;
+} expert_cache;
+
+/* The offsets of gate, up and down in a slot, and last its size. */
+void vram_slot_layout(const expert_set *set, size_t offsets[4]);
+size_t expert_cache_bytes_for(const model *m, int most_slots); /* -1 for all experts */
+
+/* Lays out as many slots as `bytes` hold, at most `most_slots`, with the first experts of every
+ * layer in them. The memory comes from `a`. */
+bool expert_cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, arena *a,
+                        error *err);
+int expert_cache_slots_within(const expert_cache *c,
+                              size_t bytes); /* that end in the block's first bytes */
+
+/* Gives the slots to the best scores. `moves` is scratch, with room for n_slots. */
+void expert_cache_deal_hottest(expert_cache *c, expert_move *moves);
+
+/* `demand` has each expert's uses ever. Returns how many tokens have passed since the last call. */
+float expert_cache_learn(expert_cache *c, const uint32_t *demand);
+
+/* Finds experts for the free slots, and about `swaps` that clearly deserve an occupied one. Nothing
+ * changes until expert_cache_assign. `moves` has room for n_slots. Returns their count. */
+int expert_cache_choose(expert_cache *c, int swaps, expert_move *moves);
+void expert_cache_assign(expert_cache *c, expert_move move); /* NOWHERE frees the slot */

@@ -1,0 +1,346 @@
+/* attend_mma.c - attend.c on tile instructions, in f16 with float sums. The heads that share a KV
+ * head are the 16 rows of a tile.
+ *
+ * Cells are copied to shared memory as they are stored, and decoded on the way to a matmul. For the
+ * scores, a sub-group takes half of the positions and KV_GROUP dimensions; for the values, all
+ * positions and 32 dimensions. The next keys arrive while values are added, and the next values
+ * while keys are scored. A prompt is bound by those copies. A window runs through the code once,
+ * and is bound by its length.
+ *
+ * Cells in f16 are exact in a tile, so that rounding the queries and weights would be the only
+ * loss. With them, a second matmul adds what that rounding has left. */
+#include "gpu/attention/kv.h"
+
+#if HAS_MMA
+enum { STEPS = KV_GROUP / 16, COLUMN_TILES = 4, RESULT_PITCH = MAX_HEAD_SIZE + 4 };
+
+/* The grid is rows, splits and KV heads, so that what runs at once reads the same head. */
+typedef struct {
+    const attend_args *a;
+    attend_halves *m;
+    int row, seq_id, offered, seen, heads, size;
+} query;
+
+/* The keys or the values of a tile. A row is one head's bytes, and then the words of its scales. */
+typedef struct {
+    uint8_t *rows;
+    kv_place head;
+    int bits, pitch;
+} stored;
+
+/* A sub-group's queries: a tile for each 16 dimensions. */
+typedef struct {
+    uint32_t rounded[STEPS][4], rests[STEPS][4];
+} query_tiles;
+
+FN int lane_row(void)
+{
+    return thread_id() % LANES / 4;
+}
+
+FN stored stored_at(uint8_t *rows, kv_type type, kv_part part, const query *q)
+{
+    stored s = {rows, kv_locate(type, &q->a->op.shape, part, group_z() * q->size),
+                kv_bits(type, part), STORED_PITCH(kv_bits(type, part))};
+    return s;
+}
+
+/* A thread takes a position. Those past the end repeat the last. */
+FN const uint8_t *find_cell(const query *q, int first)
+{
+    const attention_shape *s = &q->a->op.shape;
+    const int32_t *chosen = q->a->chosen + group_x() * s->index_budget;
+    int i = MIN(first + thread_id(), q->seen - 1);
+    return cell_to_read(q->a, q->seq_id, position_seen(s, q->offered, chosen, i));
+}
+
+/* Eight threads take 128 bytes at a time. */
+FN void start_copies(stored s, const query *q)
+{
+    int row_bytes = kv_value_bytes(s.bits, MAX_HEAD_SIZE), at = thread_id() % 8 * 16;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        int row = thread_id() / 8 + half * THREADS / 8;
+        const uint8_t *from = q->m->cells[row] + (s.head.at + at);
+        UNROLL
+        for (int line = 0; line < row_bytes; line += LINE)
+            if (at + line < kv_value_bytes(s.bits, q->size))
+                copy_start16(s.rows + row * s.pitch + at + line, from + line);
+    }
+    int row = thread_id() / 4, word = thread_id() % 4 * 4, lead = s.head.scale_at & 3;
+    if (s.bits < 16 && word < lead + kv_scale_bytes(s.bits, q->size))
+        copy_start4(s.rows + row * s.pitch + row_bytes + word,
+                    q->m->cells[row] + (s.head.scale_at - lead + word));
+    copies_commit();
+}
+
+FN uint32_t scale_of(stored s, int row, int offset)
+{
+    offset += kv_value_bytes(s.bits, MAX_HEAD_SIZE) + (s.head.scale_at & 3);
+    return s.bits == 16 ? 0 : *(const uint16_t *)(s.rows + row * s.pitch + offset);
+}
+
+/* A word's i-th pair of values in f16. The bytes of a pair are neighbours, or two apart. */
+FN uint32_t decode(int bits, uint32_t word, int i, int apart, uint32_t scales)
+{
+    int first = apart == 1 ? i % 2 * 2 : i % 2;
+    return bits == 16 ? word
+                      : scale_bytes(bits == 8 ? word : nibbles_as_bytes(word, i / 2), first,
+                                    first + apart, scales);
+}
+
+/* In the order in which `decode` has the dimensions of a key. Heads past the last repeat it. */
+FN void load_queries(const query *q, int key_bits, query_tiles *queries)
+{
+    const attention_shape *s = &q->a->op.shape;
+    int pairs = 16 / key_bits, first = MIN(thread_id() / LANES / 2 * KV_GROUP, q->size - KV_GROUP);
+    UNROLL
+    for (int h = 0; h < 2; h++) {
+        int head = q->row * s->heads + group_z() * q->heads + MIN(lane_row() + 8 * h, q->heads - 1);
+        const float_pair *from =
+            (const float_pair *)(q->a->op.q + (size_t)head * (q->size << s->gated) + first) +
+            thread_id() % 4 * pairs;
+        UNROLL
+        for (int i = 0; i < 2 * STEPS; i++) {
+            float_pair pair = from[i / pairs * 4 * pairs + i % pairs];
+            uint32_t word = pack_halves(pair.v[0], pair.v[1], false);
+            queries->rounded[i / 2][i % 2 * 2 + h] = word;
+            queries->rests[i / 2][i % 2 * 2 + h] = pack_rests(pair.v[0], pair.v[1], word, false);
+        }
+    }
+}
+
+/* Sixteen positions, from `first` on. */
+FN void score_keys(stored keys, int first, int group, const query_tiles *queries,
+                   float scores[2][4])
+{
+    int bits = keys.bits, pairs = 16 / bits;
+    const uint8_t *rows = keys.rows + first * keys.pitch + group * kv_value_bytes(bits, KV_GROUP);
+    uint32_t scales[2][2];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        scales[i / 2][i % 2] = 0x10001 * scale_of(keys, first + i / 2 * 8 + lane_row(),
+                                                  group * kv_scale_bytes(bits, KV_GROUP) +
+                                                      kv_scale_bytes(bits, i % 2 * NIBBLE_GROUP));
+    UNROLL
+    for (int step = 0; step < STEPS; step += pairs) {
+        uint32_t raw[4];
+        tile_load_two(raw, rows + step / pairs * 32, keys.pitch);
+        UNROLL
+        for (int n = 0; n < 2; n++) {
+            UNROLL
+            for (int i = 0; i < 2 * pairs; i += 2) {
+                uint32_t scale = scales[n][(step + i / 2) / 2];
+                mma_float(TYPE_F16, scores[n], queries->rounded[step + i / 2],
+                          decode(bits, raw[2 * n + i / pairs], i % pairs, 1, scale),
+                          decode(bits, raw[2 * n + (i + 1) / pairs], (i + 1) % pairs, 1, scale));
+            }
+            if (bits == 16)
+                mma_float(TYPE_F16, scores[n], queries->rests[step], raw[2 * n], raw[2 * n + 1]);
+        }
+    }
+}
+
+FN void score_part(stored keys, const query *q, const query_tiles *queries)
+{
+    int group = thread_id() / LANES / 2;
+    ROLLED
+    for (int first = thread_id() / LANES % 2 * 16; first < HALVES_TILE; first += 32) {
+        float scores[2][4] = {{0}};
+        if (group * KV_GROUP < q->size)
+            score_keys(keys, first, group, queries, scores);
+        float *to = q->m->scores[group][lane_row()] + first + thread_id() % 4 * 2;
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            float_pair pair = {{scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]}};
+            *(float_pair *)(to + i % 2 * 8 * SCORE_PITCH + i / 2 * 8) = pair;
+        }
+    }
+}
+
+/* A lane group takes a head. The first `left` scores become weights against the running top, in the
+ * place of their first part, and the rests go in that of the second. Each thread sums its own. */
+FN void weigh(const query *q, int value_bits, int left, float *top, float *sum)
+{
+    int head = thread_id() / LANE_GROUP, place = thread_id() % LANE_GROUP;
+    float scores[4] = {0}, peak = *top;
+    UNROLL
+    for (int group = 0; group < MAX_HEAD_SIZE / KV_GROUP; group++) {
+        float_quad part = ((const float_quad *)q->m->scores[group][head])[place];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            scores[i] = fmaf(part.v[i], q->a->op.shape.scale, scores[i]);
+    }
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        scores[i] = 4 * place + i < left ? scores[i] : -INFINITY;
+        peak = fmaxf(peak, scores[i]);
+    }
+    peak = lanes_max(peak, LANE_GROUP);
+    *sum *= q->m->rescale[head] = quick_exp(*top - peak);
+    *top = peak;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        *sum += scores[i] = quick_exp(scores[i] - peak);
+    word_pair weights, rests;
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        weights.v[i] = pack_halves(scores[2 * i], scores[2 * i + 1], false);
+        rests.v[i] = pack_rests(scores[2 * i], scores[2 * i + 1], weights.v[i], false);
+    }
+    ((word_pair *)q->m->scores[0][head])[place] = weights;
+    if (value_bits == 16)
+        ((word_pair *)q->m->scores[1][head])[place] = rests;
+}
+
+FN void add_values(stored values, const attend_halves *m, float sums[COLUMN_TILES][4])
+{
+    int bits = values.bits, pairs = 16 / bits, first = thread_id() / LANES * 32;
+    UNROLL
+    for (int i = 0; i < 4 * COLUMN_TILES; i++)
+        sums[i / 4][i % 4] *= m->rescale[lane_row() + i % 4 / 2 * 8];
+    ROLLED
+    for (int k = 0; k < HALVES_TILE; k += 16) {
+        uint32_t weights[4], rests[4], scales[2], raw[4] = {0};
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            int row = k + i * 8 + thread_id() % 4 * 2, offset = kv_scale_bytes(bits, first);
+            scales[i] = scale_of(values, row, offset) | scale_of(values, row + 1, offset) << 16;
+        }
+        tile_load(weights, (const uint8_t *)m->scores + 2 * k, sizeof **m->scores);
+        if (bits == 16)
+            tile_load(rests, (const uint8_t *)m->scores[1] + 2 * k, sizeof **m->scores);
+        UNROLL
+        for (int n = 0; n < COLUMN_TILES; n++) {
+            int piece = n / pairs;
+            if (n % (2 * pairs) == 0)
+                tile_load_transposed(
+                    raw, values.rows + k * values.pitch + kv_value_bytes(bits, first) + piece * 16,
+                    values.pitch);
+            mma_float(TYPE_F16, sums[n], weights,
+                      decode(bits, raw[piece % 2 * 2], n % pairs, 2, scales[0]),
+                      decode(bits, raw[piece % 2 * 2 + 1], n % pairs, 2, scales[1]));
+            if (bits == 16)
+                mma_float(TYPE_F16, sums[n], rests, raw[n % 2 * 2], raw[n % 2 * 2 + 1]);
+        }
+    }
+}
+
+/* Undoes the order in which `add_values` has the dimensions. */
+FN void store_results(float sums[COLUMN_TILES][4], int bits, float *results)
+{
+    int pairs = 16 / bits;
+    results += lane_row() * RESULT_PITCH + thread_id() / LANES * 32 + thread_id() % 4 * 2 * pairs;
+    UNROLL
+    for (int n = 0; n < COLUMN_TILES; n++) {
+        int d = n / pairs * 8 * pairs + n % pairs / 2 * 4 + n % pairs % 2;
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            results[i / 2 * 8 * RESULT_PITCH + d + i % 2 * MIN(pairs, 2)] = sums[n][i];
+    }
+}
+
+/* Leaves the weighted sums of values where the keys were. Returns the lane group's top and sum. */
+FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
+{
+    attend_halves *m = q->m;
+    stored keys = stored_at((uint8_t *)(m + 1), type, KV_KEYS, q);
+    stored values = stored_at(keys.rows + HALVES_TILE * keys.pitch, type, KV_VALUES, q);
+    int first = group_y() * HALVES_TILE, stride = q->a->splits * HALVES_TILE;
+    float sums[COLUMN_TILES][4] = {{0}}, top = -INFINITY, sum = 0;
+    query_tiles queries;
+    if (!q->a->op.shape.index_heads) /* or else the queries were ready two kernels ago */
+        await_previous_kernel();
+    load_queries(q, keys.bits, &queries);
+    AWAIT_INPUTS();
+    if (thread_id() < HALVES_TILE)
+        m->cells[thread_id()] = find_cell(q, first);
+    barrier();
+    start_copies(keys, q);
+    ROLLED
+    for (; first < q->seen; first += stride) {
+        bool more = first + stride < q->seen, finds = more && thread_id() < HALVES_TILE;
+        start_copies(values, q);
+        const uint8_t *next = finds ? find_cell(q, first + stride) : NULL;
+        copies_await(1);
+        barrier();
+        score_part(keys, q, &queries);
+        if (finds)
+            m->cells[thread_id()] = next;
+        barrier();
+        if (more)
+            start_copies(keys, q);
+        else
+            copies_commit();
+        weigh(q, values.bits, q->seen - first, &top, &sum);
+        copies_await(1);
+        barrier();
+        if (thread_id() / LANES * 32 < q->size)
+            add_values(values, m, sums);
+        barrier();
+    }
+    store_results(sums, values.bits, (float *)(m + 1));
+    float_pair softmax = {{top, lanes_sum(sum, LANE_GROUP)}};
+    barrier();
+    return softmax;
+}
+
+/* A lane group takes a head. A prompt's row is then done; a window's is one split of many. */
+FN void deliver_head(const query *q, float_pair softmax)
+{
+    const attend_args *a = q->a;
+    int own = MIN(thread_id() / LANE_GROUP, q->heads - 1), head = group_z() * q->heads + own;
+    size_t part = (size_t)(group_x() * a->op.shape.heads + head) * a->splits + group_y(),
+           of_all = (size_t)q->row * a->op.shape.heads + head;
+    ROLLED
+    for (int first = 0; first < q->size; first += LANE_GROUP * VEC8) {
+        int wanted = first + thread_id() % LANE_GROUP * VEC8, col = MIN(wanted, q->size - VEC8);
+        bool active = col == wanted && own == thread_id() / LANE_GROUP;
+        float v[VEC8], gate[VEC8];
+        vec8_load(v, (const float *)(q->m + 1) + own * RESULT_PITCH + col);
+        if (a->op.batch.prefill) {
+            load_gate(gate, &a->op, of_all, col);
+            publish_head(&a->op, of_all, col, v, softmax.v[1], gate, active);
+        } else if (active) {
+            vec8_store(a->partial + part * q->size + col, v);
+            ((float_pair *)a->softmax)[part] = softmax;
+        }
+    }
+}
+
+FN query own_query(const attend_args *a)
+{
+    const attention_shape *s = &a->op.shape;
+    int row = a->first_row + group_x();
+    token_place place = a->op.batch.places[row];
+    query q = {a,
+               (attend_halves *)smem(),
+               row,
+               place.seq_id,
+               blocks_on_offer(s, place.position),
+               positions_seen(s, place.position),
+               s->heads / s->kv_heads,
+               s->head_size};
+    return q;
+}
+#endif
+
+KERNEL(attend_mma, attend_args, THREADS, 3)
+{
+#if HAS_MMA
+    query q = own_query(a);
+    if (group_y() * HALVES_TILE < q.seen)
+        deliver_head(&q, WITH_QUANTISED_KV_TYPE(a->op.kv.type, attend, &q, stamp));
+#endif
+}
+
+/* Shared memory has room for only two of these work-groups, which leaves registers for the rests.
+ */
+KERNEL(attend_mma_f16, attend_args, THREADS, 2)
+{
+#if HAS_MMA
+    query q = own_query(a);
+    if (group_y() * HALVES_TILE < q.seen)
+        deliver_head(&q, attend(KV_FP16, &q, stamp));
+#endif
+}

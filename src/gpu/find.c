@@ -1,0 +1,88 @@
+#include "gpu/find.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+
+const char *const card_modules[CARD_MODULES] = {"cuda", "hip", "sycl"};
+
+static bool module_exists(const char *kind)
+{
+    char file[64], path[PATH_BYTES];
+    snprintf(file, sizeof file, "hearth-%s.so", kind);
+    return installed_path(file, path, &(error){0});
+}
+
+static const gpu_runtime *load_module(const char *kind, error *err)
+{
+    char module[64];
+    snprintf(module, sizeof module, "hearth-%s", kind);
+    const gpu_runtime *runtime = module_symbol(module, "hearth_gpu_runtime", err);
+    if (!runtime || runtime->version == GPU_RUNTIME_VERSION)
+        return runtime;
+    error_write(err, "%s.so is from another version of hearth", module);
+    return NULL;
+}
+
+static int list_module(const char *kind, found_card *cards, error *err)
+{
+    gpu_listing listed[MODULE_MAX_CARDS];
+    char why[256];
+    const gpu_runtime *runtime = load_module(kind, err);
+    int count = runtime ? runtime->list(listed, why, sizeof why) : 0;
+    if (runtime && !count)
+        error_write(err, "%s", why);
+    if (!count)
+        error_prepend(err, "device %s", kind);
+    for (int i = 0; i < count; i++) {
+        cards[i] = (found_card){.runtime = runtime, .index = i, .about = listed[i]};
+        snprintf(cards[i].id, sizeof cards[i].id, "%.8s:%d", kind, i);
+    }
+    return count;
+}
+
+/* A module that this build lacks is no news. */
+static int list_all(found_card *cards, error *err)
+{
+    int count = 0;
+    error_write(err, "this build has no module for one");
+    for (int i = 0; i < CARD_MODULES; i++)
+        if (module_exists(card_modules[i]))
+            count += list_module(card_modules[i], cards + count, err);
+    return count;
+}
+
+static int keep_only(const char *id, found_card *cards, int count, error *err)
+{
+    for (int i = 0; i < count; i++)
+        if (!strcmp(cards[i].id, id)) {
+            cards[0] = cards[i];
+            return 1;
+        }
+    error_write(err, "there is no card %s; the last is %s, %s", id, cards[count - 1].id,
+                cards[count - 1].about.name);
+    return 0;
+}
+
+static int best_first(const void *first, const void *second)
+{
+    const found_card *a = first, *b = second;
+    if (a->about.integrated != b->about.integrated)
+        return a->about.integrated ? 1 : -1;
+    if (a->about.vram_bytes != b->about.vram_bytes)
+        return a->about.vram_bytes < b->about.vram_bytes ? 1 : -1;
+    return strcmp(a->id, b->id);
+}
+
+int cards_find(const char *wanted, found_card cards[MAX_CARDS], error *err)
+{
+    char kind[16];
+    snprintf(kind, sizeof kind, "%.*s", (int)strcspn(wanted, ":"), wanted);
+    int count = strcmp(kind, "auto") ? list_module(kind, cards, err) : list_all(cards, err);
+    if (count && strchr(wanted, ':'))
+        return keep_only(wanted, cards, count, err);
+    qsort(cards, (size_t)count, sizeof *cards, best_first);
+    return count;
+}

@@ -1,0 +1,94 @@
+/* down.c - the first of the two kernels of a window's hyper-connection read; up.c follows.
+ *
+ * The matrices are small, so the time is that of waiting. Both kernels have their weights on chip
+ * before the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor
+ * of that stream's share of `down`, which one work-group computes along with it. */
+#include "gpu/hyper/partials.h"
+
+/* A work-group's HC_ROWS rows of `down`, or of `inject`, over one stream. */
+typedef struct {
+    const matrix *w;
+    const uint8_t *data;
+    int first, rows; /* the first counts on from `down` into `inject` */
+} some_rows;
+
+FN some_rows my_rows(const hc_op *op)
+{
+    bool injects = group_x() * HC_ROWS >= op->down.rows;
+    const matrix *w = injects ? &op->inject : &op->down;
+    int from = injects ? 0 : group_x() * HC_ROWS;
+    some_rows tile = {w, w->data + (size_t)from * w->row_bytes, injects ? op->down.rows : from,
+                      MIN(HC_ROWS, w->rows - from)};
+    return tile;
+}
+
+/* Each of the n tokens from `base` on has a table: its rows' sums, and then that of its squares. */
+FN void deliver_sums(const hc_args *a, some_rows tile, float *tables, int base, int n)
+{
+    const hc_op *op = &a->op;
+    barrier();
+    ROLLED
+    for (int i = thread_id(); i < n * LANE_GROUP; i += thread_count()) {
+        int t = i / LANE_GROUP, r = i % LANE_GROUP, rank = op->down.rows;
+        float sum = sum_of_parts(tables, i),
+              squares = sum_of_parts(tables, t * LANE_GROUP + HC_ROWS);
+        float scale = inverse_rms(squares, op->hidden, op->eps);
+        float *partial = partial_of(a, base + t, group_y());
+        if (r < tile.rows)
+            partial[tile.first + r] = sum * scale;
+        if (r == HC_ROWS && !group_x())
+            partial[rank + MAX_HC] = scale;
+    }
+    if (base + n < op->n_tokens)
+        barrier();
+}
+
+/* A thread keeps one vec8 of each row. */
+KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
+{
+    const hc_op *op = &a->op;
+    some_rows tile = my_rows(op);
+    bool active = thread_id() * VEC8 < op->hidden;
+    int col = group_y() * op->hidden + (active ? thread_id() * VEC8 : 0);
+    size_t wide = (size_t)op->n_hc * op->hidden;
+    float weights[HC_ROWS][VEC8], norm[VEC8], next[VEC8], *tables = (float *)smem();
+    if (tile.w->type == TYPE_BF16) {
+        UNROLL
+        for (int r = 0; r < HC_ROWS; r++)
+            vec8_of_weights(weights[r], TYPE_BF16,
+                            tile.data + MIN(r, tile.rows - 1) * tile.w->row_bytes, col);
+    } else {
+        UNROLL
+        for (int r = 0; r < HC_ROWS; r++)
+            vec8_of_weights(weights[r], tile.w->type,
+                            tile.data + MIN(r, tile.rows - 1) * tile.w->row_bytes, col);
+    }
+    vec8_load(norm, op->norm + col);
+    clear_absent_lane_groups(tables, HC_TOKENS);
+    UNROLL
+    for (int i = 0; i < HC_ROWS * VEC8; i++)
+        weights[i / VEC8][i % VEC8] *= norm[i % VEC8];
+    AWAIT_INPUTS();
+
+    vec8_load(next, op->residual + col);
+    ROLLED
+    for (int base = 0; base < op->n_tokens; base += HC_TOKENS) {
+        int n = MIN(HC_TOKENS, op->n_tokens - base);
+        ROLLED
+        for (int t = 0; t < n; t++) {
+            float x[VEC8], sums[LANE_GROUP] = {0};
+            UNROLL
+            for (int i = 0; i < VEC8; i++)
+                x[i] = active ? next[i] : 0;
+            if (base + t + 1 < op->n_tokens)
+                vec8_load(next, op->residual + (size_t)(base + t + 1) * wide + col);
+            UNROLL
+            for (int r = 0; r < HC_ROWS; r++)
+                sums[r] = vec8_dot(weights[r], x, 0);
+            sums[HC_ROWS] = vec8_dot(x, x, 0);
+            parts_of(tables, t * LANE_GROUP + thread_id() % LANE_GROUP)[thread_id() / LANE_GROUP] =
+                lanes_sums(sums, LANE_GROUP);
+        }
+        deliver_sums(a, tile, tables, base, n);
+    }
+}

@@ -1,0 +1,232 @@
+/* up.c - the second kernel of a window's hyper-connection read: see down.c. A work-group
+ * makes one group of the output, from GROUP rows of `up` in each stream. */
+#include "gpu/hyper/partials.h"
+
+/* Starts copying the work-group's rows. Returns where the first lands; a stream's lie `tile_step`
+ * after the last's, since all start alike in a line. */
+FN int load_rows(const hc_args *a)
+{
+    const matrix *w = &a->op.up;
+    int tile_bytes = GROUP * w->row_bytes;
+    const uint8_t *tile = w->data + (size_t)group_x() * tile_bytes;
+    smem_load_open();
+    ROLLED
+    for (int s = 0; a->tile_step && s < a->op.n_hc; s++)
+        stage(a->rows_at + s * a->tile_step, tile + (size_t)s * a->op.hidden * w->row_bytes,
+              tile_bytes);
+    smem_load_close();
+    return smem_at(a->rows_at, tile);
+}
+
+/* A stream's normed residual at `d` is the matmul of these. Loading them waits for nothing. */
+typedef struct {
+    float residual, scale;
+} stream_value;
+
+FN stream_value value_at(const hc_args *a, int row, int stream, int d)
+{
+    const hc_op *op = &a->op;
+    stream = MIN(stream, op->n_hc - 1);
+    stream_value value = {op->residual[(row * op->n_hc + stream) * op->hidden + d],
+                          *inverse_rms_of(a, row, stream)};
+    return value;
+}
+
+FN float norm_at(const hc_op *op, int stream, int d)
+{
+    return op->norm[MIN(stream, op->n_hc - 1) * op->hidden + d];
+}
+
+FN float blended(const hc_op *op, int stream, float gate, stream_value value, float norm)
+{
+    float share = stream < op->n_hc ? quick_divide(norm, (float)op->n_hc) : 0;
+    return sigmoid(gate) * (value.residual * value.scale * share);
+}
+
+/* The results of HC_TOKENS tokens, and then their `low`. */
+FN float *results(void)
+{
+    return (float *)(smem() + SMEM_START);
+}
+
+/* A lane group takes a token. */
+FN void publish_results(const hc_op *op, int base, int n)
+{
+    barrier();
+    if (thread_id() >= whole_sub_groups(n * LANE_GROUP))
+        return;
+    float_pair x = ((const float_pair *)results())[MIN(thread_id(), n * LANE_GROUP - 1)];
+    uint32_t peak = lanes_max_bits(MAX(magnitude(x.v[0]), magnitude(x.v[1])), LANE_GROUP);
+    int token = thread_id() / LANE_GROUP;
+    unsigned at =
+        (unsigned)((base + token) * op->hidden + group_x() * GROUP + thread_id() % LANE_GROUP * 2);
+    if (token < n && op->out.x)
+        *(float_pair *)(op->out.x + at) = x;
+    if (token < n && op->out.q) {
+        *(uint16_t *)(op->out.q + at) =
+            (uint16_t)((to_int8(x.v[0], peak) & 255) | (to_int8(x.v[1], peak) & 255) << 8);
+        op->out.scale[at / GROUP] = group_scale(peak);
+    }
+}
+
+/* ---- For any card and type */
+
+/* The two halves of each vec8 of `low` lie apart, so that a lane group reads consecutive quads. */
+FN void gather_low(int most, const hc_args *a, int base, float *low)
+{
+    int rank = a->op.down.rows, t = thread_id() % most;
+    ROLLED
+    for (int col = thread_id() / most * VEC8; col <= rank; col += WIDE_THREADS / most * VEC8) {
+        float v[VEC8];
+        find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
+        UNROLL
+        for (int i = 0; i < VEC8; i++)
+            if (col < rank)
+                low[t * rank + i / 4 * (rank / 2) + col / 2 + i % 4] = v[i];
+    }
+}
+
+FN void multiply_up(weight_type type, int most, const uint8_t *rows, size_t stream_step,
+                    const hc_op *op, const float *low, float *sums)
+{
+    int rank = op->up.cols;
+    ROLLED
+    for (int col = thread_id() % LANE_GROUP * VEC8; col < rank; col += LANE_GROUP * VEC8) {
+        float w[MAX_HC][VEC8];
+        UNROLL
+        for (int c = 0; c < MAX_HC; c++)
+            vec8_of_weights(w[c], type, rows + MIN(c, op->n_hc - 1) * stream_step, col);
+        UNROLL
+        for (int t = 0; t < most; t++) {
+            UNROLL
+            for (int half = 0; half < 2; half++) {
+                float_quad x = *(const float_quad *)(low + t * rank + half * (rank / 2) + col / 2);
+                UNROLL
+                for (int i = 0; i < 4 * MAX_HC; i++)
+                    sums[t * MAX_HC + i % 4] =
+                        fmaf(w[i % 4][4 * half + i / 4], x.v[i / 4], sums[t * MAX_HC + i % 4]);
+            }
+        }
+    }
+}
+
+/* A lane group shares a value, and each of its threads ends up with one stream of one token. */
+FN void hc_up(int most, const hc_args *a, uint64_t *stamp)
+{
+    const hc_op *op = &a->op;
+    const matrix *w = &op->up;
+    int place = thread_id() / LANE_GROUP, d = group_x() * GROUP + place, same = HC_TOKENS / most;
+    int mine = thread_id() % LANE_GROUP / same, t = mine / MAX_HC, c = mine % MAX_HC;
+    const uint8_t *staged = smem() + load_rows(a) + place * w->row_bytes;
+    float *low = results() + HC_TOKENS * GROUP, norm = norm_at(op, c, d);
+    size_t step = (size_t)a->tile_step;
+    AWAIT_ALONE();
+
+    ROLLED
+    for (int base = 0; base < op->n_tokens; base += most) {
+        int n = MIN(most, op->n_tokens - base);
+        stream_value value = value_at(a, base + MIN(t, n - 1), c, d);
+        float sums[LANE_GROUP] = {0};
+        gather_low(most, a, base, low);
+        smem_load_await();
+        start_next_kernel();
+        if (step && w->type == TYPE_BF16)
+            multiply_up(TYPE_BF16, most, staged, step, op, low, sums);
+        else if (step && w->type == TYPE_Q8_0)
+            multiply_up(TYPE_Q8_0, most, staged, step, op, low, sums);
+        else
+            multiply_up(w->type, most, step ? staged : w->data + (size_t)d * w->row_bytes,
+                        step ? step : (size_t)op->hidden * w->row_bytes, op, low, sums);
+        float x = blended(op, c, lanes_sums(sums, most * MAX_HC), value, norm);
+        x += shuffle_xor(x, same);
+        results()[t * GROUP + place] = x + shuffle_xor(x, 2 * same);
+        publish_results(op, base, n);
+    }
+}
+
+KERNEL(hc_up1, hc_args, WIDE_THREADS, 2)
+{
+    hc_up(1, a, stamp);
+}
+
+KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
+{
+    hc_up(4, a, stamp);
+}
+
+/* ---- For BF16 on tile instructions. A token has two columns: its `low` as BF16, and what that
+ * rounds off. A lane reads eight consecutive values of both sides, as in gemm_float_mma.c. */
+
+#if HAS_MMA
+FN uint8_t *low_column(const hc_op *op, int column)
+{
+    return (uint8_t *)(results() + HC_TOKENS * GROUP) + column * HALVES_PITCH(op->down.rows);
+}
+
+FN void gather_halves(const hc_args *a, int base)
+{
+    int rank = a->op.down.rows, t = thread_id() % HC_TOKENS;
+    ROLLED
+    for (int col = thread_id() / HC_TOKENS * VEC8; col <= rank; col += THREADS / HC_TOKENS * VEC8) {
+        float v[VEC8];
+        word_quad rounded, rests;
+        find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            rounded.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);
+            rests.v[i] = pack_rests(v[2 * i], v[2 * i + 1], rounded.v[i], true);
+        }
+        if (col < rank) {
+            *(word_quad *)(low_column(&a->op, 2 * t) + 2 * col) = rounded;
+            *(word_quad *)(low_column(&a->op, 2 * t + 1) + 2 * col) = rests;
+        }
+    }
+}
+
+/* A sub-group takes four values. A lane ends up with two streams of one of them, for one token. */
+FN void hc_up_mma(const hc_args *a, uint64_t *stamp)
+{
+    const hc_op *op = &a->op;
+    int lane = thread_id() % LANES, place = thread_id() / 8, d = group_x() * GROUP + place;
+    int t = lane % 4, c = lane / 4 % 2, row = load_rows(a) + place * op->up.row_bytes + 16 * t;
+    const uint8_t *upper = smem() + row + MIN(c, op->n_hc - 1) * a->tile_step,
+                  *lower = smem() + row + MIN(c + 2, op->n_hc - 1) * a->tile_step,
+                  *column = low_column(op, lane / 4) + 16 * t;
+    float norms[2] = {norm_at(op, c, d), norm_at(op, c + 2, d)};
+
+    ROLLED
+    for (int base = 0; base < op->n_tokens; base += HC_TOKENS) {
+        int n = MIN(HC_TOKENS, op->n_tokens - base), token = base + MIN(t, n - 1);
+        if (!base)
+            AWAIT_INPUTS();
+        stream_value values[2] = {value_at(a, token, c, d), value_at(a, token, c + 2, d)};
+        gather_halves(a, base);
+        smem_load_await();
+        float sums[2][4] = {{0}}, x = 0;
+        for (int at = 0; at < op->up.row_bytes; at += 64) {
+            word_quad u = *(const word_quad *)(upper + at), l = *(const word_quad *)(lower + at),
+                      low = *(const word_quad *)(column + at);
+            UNROLL
+            for (int i = 0; i < 4; i += 2) {
+                const uint32_t tile[4] = {u.v[i], l.v[i], u.v[i + 1], l.v[i + 1]};
+                mma_float(TYPE_BF16, sums[i / 2], tile, low.v[i], low.v[i + 1]);
+            }
+        }
+        UNROLL
+        for (int h = 0; h < 2; h++) {
+            float gate =
+                sums[0][2 * h] + sums[1][2 * h] + (sums[0][2 * h + 1] + sums[1][2 * h + 1]);
+            x += blended(op, c + 2 * h, gate, values[h], norms[h]);
+        }
+        results()[t * GROUP + place] = x + shuffle_xor(x, 4);
+        publish_results(op, base, n);
+    }
+}
+#endif
+
+KERNEL(hc_up_mma, hc_args, THREADS, 4)
+{
+#if HAS_MMA
+    hc_up_mma(a, stamp);
+#endif
+}

@@ -1,0 +1,58 @@
+/* checkpoint_files.h - the prefix cache's folder: a file for each part of each checkpoint.
+ *
+ * A file is a header, for cells the tokens, and then the bytes that the sequence gave. It suits
+ * engines with the numerics_key of the one that wrote it. Its date is that of its last use. Any
+ * thread may write or map. */
+#pragma once
+#include "base/file.h"
+#include "engine/sequence.h"
+
+enum { CACHE_LIFE_SECONDS = 30 * 24 * 3600 }; /* of a checkpoint that is not used */
+
+typedef enum { PART_CELLS, PART_RECURRENT, PARTS } part_kind;
+
+/* What a file says about its checkpoint. */
+typedef struct {
+    uint64_t id, parent; /* 0 is no parent */
+    uint64_t used;
+    int32_t from, to, kind, part;
+} file_label;
+
+typedef struct checkpoint_files checkpoint_files;
+
+/* Claims the folder, and borrows the engine. */
+checkpoint_files *checkpoint_files_open(const char *folder, const engine *e, error *err);
+void checkpoint_files_close(checkpoint_files *f); /* accepts NULL */
+
+/* Visits the files that suit this engine: cells in the order of their positions, then the carried
+ * parts. `tokens` are good during the call. A file that the visitor declines is removed, like those
+ * that are torn or have expired. Files with another key stay, as strays. If any file cannot be
+ * read, none is visited, since those that depend on it would be declined. */
+typedef bool file_visitor(void *context, const file_label *label, const int32_t *tokens,
+                          time_t last_use);
+bool checkpoint_files_scan(checkpoint_files *f, file_visitor *visit, void *context, error *err);
+
+/* Removes strays, the longest unused first, until they fit `room` and none has expired. */
+void checkpoint_files_limit_strays(checkpoint_files *f, size_t room);
+size_t checkpoint_files_stray_bytes(const checkpoint_files *f);
+
+size_t checkpoint_file_bytes(const engine *e, const file_label *label); /* of the whole file */
+size_t checkpoint_part_bytes(const engine *e, const file_label *label); /* of its payload */
+
+bool checkpoint_file_write(const checkpoint_files *f, const file_label *label,
+                           const int32_t *tokens, const void *payload, error *err);
+void checkpoint_file_remove(const checkpoint_files *f, const file_label *label);
+void checkpoint_file_touch(const checkpoint_files *f, const file_label *label); /* notes a use */
+
+typedef enum {
+    LOADED,
+    LOAD_DAMAGED, /* or gone */
+    LOAD_FAILED,  /* for a reason that may pass, such as a lack of memory */
+} load_result;
+
+/* Finds the payload, and checks every byte. Unmap `m` either way. */
+load_result checkpoint_file_map(const checkpoint_files *f, const file_label *label, mapping *m,
+                                const void **payload, error *err);
+
+/* Removes every checkpoint of any model, and counts the bytes. Fails if the folder is in use. */
+bool cache_folder_clear(const char *folder, size_t *bytes, error *err);

@@ -1,0 +1,241 @@
+/* prefix_cache.c - which checkpoint and which sequence a prompt gets, and which checkpoints a
+ * conversation keeps. */
+#include "scheduler/prefix_cache.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "scheduler/checkpoint_store.h"
+
+struct prefix_cache {
+    sequence *const *sequences;
+    checkpoint_store store;
+    checkpoint *path[MAX_CHECKPOINTS]; /* scratch */
+};
+
+prefix_cache *prefix_cache_new(const engine *e, sequence *const *sequences,
+                               const prefix_cache_config *config, error *err)
+{
+    prefix_cache *c = calloc(1, sizeof *c);
+    if (!c) {
+        error_write(err, "out of memory");
+        return NULL;
+    }
+    c->sequences = sequences;
+    checkpoint_store_open(&c->store, e, config);
+    return c;
+}
+
+void prefix_cache_free(prefix_cache *c)
+{
+    if (c)
+        checkpoint_store_close(&c->store);
+    free(c);
+}
+
+double prefix_cache_tend(prefix_cache *c, uint32_t free_sequences)
+{
+    for (int slot = 0; slot < MAX_STEP_TOKENS; slot++)
+        if (c->store.bases[slot] && !(free_sequences >> slot & 1))
+            c->store.bases[slot]->touched = clock_seconds();
+    return checkpoint_store_tend(&c->store);
+}
+
+prefix_cache_stats prefix_cache_usage(const prefix_cache *c)
+{
+    prefix_cache_stats usage = c->store.usage;
+    for (int i = 0; i < c->store.count; i++)
+        usage.checkpoints += can_resume(c->store.all[i]);
+    return usage;
+}
+
+/* ---- Resuming */
+
+static checkpoint *find_best(checkpoint_store *s, const int32_t *prompt, int length, resumption *r)
+{
+    checkpoint *best = NULL;
+    for (int i = 0; i < s->count; i++) {
+        checkpoint *c = s->all[i];
+        c->marked = false;
+        if (c->parent && !c->parent->marked)
+            continue;
+        int end =
+            c->from + common_prefix(c->tokens, prompt + c->from, MIN(c->to, length) - c->from);
+        r->known = MAX(r->known, end);
+        if (c->kind != CHECKPOINT_REPLY || c->children)
+            r->known_as_prompt = MAX(r->known_as_prompt, end);
+        c->marked = end == c->to;
+        if (c->marked && c->to < length && can_resume(c) && c->to > end_of(best))
+            best = c;
+    }
+    return best;
+}
+
+static checkpoint *common_ancestor(checkpoint *a, checkpoint *b)
+{
+    while (a != b) {
+        if (!b || (a && a->to > b->to))
+            a = a->parent;
+        else
+            b = b->parent;
+    }
+    return a;
+}
+
+/* Whether the sequence stands at `best` or beyond it on the way to the prompt's end. */
+static bool can_go_on(const prefix_cache *c, int slot, const checkpoint *best,
+                      const int32_t *prompt, int length)
+{
+    const sequence *s = c->sequences[slot];
+    int position = sequence_position(s);
+    return c->store.config.checkpoints && position < length &&
+           (position > end_of(best) ||
+            (position == end_of(best) && c->store.bases[slot] == best)) &&
+           common_prefix(sequence_tokens(s), prompt, position) == position;
+}
+
+/* The slot that has the most cells in place, and the fewest to lose. */
+static int choose_sequence(const prefix_cache *c, uint32_t free_sequences, checkpoint *best,
+                           const int32_t *prompt, int length)
+{
+    int chosen = 0, most = INT_MIN;
+    for (int slot = 0; slot < MAX_STEP_TOKENS; slot++) {
+        if (!(free_sequences >> slot & 1))
+            continue;
+        int held = sequence_position(c->sequences[slot]);
+        int kept = can_go_on(c, slot, best, prompt, length)
+                       ? held
+                       : end_of(common_ancestor(c->store.bases[slot], best));
+        int gain = kept - (held - kept);
+        if (gain > most) {
+            chosen = slot;
+            most = gain;
+        }
+    }
+    return chosen;
+}
+
+static load_result restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *prompt)
+{
+    checkpoint_store *s = &c->store;
+    sequence *into = c->sequences[slot];
+    int missing = 0;
+    sequence_rewind(into);
+    s->bases[slot] = common_ancestor(s->bases[slot], best);
+    for (checkpoint *at = best; at && at != s->bases[slot]; at = at->parent)
+        c->path[missing++] = at;
+    while (missing--) {
+        load_result result = checkpoint_store_load(s, c->path[missing], PART_CELLS, into, prompt);
+        if (result != LOADED)
+            return result;
+        s->bases[slot] = c->path[missing];
+    }
+    return best ? checkpoint_store_load(s, best, PART_RECURRENT, into, prompt) : LOADED;
+}
+
+resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, const int32_t *prompt,
+                               int length)
+{
+    checkpoint_store *s = &c->store;
+    resumption r = {0};
+    checkpoint *best = find_best(s, prompt, length, &r);
+    r.slot = choose_sequence(c, free_sequences, best, prompt, length);
+    if (!can_go_on(c, r.slot, best, prompt, length))
+        for (load_result result; (result = restore(c, r.slot, best, prompt)) != LOADED;)
+            best = result == LOAD_DAMAGED ? find_best(s, prompt, length, &r) : NULL;
+    sequence_drop_pending(c->sequences[r.slot]);
+    r.position = sequence_position(c->sequences[r.slot]);
+    r.known = MAX(r.known, r.position);
+    s->requests++;
+    checkpoint_store_use(s, s->bases[r.slot]);
+    return r;
+}
+
+/* ---- Saving */
+
+/* A reply that the conversation did not go on from: it was retried, or came back altered. */
+static checkpoint *abandoned_reply(const checkpoint_store *s, const checkpoint *newest)
+{
+    for (int i = 0; i < s->count && newest->parent; i++) {
+        checkpoint *c = s->all[i];
+        if (c != newest && c->parent == newest->parent && c->kind == CHECKPOINT_REPLY &&
+            !c->children && !c->writing)
+            return c;
+    }
+    return NULL;
+}
+
+/* If the conversation has too many checkpoints, the one whose loss leaves the smallest gap for its
+ * distance from the end. So they thin out towards the start. Those before a fork are not this
+ * conversation's alone, and stay. So does the last that is on disk, for the next start. */
+static checkpoint *one_too_many(prefix_cache *c, checkpoint *newest)
+{
+    int count = 0;
+    checkpoint *at = newest;
+    for (; at && at->children <= 1; at = at->parent)
+        if (can_resume(at) && at->kind != CHECKPOINT_SHARED)
+            c->path[count++] = at;
+    if (count <= c->store.config.checkpoints)
+        return NULL;
+    checkpoint *chosen = NULL;
+    double least = INFINITY;
+    int last_written = 0;
+    while (last_written < count && !c->path[last_written]->parts[PART_RECURRENT].on_disk)
+        last_written++;
+    for (int i = 1; i < count; i++) {
+        int gap = c->path[i - 1]->to - end_of(i + 1 < count ? c->path[i + 1] : at);
+        double loss = (double)gap / (newest->to - c->path[i]->to);
+        if (loss < least && !c->path[i]->writing && i != last_written) {
+            chosen = c->path[i];
+            least = loss;
+        }
+    }
+    return chosen;
+}
+
+/* One that another sequence has made from the same start and the same tokens. */
+static checkpoint *find_twin(const checkpoint_store *s, const checkpoint *base,
+                             const sequence *from, checkpoint_kind kind)
+{
+    for (int i = 0; i < s->count; i++) {
+        checkpoint *c = s->all[i];
+        int length = c->to - c->from;
+        if (c->parent == base && c->to == sequence_position(from) && c->kind == kind &&
+            can_resume(c) &&
+            common_prefix(c->tokens, sequence_tokens(from) + c->from, length) == length)
+            return c;
+    }
+    return NULL;
+}
+
+void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind)
+{
+    checkpoint_store *s = &c->store;
+    const sequence *from = c->sequences[slot];
+    if (!s->config.checkpoints || sequence_position(from) == end_of(s->bases[slot]))
+        return;
+    checkpoint *saved = find_twin(s, s->bases[slot], from, kind);
+    if (!saved)
+        saved = checkpoint_store_add(s, s->bases[slot], from, kind);
+    if (!saved)
+        return;
+    s->bases[slot] = saved;
+    checkpoint_store_use(s, saved);
+    for (checkpoint *needless;
+         (needless = abandoned_reply(s, saved)) || (needless = one_too_many(c, saved));)
+        checkpoint_store_drop(s, needless);
+}
+
+void prefix_cache_discard(prefix_cache *c, int slot, int sound)
+{
+    checkpoint_store *s = &c->store;
+    for (int i = 0; i < s->count; i++)
+        s->all[i]->marked = false;
+    for (checkpoint *at = s->bases[slot]; at && at->to > sound; at = at->parent)
+        at->marked = true;
+    s->bases[slot] = NULL;
+    sequence_clear(c->sequences[slot]);
+    checkpoint_store_drop_marked(s);
+}

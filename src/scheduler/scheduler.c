@@ -1,0 +1,479 @@
+/* scheduler.c - the engine's loop: admit, then one prompt batch or one window.
+ *
+ * A batch has a large fixed cost, so a prompt is cut only at checkpoints, at the chunk size, and
+ * when others are waiting. After each batch the replies under way get windows for a share of the
+ * time that it took. */
+#include "scheduler/scheduler.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "base/thread.h"
+
+enum {
+    WORTH_A_BATCH = 512,        /* tokens that a checkpoint must save if it costs one more batch */
+    CHECKPOINT_INTERVAL = 4096, /* the least distance of those that cost none */
+    WORTH_A_COPY = 64,          /* and of one where a request ends */
+    TAIL = 16,                  /* so few pending tokens go before any window */
+};
+
+static const double SHARED_BATCH_SECONDS = 2, WINDOW_SHARE = 0.5, SAMPLE_SECONDS = 0.5;
+
+/* A batch that is given up takes the state with it, back to the last checkpoint. So one that is
+ * nearly done is finished, and slow prompts get checkpoints by the clock. */
+static const double WORTH_FINISHING_SECONDS = 0.3, CHECKPOINT_SECONDS = 5;
+
+/* The least time between two saves of the experts' profile. Requests wait for one, so it is longer
+ * while any are under way. */
+static const double PROFILE_IDLE_SECONDS = 60, PROFILE_BUSY_SECONDS = 600;
+
+typedef struct {
+    engine_request *request; /* NULL while the slot is free */
+    int fork;  /* where this prompt leaves an earlier one, if that deserves a checkpoint */
+    int saved; /* the position of its last checkpoint */
+    double unsaved_seconds; /* of reading since then */
+    int passed_over;
+    reply_stats counted; /* the part of its stats that is in the figures */
+} slot;
+
+struct scheduler {
+    engine *engine;
+    prefix_cache *cache;
+    bool reuses;
+    int n_slots;
+    slot slots[MAX_STEP_TOKENS];
+    sequence *sequences[MAX_STEP_TOKENS];
+    double prompt_rate;   /* tokens a second in the last large batch */
+    double windows_until; /* replies go before prompts until then */
+    double sampled;       /* when the device was last asked for its figures */
+    scheduler_stats stats;
+    int reader;               /* the slot whose batch is under way */
+    bool gave_up;             /* that batch */
+    bool filling;             /* the cache of experts */
+    double profile_saved;     /* when that was last tried */
+    uint64_t profiled_tokens; /* and how many tokens had been worked on by then */
+    void (*log)(const char *line);
+    bool lost;
+    error loss;
+
+    monitor lock; /* guards the rest */
+    engine_request *queue;
+    bool stopping;
+    scheduler_stats published;
+    size_t n_experts;
+    uint8_t expert_map[];
+};
+
+scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache, error *err)
+{
+    size_t n_experts = routed_experts(engine_model(e));
+    scheduler *s = calloc(1, sizeof *s + n_experts);
+    if (!s) {
+        error_write(err, "out of memory");
+        return NULL;
+    }
+    monitor_start(&s->lock);
+    s->engine = e;
+    s->n_experts = n_experts;
+    memset(s->expert_map, EXPERT_MAPPED, n_experts);
+    s->log = cache->log;
+    s->profile_saved = clock_seconds() - PROFILE_IDLE_SECONDS;
+    s->reuses = cache->checkpoints;
+    while (s->n_slots < slots && (s->sequences[s->n_slots] = sequence_new(e, err)))
+        s->n_slots++;
+    if (s->n_slots == slots && (s->cache = prefix_cache_new(e, s->sequences, cache, err)))
+        return s;
+    scheduler_free(s);
+    return NULL;
+}
+
+void scheduler_free(scheduler *s)
+{
+    if (!s)
+        return;
+    prefix_cache_free(s->cache);
+    for (int i = 0; i < s->n_slots; i++)
+        sequence_free(s->sequences[i]);
+    monitor_end(&s->lock);
+    free(s);
+}
+
+/* ---- For other threads */
+
+static void end_request(engine_request *t, request_outcome outcome)
+{
+    t->outcome = outcome;
+    t->on_end(t->settings.hooks.context);
+}
+
+static engine_request **link_to(scheduler *s, const engine_request *t)
+{
+    engine_request **link = &s->queue;
+    while (*link && *link != t)
+        link = &(*link)->next;
+    return link;
+}
+
+void scheduler_submit(scheduler *s, engine_request *t)
+{
+    t->next = NULL;
+    monitor_enter(&s->lock);
+    bool is_taken = !s->stopping;
+    if (is_taken)
+        *link_to(s, NULL) = t;
+    monitor_notify(&s->lock);
+    monitor_leave(&s->lock);
+    if (!is_taken)
+        end_request(t, REQUEST_STOPPED);
+}
+
+void scheduler_cancel(scheduler *s, engine_request *t)
+{
+    t->cancelled = true;
+    monitor_enter(&s->lock);
+    engine_request **link = link_to(s, t);
+    bool was_queued = *link;
+    if (was_queued)
+        *link = t->next;
+    monitor_leave(&s->lock);
+    if (was_queued)
+        end_request(t, REQUEST_CANCELLED);
+}
+
+void scheduler_stop(scheduler *s)
+{
+    monitor_enter(&s->lock);
+    s->stopping = true;
+    monitor_notify(&s->lock);
+    monitor_leave(&s->lock);
+}
+
+scheduler_stats scheduler_report(scheduler *s)
+{
+    monitor_enter(&s->lock);
+    scheduler_stats stats = s->published;
+    for (const engine_request *t = s->queue; t; t = t->next)
+        stats.queued++;
+    monitor_leave(&s->lock);
+    return stats;
+}
+
+void scheduler_expert_map(scheduler *s, uint8_t *places)
+{
+    monitor_enter(&s->lock);
+    memcpy(places, s->expert_map, s->n_experts);
+    monitor_leave(&s->lock);
+}
+
+static void publish(scheduler *s)
+{
+    bool samples = !s->stats.running || clock_seconds() > s->sampled + SAMPLE_SECONDS;
+    if (samples) {
+        s->stats.device = engine_count(s->engine);
+        s->stats.cache = prefix_cache_usage(s->cache);
+        s->sampled = clock_seconds();
+    }
+    monitor_enter(&s->lock);
+    s->published = s->stats;
+    if (samples)
+        engine_expert_map(s->engine, s->expert_map);
+    monitor_leave(&s->lock);
+}
+
+/* ---- A request's start and end */
+
+static int unread(const scheduler *s, int i)
+{
+    const engine_request *t = s->slots[i].request;
+    return t ? MAX(t->length - sequence_position(s->sequences[i]), 0) : 0;
+}
+
+static void count_work(scheduler *s, int i)
+{
+    const reply_stats *now = sequence_stats(s->sequences[i]);
+    reply_stats *counted = &s->slots[i].counted;
+    s->stats.prompt_tokens += (uint64_t)(now->prompt_tokens - counted->prompt_tokens);
+    s->stats.output_tokens += (uint64_t)(now->generated - counted->generated);
+    s->stats.drafted += (uint64_t)(now->drafted - counted->drafted);
+    s->stats.accepted += (uint64_t)(now->accepted - counted->accepted);
+    *counted = *now;
+}
+
+/* The client has its answer before the checkpoint is copied. */
+static void finish(scheduler *s, int i, request_outcome outcome)
+{
+    engine_request *t = s->slots[i].request;
+    checkpoint_kind kind = unread(s, i) ? CHECKPOINT_PROMPT : CHECKPOINT_REPLY;
+    int cached = t->cached;
+    t->stats = *sequence_stats(s->sequences[i]);
+    s->slots[i].request = NULL;
+    s->stats.running--;
+    publish(s);
+    end_request(t, outcome);
+    if (outcome == REQUEST_FAILED)
+        prefix_cache_discard(s->cache, i, cached);
+    else if (sequence_position(s->sequences[i]) >= s->slots[i].saved + WORTH_A_COPY)
+        prefix_cache_save(s->cache, i, kind);
+}
+
+static void fail(scheduler *s, int i, const error *fault)
+{
+    s->slots[i].request->fault = *fault;
+    s->lost |= !engine_check(s->engine, &s->loss);
+    finish(s, i, REQUEST_FAILED);
+}
+
+static uint32_t free_sequences(const scheduler *s)
+{
+    uint32_t bits = 0;
+    for (int i = 0; i < s->n_slots; i++)
+        bits |= (uint32_t)!s->slots[i].request << i;
+    return bits;
+}
+
+static bool is_stopping(scheduler *s)
+{
+    monitor_enter(&s->lock);
+    bool stopping = s->stopping;
+    monitor_leave(&s->lock);
+    return stopping;
+}
+
+static bool watch_batch(void *context, int position, double seconds_left)
+{
+    scheduler *s = context;
+    engine_request *t = s->slots[s->reader].request;
+    t->read = position;
+    s->gave_up = (t->cancelled || is_stopping(s)) && seconds_left > WORTH_FINISHING_SECONDS;
+    return !s->gave_up;
+}
+
+static void start(scheduler *s, engine_request *t)
+{
+    resumption r = prefix_cache_resume(s->cache, free_sequences(s), t->prompt, t->length);
+    sequence *into = s->sequences[r.slot];
+    int fork = r.known_as_prompt;
+    bool forks = fork >= MAX(r.position, t->system_end) + WORTH_A_BATCH && fork < t->turn_start;
+    s->slots[r.slot] = (slot){.request = t, .fork = forks ? fork : 0, .saved = r.position};
+    t->read = t->cached = r.position;
+    t->known = r.known;
+    s->stats.cached_tokens += (uint64_t)r.position;
+    s->stats.running++;
+    t->settings.watch = (prompt_watch){watch_batch, s};
+    sequence_begin_reply(into, &t->settings);
+    error fault;
+    if (!sequence_append(into, t->prompt + r.position, (size_t)(t->length - r.position), &fault))
+        fail(s, r.slot, &fault);
+}
+
+static bool will_save_system(const engine_request *t)
+{
+    return t->system_end >= t->cached + WORTH_A_BATCH;
+}
+
+/* Agents that start together wait while one of them reads the system turn that they share. */
+static bool should_wait(const scheduler *s, const engine_request *t)
+{
+    for (int i = 0; i < s->n_slots && s->reuses; i++) {
+        const engine_request *other = s->slots[i].request;
+        if (other && other->system_end == t->system_end && will_save_system(other) &&
+            sequence_position(s->sequences[i]) < t->system_end &&
+            common_prefix(t->prompt, other->prompt, t->system_end) == t->system_end)
+            return true;
+    }
+    return false;
+}
+
+static engine_request *take_request(scheduler *s, bool any)
+{
+    monitor_enter(&s->lock);
+    engine_request **link = &s->queue;
+    while (*link && !any && should_wait(s, *link))
+        link = &(*link)->next;
+    engine_request *t = *link;
+    if (t)
+        *link = t->next;
+    monitor_leave(&s->lock);
+    return t;
+}
+
+/* ---- Work */
+
+/* The prompt with the least left to read, but not for ever. -1 if there is none. */
+static int next_reader(const scheduler *s)
+{
+    int chosen = -1;
+    double least = INFINITY;
+    for (int i = 0; i < s->n_slots; i++) {
+        double weight = ldexp(unread(s, i), -s->slots[i].passed_over);
+        if (unread(s, i) && weight < least) {
+            chosen = i;
+            least = weight;
+        }
+    }
+    return chosen;
+}
+
+/* The next position in the prompt that is to have a checkpoint, or else its end. */
+static int next_stop(const scheduler *s, int i, checkpoint_kind *kind)
+{
+    const engine_request *t = s->slots[i].request;
+    int position = sequence_position(s->sequences[i]);
+    *kind = CHECKPOINT_SHARED;
+    if (s->reuses && will_save_system(t) && position < t->system_end)
+        return t->system_end;
+    if (position < s->slots[i].fork)
+        return s->slots[i].fork;
+    *kind = CHECKPOINT_PROMPT;
+    return s->reuses && position < t->turn_start ? t->turn_start : t->length;
+}
+
+static void read_batch(scheduler *s, int i)
+{
+    slot *reader = &s->slots[i];
+    sequence *q = s->sequences[i];
+    checkpoint_kind kind;
+    int before = sequence_position(q), stop = next_stop(s, i, &kind), limit = stop - before;
+    if (s->stats.running > 1 && s->prompt_rate > 0)
+        limit = (int)fmin(limit, fmax(WORTH_A_BATCH, s->prompt_rate * SHARED_BATCH_SECONDS));
+
+    error fault;
+    double started = clock_seconds();
+    s->reader = i;
+    s->gave_up = false;
+    bool ok = sequence_read(q, limit, &fault);
+    double now = clock_seconds();
+    int position = sequence_position(q);
+    reader->request->read = position;
+    reader->unsaved_seconds += now - started;
+    s->stats.prompt_seconds += now - started;
+    count_work(s, i);
+    if (position - before >= WORTH_A_BATCH)
+        s->prompt_rate = (position - before) / (now - started);
+    s->windows_until = fmax(s->windows_until, started) + (now - started) * (1 + WINDOW_SHARE);
+    for (int other = 0; other < s->n_slots; other++)
+        s->slots[other].passed_over = other == i ? 0 : s->slots[other].passed_over + 1;
+
+    if (s->gave_up) {
+        sequence_rewind(q);
+        finish(s, i, reader->request->cancelled ? REQUEST_CANCELLED : REQUEST_STOPPED);
+    } else if (!ok) {
+        fail(s, i, &fault);
+    } else if (!unread(s, i)) {
+        if (!sequence_wants_step(q))
+            finish(s, i, REQUEST_DONE);
+    } else if (position == stop || position >= reader->saved + CHECKPOINT_INTERVAL ||
+               reader->unsaved_seconds >= CHECKPOINT_SECONDS) {
+        prefix_cache_save(s->cache, i, position == stop ? kind : CHECKPOINT_PROMPT);
+        reader->saved = position;
+        reader->unsaved_seconds = 0;
+    }
+}
+
+/* One window for all replies under way. False if there are none. */
+static bool step_replies(scheduler *s)
+{
+    sequence *writers[MAX_STEP_TOKENS];
+    int slots[MAX_STEP_TOKENS], count = 0;
+    for (int i = 0; i < s->n_slots; i++)
+        if (s->slots[i].request && !unread(s, i)) {
+            writers[count] = s->sequences[i];
+            slots[count++] = i;
+        }
+    if (!count)
+        return false;
+    error fault;
+    double started = clock_seconds();
+    bool ok = sequences_step(writers, count, &fault);
+    s->stats.decode_seconds += clock_seconds() - started;
+    for (int n = 0; n < count; n++) {
+        count_work(s, slots[n]);
+        if (!ok || sequence_fault(writers[n]))
+            fail(s, slots[n], ok ? sequence_fault(writers[n]) : &fault);
+        else if (!sequence_wants_step(writers[n]))
+            finish(s, slots[n], REQUEST_DONE);
+    }
+    return true;
+}
+
+static void work(scheduler *s)
+{
+    for (int i = 0; i < s->n_slots; i++)
+        if (s->slots[i].request && s->slots[i].request->cancelled)
+            finish(s, i, REQUEST_CANCELLED);
+    for (engine_request *t; free_sequences(s) && (t = take_request(s, false));)
+        start(s, t);
+    publish(s);
+    int reader = next_reader(s);
+    bool replies_first =
+        reader < 0 || (clock_seconds() < s->windows_until && unread(s, reader) > TAIL);
+    if (!(replies_first && step_replies(s)) && reader >= 0) {
+        if (replies_first)
+            s->windows_until = 0;
+        read_batch(s, reader);
+    }
+}
+
+/* A step towards a full cache of experts, if it is not full yet. */
+static bool fill_experts(scheduler *s)
+{
+    bool filled = engine_fill_experts(s->engine);
+    s->lost |= filled && !engine_check(s->engine, &s->loss);
+    if (s->filling && !filled)
+        s->log("the expert cache is full");
+    return s->filling = filled;
+}
+
+/* Saves the experts' profile if that is due. Returns when it will be, or INFINITY. */
+static double tend_profile(scheduler *s)
+{
+    const char *path = engine_settings(s->engine)->experts.profile_to;
+    uint64_t tokens = s->stats.prompt_tokens + s->stats.output_tokens;
+    if (!path || !engine_caches_experts(s->engine) || s->lost || tokens == s->profiled_tokens)
+        return INFINITY;
+    double due =
+        s->profile_saved + (s->stats.running ? PROFILE_BUSY_SECONDS : PROFILE_IDLE_SECONDS);
+    if (clock_seconds() < due)
+        return due;
+    error fault;
+    if (!engine_save_profile(s->engine, path, &fault)) {
+        error_prepend(&fault, "the experts' profile is not saved");
+        s->log(fault.text);
+    }
+    s->profile_saved = clock_seconds();
+    s->profiled_tokens = tokens;
+    return INFINITY;
+}
+
+/* Sleeps while there is nothing to do. False once it is time to stop. */
+static bool await_work(scheduler *s)
+{
+    double deadline = fmin(prefix_cache_tend(s->cache, free_sequences(s)), tend_profile(s));
+    if (!s->stats.running)
+        publish(s);
+    bool filling = !s->stats.running && !s->lost && fill_experts(s);
+    monitor_enter(&s->lock);
+    s->stopping |= s->lost;
+    if (!s->stopping && !s->queue && !s->stats.running && !filling)
+        monitor_wait(&s->lock, deadline);
+    bool goes_on = !s->stopping;
+    monitor_leave(&s->lock);
+    return goes_on;
+}
+
+bool scheduler_run(scheduler *s, error *err)
+{
+    while (await_work(s))
+        work(s);
+    for (engine_request *t; (t = take_request(s, true));)
+        end_request(t, REQUEST_STOPPED);
+    for (int i = 0; i < s->n_slots; i++) {
+        if (s->slots[i].request && s->lost)
+            fail(s, i, &s->loss);
+        else if (s->slots[i].request)
+            finish(s, i, REQUEST_STOPPED);
+    }
+    return !s->lost || error_set(err, "the device is lost: %s", s->loss.text);
+}

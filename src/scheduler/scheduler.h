@@ -1,0 +1,74 @@
+/* scheduler.h - runs many requests on one engine.
+ *
+ * Each request waits for a slot, resumes from the prefix cache, reads the rest of its prompt in
+ * batches, and then shares windows with the others. One thread calls scheduler_run, and all hooks
+ * are called there. Any thread may submit, cancel, stop or ask for figures. */
+#pragma once
+#include <stdatomic.h>
+
+#include "scheduler/prefix_cache.h"
+
+typedef enum {
+    REQUEST_DONE, /* on_token ended the reply, or the context is full */
+    REQUEST_CANCELLED,
+    REQUEST_FAILED,
+    REQUEST_STOPPED, /* by scheduler_stop */
+} request_outcome;
+
+/* One request. It and all that it points to must stay until on_end. */
+typedef struct engine_request {
+    const int32_t *prompt;
+    int length;     /* from 1 to the context */
+    int system_end; /* where other conversations may part from this one, or 0 */
+    int turn_start; /* below `length`: what a retry or the next turn is sure to repeat */
+    reply_settings settings;
+    void (*on_end)(void *context); /* called once, with the hooks' context */
+
+    /* Results, for on_end. */
+    request_outcome outcome;
+    error fault;
+    int cached, known; /* as `position` and `known` of a resumption */
+    reply_stats stats;
+
+    atomic_int read; /* how far into the prompt the work has come; any thread may look */
+    atomic_bool cancelled;
+    struct engine_request *next;
+} engine_request;
+
+/* The first group counts from the start. Requests that share a window share its seconds. */
+typedef struct {
+    uint64_t prompt_tokens, cached_tokens, output_tokens, drafted, accepted;
+    double prompt_seconds, decode_seconds;
+    engine_counters device;
+
+    int queued, running;
+    prefix_cache_stats cache;
+} scheduler_stats;
+
+typedef struct scheduler scheduler;
+
+/* Borrows a loaded engine, and takes `slots` of its sequences. */
+scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache, error *err);
+void scheduler_free(scheduler *s); /* saves the cache; accepts NULL */
+
+/* Works and sleeps until it is stopped, or fails because the device is lost. By then, every request
+ * has ended. */
+bool scheduler_run(scheduler *s, error *err);
+void scheduler_stop(scheduler *s);
+
+/* Each of these calls on_end itself if the request will never reach the engine. */
+void scheduler_submit(scheduler *s, engine_request *t);
+void scheduler_cancel(scheduler *s, engine_request *t); /* a long batch under way is given up */
+
+scheduler_stats scheduler_report(scheduler *s);
+
+/* An expert_place for each routed expert, layer after layer, as of a moment ago. */
+void scheduler_expert_map(scheduler *s, uint8_t *places);
+
+static inline size_t routed_experts(const model *m)
+{
+    size_t count = 0;
+    for (int layer = 0; layer < model_blocks(m); layer++)
+        count += (size_t)m->experts[layer].count;
+    return count;
+}
