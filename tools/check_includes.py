@@ -10,8 +10,12 @@ from pathlib import Path
 
 LAYERS = [
     *("base", "format", "text", "model", "device", "cpu", "experts", "gpu", "engine"),
-    *("scheduler", "convert", "hub", "server", "cli", "library"),
+    *("scheduler", "convert", "hub", "instance", "bench", "library", "server", "cli"),
 ]
+# The front ends stand side by side, except that the command `serve` starts the server.
+APART = {("server", "library"), ("cli", "library")}
+# Temporary: the library still opens a model through the command line's files.
+EXCEPTED = {("library", "cli")}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
@@ -29,11 +33,12 @@ def faults(path: Path, src: Path) -> Iterator[str]:
     if own not in LAYERS:
         yield f"{path}: {own} is not one of the layers in {Path(__file__).name}"
         return
-    later = LAYERS[LAYERS.index(own) + 1 :]
+    barred = {*LAYERS[LAYERS.index(own) + 1 :], *(b for a, b in APART if a == own)}
+    barred -= {b for a, b in EXCEPTED if a == own}
     for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
         include = INCLUDE.match(line)
-        if include and layer_of(include[1], path, src) in later:
-            yield f"{path}:{number}: {own} may not include {include[1]}, which is in a later layer"
+        if include and layer_of(include[1], path, src) in barred:
+            yield f"{path}:{number}: {own} may not include {include[1]}"
 
 
 def main() -> int:
