@@ -166,7 +166,7 @@ bool turn_take(turn *t, const token_list *prompt, error *err)
     t->repetition = (repetition_watch){0};
     t->stuck = false;
     buffer_truncate(&t->text, 0);
-    if (!sequence_set_prompt(t->sequence, prompt, err))
+    if (!sequence_set_prompt(t->sequence, text_prompt(prompt), err))
         return false;
     int reused = sequence_position(t->sequence);
     sequence_begin_reply(t->sequence, &settings);

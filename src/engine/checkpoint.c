@@ -77,12 +77,13 @@ void sequence_save_recurrent(const sequence *s, void *out)
     memcpy(t.host + t.bytes, &s->committed, sizeof s->committed);
 }
 
-void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *recurrent)
+void sequence_restore(sequence *s, engine_prompt prompt, int position, const void *recurrent)
 {
     transfer t = {s->engine, LOAD, (uint8_t *)recurrent, 0};
     move(&t, of_sequence(s->engine->recurrent, s->seq_id), s->engine->recurrent.step);
     memcpy(&s->committed, t.host + t.bytes, sizeof s->committed);
-    memmove(s->tokens, tokens, (size_t)position * sizeof *tokens);
+    memcpy(s->tokens, prompt.tokens, (size_t)position * sizeof *s->tokens);
+    prompt_write_keys(prompt, 0, position, s->keys);
     s->position = position;
     kv_cache_reload(s->engine, s->seq_id);
     sequence_drop_pending(s);

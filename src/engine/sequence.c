@@ -18,9 +18,10 @@ sequence *sequence_new(engine *e, error *err)
     int vocabulary = e->model->shape.vocabulary, capacity = e->plan.context + MAX_WINDOW;
     sequence *s = ARENA_NEW(&memory, sequence, 1, err);
     int32_t *tokens = ARENA_NEW(&memory, int32_t, (size_t)capacity, err);
+    int32_t *keys = ARENA_NEW(&memory, int32_t, (size_t)capacity, err);
     uint32_t *counts = ARENA_NEW(&memory, uint32_t, (size_t)vocabulary, err);
     lookup index;
-    if (!s || !tokens || !counts || !lookup_start(&index, capacity, &memory, err)) {
+    if (!s || !tokens || !keys || !counts || !lookup_start(&index, capacity, &memory, err)) {
         arena_free(&memory);
         return NULL;
     }
@@ -28,6 +29,7 @@ sequence *sequence_new(engine *e, error *err)
                     .seq_id = seq_id,
                     .memory = memory,
                     .tokens = tokens,
+                    .keys = keys,
                     .lookup = index,
                     .sampler = {.tokenizer = e->tokenizer,
                                 .vocabulary = vocabulary,
@@ -67,6 +69,12 @@ void sequence_clear(sequence *s)
     kv_cache_trim(s->engine, s->seq_id, 0);
 }
 
+static void push_token(sequence *s, int32_t token)
+{
+    s->tokens[s->length] = s->keys[s->length] = token;
+    s->length++;
+}
+
 bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *err)
 {
     int context = s->engine->plan.context, vocabulary = s->sampler.vocabulary;
@@ -78,25 +86,44 @@ bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *er
             return error_set(err, "token %d is outside the vocabulary of %d", tokens[i],
                              vocabulary);
     for (size_t i = 0; i < count; i++)
-        s->tokens[s->length++] = tokens[i];
+        push_token(s, tokens[i]);
     s->drafts = s->guesses = 0;
     return true;
 }
 
-bool sequence_set_prompt(sequence *s, const token_list *prompt, error *err)
+void sequence_mark_spans(sequence *s, engine_prompt prompt)
 {
-    size_t read = (size_t)s->position;
+    assert(prompt.length == s->length);
+    if (prompt.n_spans)
+        prompt_write_keys(prompt, 0, prompt.length, s->keys);
+}
+
+bool sequence_leads_to(const sequence *s, engine_prompt prompt)
+{
+    return s->position < prompt.length &&
+           prompt_match(prompt, 0, s->position, s->keys) == s->position;
+}
+
+bool sequence_set_prompt(sequence *s, engine_prompt prompt, error *err)
+{
     sequence_drop_pending(s);
-    if (read >= prompt->count || memcmp(s->tokens, prompt->ids, read * sizeof(int32_t)) != 0) {
+    if (!sequence_leads_to(s, prompt))
         sequence_clear(s);
-        read = 0;
-    }
-    return sequence_append(s, prompt->ids + read, prompt->count - read, err);
+    if (!sequence_append(s, prompt.tokens + s->position, (size_t)(prompt.length - s->position),
+                         err))
+        return false;
+    sequence_mark_spans(s, prompt);
+    return true;
 }
 
 const int32_t *sequence_tokens(const sequence *s)
 {
     return s->tokens;
+}
+
+const int32_t *sequence_keys(const sequence *s)
+{
+    return s->keys;
 }
 
 int sequence_length(const sequence *s)
@@ -149,7 +176,7 @@ static void emit(sequence *s, int output)
     if (s->faulted)
         return;
     assert(token >= 0 && token < s->sampler.vocabulary);
-    s->tokens[s->length++] = token;
+    push_token(s, token);
     s->sampler.counts[token]++;
     s->stats.generated++;
 }

@@ -6,6 +6,7 @@
  * until the next step. After a failure, the state is gone: clear the sequence. */
 #pragma once
 #include "engine/engine.h"
+#include "engine/prompt.h"
 #include "engine/sampler.h"
 
 typedef struct sequence sequence;
@@ -64,10 +65,17 @@ void sequence_clear(sequence *s); /* also gives back the memory of its KV */
 bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *err);
 void sequence_drop_pending(sequence *s);
 
-/* Makes the tokens those of `prompt`. What has been read is kept if the prompt goes on from it. */
-bool sequence_set_prompt(sequence *s, const token_list *prompt, error *err);
+/* Marks the prompt's spans in a sequence that holds the prompt's tokens. */
+void sequence_mark_spans(sequence *s, engine_prompt prompt);
+
+/* Whether the prompt starts with all that the sequence has read, and has more. */
+bool sequence_leads_to(const sequence *s, engine_prompt prompt);
+
+/* Makes the sequence hold the prompt. What has been read is kept if it leads to the prompt. */
+bool sequence_set_prompt(sequence *s, engine_prompt prompt, error *err);
 
 const int32_t *sequence_tokens(const sequence *s);
+const int32_t *sequence_keys(const sequence *s); /* see prompt.h */
 int sequence_length(const sequence *s);
 int sequence_position(const sequence *s);
 
@@ -102,6 +110,6 @@ bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error
 /* Clears the sequence, but leaves its cells in place until it next reads a prompt. */
 void sequence_rewind(sequence *s);
 
-/* Puts the sequence where it was when `recurrent` was saved, with nothing pending. `tokens` are
- * those it had read, and may be its own. Their cells must be in place: still there, or loaded. */
-void sequence_restore(sequence *s, const int32_t *tokens, int position, const void *recurrent);
+/* Puts the sequence where it was when `recurrent` was saved, with nothing pending. It had then
+ * read `prompt` up to `position`. Those cells must be in place: still there, or loaded. */
+void sequence_restore(sequence *s, engine_prompt prompt, int position, const void *recurrent);

@@ -10,6 +10,7 @@ struct sequence {
     arena memory;
 
     int32_t *tokens; /* drafts lie behind the last one */
+    int32_t *keys;   /* one for each token: see prompt.h */
     int length, position, committed;
 
     reply_settings reply;

@@ -198,7 +198,7 @@ static bool write_reply(hearth_sequence *s, const options *o, reply *r)
     reply_settings settings = loaded_reply_settings(&s->model->loaded, o);
     settings.hooks = (reply_hooks){.on_token = take_token, .context = r};
     r->tokens_left = o->max_tokens == AUTO ? INT_MAX : o->max_tokens;
-    bool ok = sequence_set_prompt(q, &s->prompt, r->err);
+    bool ok = sequence_set_prompt(q, text_prompt(&s->prompt), r->err);
     sequence_begin_reply(q, &settings);
     for (int end = r->tokens_left ? (int)s->prompt.count : 0; ok && sequence_position(q) < end;)
         ok = sequence_read(q, end - sequence_position(q), r->err);

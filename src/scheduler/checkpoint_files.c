@@ -18,7 +18,7 @@ typedef struct {
     uint64_t version, identity;
     file_label label;
     uint64_t payload_sum;
-    uint64_t head_sum; /* of all the above, and the tokens */
+    uint64_t head_sum; /* of all the above, and the keys */
 } header;
 
 _Static_assert(sizeof(header) == 80, "the header is stored as it lies in memory");
@@ -67,7 +67,7 @@ void checkpoint_files_close(checkpoint_files *f)
     arena_free(&memory);
 }
 
-static size_t token_bytes(const file_label *label)
+static size_t key_bytes(const file_label *label)
 {
     return label->part == PART_CELLS ? (size_t)(label->to - label->from) * sizeof(int32_t) : 0;
 }
@@ -80,12 +80,12 @@ size_t checkpoint_part_bytes(const engine *e, const file_label *label)
 
 size_t checkpoint_file_bytes(const engine *e, const file_label *label)
 {
-    return sizeof(header) + token_bytes(label) + checkpoint_part_bytes(e, label);
+    return sizeof(header) + key_bytes(label) + checkpoint_part_bytes(e, label);
 }
 
-static uint64_t head_sum(const header *h, const void *tokens)
+static uint64_t head_sum(const header *h, const void *keys)
 {
-    return XXH3_64bits_withSeed(tokens, token_bytes(&h->label),
+    return XXH3_64bits_withSeed(keys, key_bytes(&h->label),
                                 XXH3_64bits(h, offsetof(header, head_sum)));
 }
 
@@ -230,8 +230,8 @@ load_result checkpoint_file_map(const checkpoint_files *f, const file_label *lab
 
 /* ---- Writing */
 
-bool checkpoint_file_write(const checkpoint_files *f, const file_label *label,
-                           const int32_t *tokens, const void *payload, error *err)
+bool checkpoint_file_write(const checkpoint_files *f, const file_label *label, const int32_t *keys,
+                           const void *payload, error *err)
 {
     char path[PATH_BYTES];
     size_t bytes = checkpoint_part_bytes(f->engine, label);
@@ -240,9 +240,9 @@ bool checkpoint_file_write(const checkpoint_files *f, const file_label *label,
                 .label = *label,
                 .payload_sum = XXH3_64bits(payload, bytes)};
     memcpy(h.magic, MAGIC, sizeof MAGIC);
-    h.head_sum = head_sum(&h, tokens);
+    h.head_sum = head_sum(&h, keys);
     slice pieces[] = {
-        {(const char *)&h, sizeof h}, {(const char *)tokens, token_bytes(label)}, {payload, bytes}};
+        {(const char *)&h, sizeof h}, {(const char *)keys, key_bytes(label)}, {payload, bytes}};
     return path_of(f, label, path, err) && private_write(path, pieces, COUNT_OF(pieces), err);
 }
 

@@ -1,6 +1,6 @@
 /* checkpoint_files.h - the prefix cache's folder: a file for each part of each checkpoint.
  *
- * A file is a header, for cells the tokens, and then the bytes that the sequence gave. It suits
+ * A file is a header, for cells the keys, and then the bytes that the sequence gave. It suits
  * engines with the numerics_key of the one that wrote it. Its date is that of its last use. Any
  * thread may write or map. */
 #pragma once
@@ -25,10 +25,10 @@ checkpoint_files *checkpoint_files_open(const char *folder, const engine *e, err
 void checkpoint_files_close(checkpoint_files *f); /* accepts NULL */
 
 /* Visits the files that suit this engine: cells in the order of their positions, then the carried
- * parts. `tokens` are good during the call. A file that the visitor declines is removed, like those
+ * parts. `keys` are good during the call. A file that the visitor declines is removed, like those
  * that are torn or have expired. Files with another key stay, as strays. If any file cannot be
  * read, none is visited, since those that depend on it would be declined. */
-typedef bool file_visitor(void *context, const file_label *label, const int32_t *tokens,
+typedef bool file_visitor(void *context, const file_label *label, const int32_t *keys,
                           time_t last_use);
 bool checkpoint_files_scan(checkpoint_files *f, file_visitor *visit, void *context, error *err);
 
@@ -39,8 +39,8 @@ size_t checkpoint_files_stray_bytes(const checkpoint_files *f);
 size_t checkpoint_file_bytes(const engine *e, const file_label *label); /* of the whole file */
 size_t checkpoint_part_bytes(const engine *e, const file_label *label); /* of its payload */
 
-bool checkpoint_file_write(const checkpoint_files *f, const file_label *label,
-                           const int32_t *tokens, const void *payload, error *err);
+bool checkpoint_file_write(const checkpoint_files *f, const file_label *label, const int32_t *keys,
+                           const void *payload, error *err);
 void checkpoint_file_remove(const checkpoint_files *f, const file_label *label);
 void checkpoint_file_touch(const checkpoint_files *f, const file_label *label); /* notes a use */
 

@@ -50,9 +50,9 @@ static void complain(const checkpoint_store *s, error *fault, const char *conseq
 /* ---- The tree */
 
 static checkpoint *insert(checkpoint_store *s, checkpoint *parent, const file_label *label,
-                          const int32_t *tokens)
+                          const int32_t *keys)
 {
-    size_t bytes = (size_t)(label->to - label->from) * sizeof *tokens;
+    size_t bytes = (size_t)(label->to - label->from) * sizeof *keys;
     checkpoint *c = s->count < MAX_CHECKPOINTS ? malloc(sizeof *c + bytes) : NULL;
     if (!c)
         return NULL;
@@ -64,7 +64,7 @@ static checkpoint *insert(checkpoint_store *s, checkpoint *parent, const file_la
                       .used = label->used,
                       .touched = clock_seconds(),
                       .last_use = time(NULL)};
-    memcpy(c->tokens, tokens, bytes);
+    memcpy(c->keys, keys, bytes);
     if (parent)
         parent->children++;
     return s->all[s->count++] = c;
@@ -149,7 +149,7 @@ static void write_files(void *context)
     pthread_sigmask(SIG_BLOCK, &too_large, NULL);
     for (; s->n_written < s->n_orders; s->n_written++) {
         const file_order *o = &s->orders[s->n_orders - 1 - s->n_written];
-        if (!checkpoint_file_write(s->files, &o->label, o->source->tokens,
+        if (!checkpoint_file_write(s->files, &o->label, o->source->keys,
                                    o->source->parts[o->label.part].ram, &s->write_fault))
             break;
     }
@@ -397,7 +397,7 @@ checkpoint *checkpoint_store_add(checkpoint_store *s, checkpoint *parent, const 
     if (parent)
         parent->pinned = true;
     checkpoint *c = make_room(s, bytes, label.to)
-                        ? insert(s, parent, &label, sequence_tokens(from) + label.from)
+                        ? insert(s, parent, &label, sequence_keys(from) + label.from)
                         : NULL;
     if (parent)
         parent->pinned = false;
@@ -417,7 +417,7 @@ static void drop_dependants(checkpoint_store *s, const checkpoint *damaged, part
 }
 
 load_result checkpoint_store_load(checkpoint_store *s, checkpoint *c, part_kind part,
-                                  sequence *into, const int32_t *tokens)
+                                  sequence *into, engine_prompt prompt)
 {
     mapping file = {0};
     error fault;
@@ -426,7 +426,7 @@ load_result checkpoint_store_load(checkpoint_store *s, checkpoint *c, part_kind 
     load_result result =
         saved ? LOADED : checkpoint_file_map(s->files, &label, &file, &saved, &fault);
     if (result == LOADED && part == PART_RECURRENT)
-        sequence_restore(into, tokens, c->to, saved);
+        sequence_restore(into, prompt, c->to, saved);
     else if (result == LOADED && !sequence_load_cells(into, c->from, c->to, saved, &fault))
         result = LOAD_FAILED;
     if (result != LOADED)
@@ -447,12 +447,12 @@ static checkpoint *find(const checkpoint_store *s, uint64_t id)
     return NULL;
 }
 
-static bool adopt(void *context, const file_label *label, const int32_t *tokens, time_t last_use)
+static bool adopt(void *context, const file_label *label, const int32_t *keys, time_t last_use)
 {
     checkpoint_store *s = context;
     checkpoint *c = find(s, label->id), *parent = find(s, label->parent);
     if (label->part == PART_CELLS)
-        c = !c && label->from == end_of(parent) ? insert(s, parent, label, tokens) : NULL;
+        c = !c && label->from == end_of(parent) ? insert(s, parent, label, keys) : NULL;
     if (!c || c->parts[label->part].on_disk)
         return false;
     c->parts[label->part].on_disk = true;

@@ -1,7 +1,7 @@
 /* checkpoint_store.h - the prefix cache's checkpoints, and where their bytes lie: in RAM, on disk
  * or both.
  *
- * Checkpoints form a tree. Each holds the tokens and cells since its parent, and may hold the
+ * Checkpoints form a tree. Each holds the keys and cells since its parent, and may hold the
  * carried state at its end. One without that state stays only while a descendant needs its cells.
  * A thread of the store's own writes the files; all calls come from the engine's thread. */
 #pragma once
@@ -30,7 +30,7 @@ struct checkpoint {
     stored_part parts[PARTS];
     bool pinned, writing; /* either keeps it as it is */
     bool marked;          /* scratch for a walk over the tree */
-    int32_t tokens[];
+    int32_t keys[];
 };
 
 typedef struct {
@@ -83,10 +83,10 @@ checkpoint *checkpoint_store_add(checkpoint_store *s, checkpoint *parent, const 
 /* Notes that a request has come through `last`, which may be NULL, and its ancestors. */
 void checkpoint_store_use(checkpoint_store *s, checkpoint *last);
 
-/* Puts a part into the sequence; for the carried one, `tokens` are all up to the checkpoint's end.
+/* Puts a part into the sequence; the checkpoint matches the start of `prompt`.
  * If its file is damaged, all that depends on the part is dropped. */
 load_result checkpoint_store_load(checkpoint_store *s, checkpoint *c, part_kind part,
-                                  sequence *into, const int32_t *tokens);
+                                  sequence *into, engine_prompt prompt);
 
 /* Drops the carried state, and then whatever no one needs: perhaps `c` and its ancestors. */
 void checkpoint_store_drop(checkpoint_store *s, checkpoint *c);

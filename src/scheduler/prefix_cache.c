@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/system.h"
 #include "scheduler/checkpoint_store.h"
@@ -53,7 +54,7 @@ prefix_cache_stats prefix_cache_usage(const prefix_cache *c)
 
 /* ---- Resuming */
 
-static checkpoint *find_best(checkpoint_store *s, const int32_t *prompt, int length, resumption *r)
+static checkpoint *find_best(checkpoint_store *s, engine_prompt prompt, resumption *r)
 {
     checkpoint *best = NULL;
     for (int i = 0; i < s->count; i++) {
@@ -61,13 +62,12 @@ static checkpoint *find_best(checkpoint_store *s, const int32_t *prompt, int len
         c->marked = false;
         if (c->parent && !c->parent->marked)
             continue;
-        int end =
-            c->from + common_prefix(c->tokens, prompt + c->from, MIN(c->to, length) - c->from);
+        int end = prompt_match(prompt, c->from, MIN(c->to, prompt.length), c->keys);
         r->known = MAX(r->known, end);
         if (c->kind != CHECKPOINT_REPLY || c->children)
             r->known_as_prompt = MAX(r->known_as_prompt, end);
         c->marked = end == c->to;
-        if (c->marked && c->to < length && can_resume(c) && c->to > end_of(best))
+        if (c->marked && c->to < prompt.length && can_resume(c) && c->to > end_of(best))
             best = c;
     }
     return best;
@@ -85,27 +85,26 @@ static checkpoint *common_ancestor(checkpoint *a, checkpoint *b)
 }
 
 /* Whether the sequence stands at `best` or beyond it on the way to the prompt's end. */
-static bool can_go_on(const prefix_cache *c, int slot, const checkpoint *best,
-                      const int32_t *prompt, int length)
+static bool can_go_on(const prefix_cache *c, int slot, const checkpoint *best, engine_prompt prompt)
 {
     const sequence *s = c->sequences[slot];
     int position = sequence_position(s);
-    return c->store.config.checkpoints && position < length &&
+    return c->store.config.checkpoints &&
            (position > end_of(best) ||
             (position == end_of(best) && c->store.bases[slot] == best)) &&
-           common_prefix(sequence_tokens(s), prompt, position) == position;
+           sequence_leads_to(s, prompt);
 }
 
 /* The slot that has the most cells in place, and the fewest to lose. */
 static int choose_sequence(const prefix_cache *c, uint32_t free_sequences, checkpoint *best,
-                           const int32_t *prompt, int length)
+                           engine_prompt prompt)
 {
     int chosen = 0, most = INT_MIN;
     for (int slot = 0; slot < MAX_STEP_TOKENS; slot++) {
         if (!(free_sequences >> slot & 1))
             continue;
         int held = sequence_position(c->sequences[slot]);
-        int kept = can_go_on(c, slot, best, prompt, length)
+        int kept = can_go_on(c, slot, best, prompt)
                        ? held
                        : end_of(common_ancestor(c->store.bases[slot], best));
         int gain = kept - (held - kept);
@@ -117,7 +116,7 @@ static int choose_sequence(const prefix_cache *c, uint32_t free_sequences, check
     return chosen;
 }
 
-static load_result restore(prefix_cache *c, int slot, checkpoint *best, const int32_t *prompt)
+static load_result restore(prefix_cache *c, int slot, checkpoint *best, engine_prompt prompt)
 {
     checkpoint_store *s = &c->store;
     sequence *into = c->sequences[slot];
@@ -135,16 +134,15 @@ static load_result restore(prefix_cache *c, int slot, checkpoint *best, const in
     return best ? checkpoint_store_load(s, best, PART_RECURRENT, into, prompt) : LOADED;
 }
 
-resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, const int32_t *prompt,
-                               int length)
+resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_prompt prompt)
 {
     checkpoint_store *s = &c->store;
     resumption r = {0};
-    checkpoint *best = find_best(s, prompt, length, &r);
-    r.slot = choose_sequence(c, free_sequences, best, prompt, length);
-    if (!can_go_on(c, r.slot, best, prompt, length))
+    checkpoint *best = find_best(s, prompt, &r);
+    r.slot = choose_sequence(c, free_sequences, best, prompt);
+    if (!can_go_on(c, r.slot, best, prompt))
         for (load_result result; (result = restore(c, r.slot, best, prompt)) != LOADED;)
-            best = result == LOAD_DAMAGED ? find_best(s, prompt, length, &r) : NULL;
+            best = result == LOAD_DAMAGED ? find_best(s, prompt, &r) : NULL;
     sequence_drop_pending(c->sequences[r.slot]);
     r.position = sequence_position(c->sequences[r.slot]);
     r.known = MAX(r.known, r.position);
@@ -195,16 +193,15 @@ static checkpoint *one_too_many(prefix_cache *c, checkpoint *newest)
     return chosen;
 }
 
-/* One that another sequence has made from the same start and the same tokens. */
+/* One that another sequence has made from the same start and the same keys. */
 static checkpoint *find_twin(const checkpoint_store *s, const checkpoint *base,
                              const sequence *from, checkpoint_kind kind)
 {
     for (int i = 0; i < s->count; i++) {
         checkpoint *c = s->all[i];
-        int length = c->to - c->from;
+        size_t bytes = (size_t)(c->to - c->from) * sizeof *c->keys;
         if (c->parent == base && c->to == sequence_position(from) && c->kind == kind &&
-            can_resume(c) &&
-            common_prefix(c->tokens, sequence_tokens(from) + c->from, length) == length)
+            can_resume(c) && !memcmp(c->keys, sequence_keys(from) + c->from, bytes))
             return c;
     }
     return NULL;

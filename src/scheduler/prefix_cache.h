@@ -1,8 +1,9 @@
-/* prefix_cache.h - lets a prompt start where an earlier one with the same tokens left off.
+/* prefix_cache.h - lets a prompt start where an earlier one with the same start left off.
  *
  * Recurrent state cannot be wound back, so a prompt can resume only at a checkpoint. The cache
- * finds checkpoints by their tokens alone. It keeps them in RAM and on disk, and knows which of
- * their cells each sequence still has on the device. Call it from the engine's thread only. */
+ * finds checkpoints by the keys of their positions (see prompt.h). It keeps them in RAM and on
+ * disk, and knows which of their cells each sequence still has on the device. Call it from the
+ * engine's thread only. */
 #pragma once
 #include "engine/sequence.h"
 
@@ -42,8 +43,7 @@ void prefix_cache_free(prefix_cache *c); /* first writes what is not yet on disk
 
 /* Picks one of the slots whose bit is set, and takes its sequence as far into the prompt as it can,
  * short of the last token. */
-resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, const int32_t *prompt,
-                               int length);
+resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_prompt prompt);
 
 /* Makes a checkpoint where the slot's sequence stands, if there is room. */
 void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind);
@@ -56,11 +56,3 @@ void prefix_cache_discard(prefix_cache *c, int slot, int sound);
 double prefix_cache_tend(prefix_cache *c, uint32_t free_sequences);
 
 prefix_cache_stats prefix_cache_usage(const prefix_cache *c);
-
-static inline int common_prefix(const int32_t *a, const int32_t *b, int most)
-{
-    int same = 0;
-    while (same < most && a[same] == b[same])
-        same++;
-    return same;
-}

@@ -187,7 +187,7 @@ static void publish(scheduler *s)
 static int unread(const scheduler *s, int i)
 {
     const engine_request *t = s->slots[i].request;
-    return t ? MAX(t->length - sequence_position(s->sequences[i]), 0) : 0;
+    return t ? MAX(t->prompt.length - sequence_position(s->sequences[i]), 0) : 0;
 }
 
 static void count_work(scheduler *s, int i)
@@ -252,7 +252,7 @@ static bool watch_batch(void *context, int position, double seconds_left)
 
 static void start(scheduler *s, engine_request *t)
 {
-    resumption r = prefix_cache_resume(s->cache, free_sequences(s), t->prompt, t->length);
+    resumption r = prefix_cache_resume(s->cache, free_sequences(s), t->prompt);
     sequence *into = s->sequences[r.slot];
     int fork = r.known_as_prompt;
     bool forks = fork >= MAX(r.position, t->system_end) + WORTH_A_BATCH && fork < t->turn_start;
@@ -264,7 +264,10 @@ static void start(scheduler *s, engine_request *t)
     t->settings.watch = (prompt_watch){watch_batch, s};
     sequence_begin_reply(into, &t->settings);
     error fault;
-    if (!sequence_append(into, t->prompt + r.position, (size_t)(t->length - r.position), &fault))
+    size_t rest = (size_t)(t->prompt.length - r.position);
+    if (sequence_append(into, t->prompt.tokens + r.position, rest, &fault))
+        sequence_mark_spans(into, t->prompt);
+    else
         fail(s, r.slot, &fault);
 }
 
@@ -280,7 +283,7 @@ static bool should_wait(const scheduler *s, const engine_request *t)
         const engine_request *other = s->slots[i].request;
         if (other && other->system_end == t->system_end && will_save_system(other) &&
             sequence_position(s->sequences[i]) < t->system_end &&
-            common_prefix(t->prompt, other->prompt, t->system_end) == t->system_end)
+            prompts_start_alike(t->prompt, other->prompt, t->system_end))
             return true;
     }
     return false;
@@ -327,7 +330,7 @@ static int next_stop(const scheduler *s, int i, checkpoint_kind *kind)
     if (position < s->slots[i].fork)
         return s->slots[i].fork;
     *kind = CHECKPOINT_PROMPT;
-    return s->reuses && position < t->turn_start ? t->turn_start : t->length;
+    return s->reuses && position < t->turn_start ? t->turn_start : t->prompt.length;
 }
 
 static void read_batch(scheduler *s, int i)

@@ -17,10 +17,9 @@ typedef enum {
 
 /* One request. It and all that it points to must stay until on_end. */
 typedef struct engine_request {
-    const int32_t *prompt;
-    int length;     /* from 1 to the context */
-    int system_end; /* where other conversations may part from this one, or 0 */
-    int turn_start; /* below `length`: what a retry or the next turn is sure to repeat */
+    engine_prompt prompt; /* of one token or more, up to the context */
+    int system_end;       /* where other conversations may part from this one, or 0 */
+    int turn_start; /* before the last token: what a retry or the next turn is sure to repeat */
     reply_settings settings;
     void (*on_end)(void *context); /* called once, with the hooks' context */
 

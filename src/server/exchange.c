@@ -104,8 +104,8 @@ static void log_progress(evutil_socket_t unused, short what, void *context)
     int read = t->read;
     char line[80];
     snprintf(line, sizeof line, "reading for %.0f s: %d of %d tokens", clock_seconds() - x->arrived,
-             read, t->length);
-    if (read && read < t->length)
+             read, t->prompt.length);
+    if (read && read < t->prompt.length)
         x->call.server->config.log(line);
 }
 
@@ -140,8 +140,8 @@ static void log_ending(const http_exchange *x)
     const reply_stats *r = &t->stats;
     buffer line = {0};
     buffer_printf(&line, "%s in %.2f s: prompt %d, cached %d", outcomes[t->outcome],
-                  clock_seconds() - x->arrived, t->length, t->cached);
-    if (t->known > t->cached && t->known < t->length)
+                  clock_seconds() - x->arrived, t->prompt.length, t->cached);
+    if (t->known > t->cached && t->known < t->prompt.length)
         buffer_printf(&line, " (differs from earlier prompts at token %d)", t->known);
     buffer_printf(&line, ", read %d in %.2f s, wrote %d in %.2f s", r->prompt_tokens,
                   r->prompt_seconds, r->generated, r->decode_seconds);

@@ -271,8 +271,7 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
     *g = (generation){.request = r, .wake = wake, .context = context};
     monitor_start(&g->lock);
     engine_request *t = &g->submitted;
-    t->prompt = r->prompt.ids;
-    t->length = (int)r->prompt.count;
+    t->prompt = text_prompt(&r->prompt);
     t->turn_start = turn_start(r);
     t->system_end = system_end(r, t->turn_start);
     t->on_end = take_end;

@@ -157,7 +157,7 @@ static void resume_from(slice input)
     sequence *s = sequence_new(e, &err);
     prefix_cache *c = s ? prefix_cache_new(e, &s, &config, &err) : NULL;
     REQUIRE(c && prefix_cache_usage(c).disk <= config.disk_limit);
-    resumption r = prefix_cache_resume(c, 1, prompt, LENGTH);
+    resumption r = prefix_cache_resume(c, 1, (engine_prompt){.tokens = prompt, .length = LENGTH});
     REQUIRE(r.position >= 0 && r.position < LENGTH && sequence_position(s) == r.position);
     prefix_cache_discard(c, 0, 0);
     prefix_cache_free(c);

@@ -95,7 +95,8 @@ static void restore(sequence *s, int which, bool loads)
     sequence_rewind(s);
     assert_ok(!loads || sequence_load_cells(s, 0, SHORT, saved[0].cells, &err));
     assert_ok(!loads || !which || sequence_load_cells(s, SHORT, LONG, saved[1].cells, &err));
-    sequence_restore(s, g.prompt, position, saved[which].recurrent);
+    sequence_restore(s, (engine_prompt){.tokens = g.prompt, .length = position}, position,
+                     saved[which].recurrent);
     assert_ok(sequence_append(s, g.prompt + position, 1, &err));
     s->replying = which;
 }
