@@ -6,7 +6,7 @@ install(TARGETS checker DESTINATION lib/hearth)
 install(FILES include/hearth.h DESTINATION include)
 install(FILES packaging/hearth.service DESTINATION share/systemd/user)
 install(DIRECTORY docs examples DESTINATION share/doc/hearth)
-install(FILES README.md DESTINATION share/doc/hearth OPTIONAL)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/hearth OPTIONAL)
 install(FILES LICENSE DESTINATION share/doc/hearth RENAME copyright)
 
 foreach(name emu emu16 emu64 cuda hip sycl)

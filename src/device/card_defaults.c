@@ -5,7 +5,7 @@
 #define MEASURED "as used for the figures on an H100 and an H200"
 #define AS_NVIDIA "assumed, from NVIDIA on Linux"
 
-/* The first row that fits is taken, and the last fits all. docs/cards.md shows this table. */
+/* The first row that fits is taken, and the last fits all. docs/tuning.md shows this table. */
 /* clang-format off */
 static const card_defaults table[] = {
     /* architecture, system
