@@ -105,3 +105,21 @@ int slice_order(slice a, slice b)
     int order = memcmp(a.data, b.data, MIN(a.length, b.length));
     return order ? order : (a.length > b.length) - (a.length < b.length);
 }
+
+static int ascii_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool slice_starts_with_nocase(slice s, const char *start)
+{
+    for (size_t i = 0; start[i]; i++)
+        if (i == s.length || ascii_lower(s.data[i]) != ascii_lower(start[i]))
+            return false;
+    return true;
+}
+
+bool text_is_nocase(const char *text, const char *other)
+{
+    return strlen(text) == strlen(other) && slice_starts_with_nocase(slice_of(text), other);
+}

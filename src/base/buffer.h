@@ -31,3 +31,7 @@ bool text_ends_with(const char *text, const char *suffix);
 bool slice_is(slice s, const char *text);
 bool slice_starts_with(slice s, const char *start);
 int slice_order(slice a, slice b); /* as strcmp */
+
+/* Both ignore the case of ASCII letters, in any locale. */
+bool text_is_nocase(const char *text, const char *other);
+bool slice_starts_with_nocase(slice s, const char *start);

@@ -1,12 +1,6 @@
 /* disk.h - writing files and folders. Every error names the path. */
 #pragma once
-#include <stdio.h>
-
 #include "base/file.h"
-
-/* Prints a path, and fails if it is too long. `path` must not be among the arguments. */
-bool path_format(char path[PATH_BYTES], error *err, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
 
 /* A file that is written under a working name and takes its own only when whole. It is locked
  * against other processes while open. A zeroed one is closed. */
@@ -21,6 +15,7 @@ typedef struct {
 bool temp_file_open(temp_file *f, const char *working_path, error *err);
 bool temp_file_append(temp_file *f, const void *data, size_t bytes, error *err);
 bool temp_file_empty(temp_file *f, error *err);
+bool temp_file_make_private(temp_file *f, error *err); /* only this user may read it */
 
 /* Flushes the file to the disk, renames it to `path` and closes it. On failure it stays open. */
 bool temp_file_commit(temp_file *f, const char *path, error *err);
@@ -43,6 +38,10 @@ FILE *file_create(const char *path, file_kind kind, error *err);
 
 /* Fails, with the numbers, unless the file system that holds `path` has `bytes` free. */
 bool disk_has_room(const char *path, uint64_t bytes, error *err);
+
+/* From now on, a write of this thread that passes the limit on a file's size fails. Otherwise such
+ * a write ends the process. */
+void disk_survive_size_limit(void);
 
 bool folder_create(const char *path, error *err);     /* and its parents; it may exist */
 bool folder_create_for(const char *file, error *err); /* the one that is to hold the file */

@@ -1,80 +1,22 @@
+/* file.c - the part of reading files that is the same on every system. */
 #include "base/file.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#include <xxhash.h>
 
-static bool map_descriptor(mapping *m, int fd, error *err)
+bool path_format(char path[PATH_BYTES], error *err, const char *format, ...)
 {
-    struct stat info;
-    if (fd < 0 || fstat(fd, &info))
-        return error_set(err, "%s", strerror(errno));
-    if (!S_ISREG(info.st_mode))
-        return error_set(err, "not a regular file");
-    if (!info.st_size)
-        return error_set(err, "the file is empty");
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
-    if (data == MAP_FAILED)
-        return error_set(err, "cannot map %lld bytes: %s", (long long)info.st_size,
-                         strerror(errno));
-    *m = (mapping){data, (size_t)info.st_size};
-    return true;
-}
-
-bool file_map_open(mapping *m, int *descriptor, const char *path, error *err)
-{
-    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (map_descriptor(m, *descriptor, err))
-        return true;
-    if (*descriptor >= 0)
-        close(*descriptor);
-    return error_prefix(err, "%s", path);
-}
-
-bool file_map(mapping *m, const char *path, error *err)
-{
-    int descriptor;
-    if (!file_map_open(m, &descriptor, path, err))
-        return false;
-    close(descriptor);
-    return true;
-}
-
-void file_unmap(mapping *m)
-{
-    if (m->data)
-        munmap((void *)m->data, m->bytes);
-    *m = (mapping){0};
-}
-
-void mapping_hint(const void *data, size_t bytes, access_hint hint)
-{
-    static const int advice[] = {[ACCESS_SCATTERED] = MADV_RANDOM,
-                                 [ACCESS_SOON] = MADV_WILLNEED,
-                                 [ACCESS_NOW] = MADV_POPULATE_READ,
-                                 [ACCESS_WRITE] = MADV_POPULATE_WRITE,
-                                 [ACCESS_DONE] = MADV_DONTNEED};
-    size_t into_page = (uintptr_t)data % (size_t)getpagesize();
-    madvise((char *)data - into_page, bytes + into_page, advice[hint]);
-}
-
-bool mapping_is_in_ram(const void *byte)
-{
-    unsigned char state = 1;
-    mincore((char *)byte - (uintptr_t)byte % (size_t)getpagesize(), 1, &state);
-    return state & 1;
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path, PATH_BYTES, format, args);
+    va_end(args);
+    return length < PATH_BYTES ||
+           error_set(err, "%.200s...: longer than the limit of %d bytes", path, PATH_BYTES - 1);
 }
 
 bool file_read_text(const char *path, size_t limit, buffer *out, error *err)
 {
-    FILE *file = fopen(path, "rbe");
+    FILE *file = stream_open(path, STREAM_READ);
     if (!file)
         return error_set(err, "%s: %s", path, strerror(errno));
     char piece[1 << 14];
@@ -93,35 +35,6 @@ bool file_read_text(const char *path, size_t limit, buffer *out, error *err)
     return buffer_ok(out, err);
 }
 
-bool file_inspect(const char *path, file_facts *facts)
-{
-    struct stat info;
-    if (stat(path, &info) || !S_ISREG(info.st_mode))
-        return false;
-    *facts = (file_facts){.bytes = (size_t)info.st_size, .written = info.st_mtime};
-    return true;
-}
-
-uint64_t file_stamp(int descriptor)
-{
-    struct stat info = {0};
-    fstat(descriptor, &info);
-    const int64_t facts[] = {info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec,
-                             info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
-    return XXH3_64bits(facts, sizeof facts);
-}
-
-bool file_exists(const char *path)
-{
-    return !access(path, F_OK);
-}
-
-bool file_is_folder(const char *path)
-{
-    struct stat info;
-    return !stat(path, &info) && S_ISDIR(info.st_mode);
-}
-
 bool file_starts_with(const char *path, slice start)
 {
     mapping m = {0};
@@ -130,33 +43,4 @@ bool file_starts_with(const char *path, slice start)
                   !memcmp(m.data, start.data, start.length);
     file_unmap(&m);
     return starts;
-}
-
-bool folder_list(const char *folder, const char *suffix, arena *a, char ***paths, int *count,
-                 error *err)
-{
-    struct dirent **entries;
-    int n = scandir(folder, &entries, NULL, alphasort);
-    if (n < 0)
-        return error_set(err, "%s: %s", folder, strerror(errno));
-    *paths = ARENA_NEW(a, char *, (size_t)n, err);
-    *count = 0;
-    bool ok = *paths;
-    for (int i = 0; i < n; i++) {
-        const char *name = entries[i]->d_name;
-        size_t length = strlen(name), tail = strlen(suffix), bytes = strlen(folder) + length + 2;
-        if (ok && name[0] != '.' && length >= tail && !strcmp(name + length - tail, suffix)) {
-            char *path = (*paths)[(*count)++] = ARENA_NEW(a, char, bytes, err);
-            ok = path && snprintf(path, bytes, "%s/%s", folder, name) > 0;
-        }
-        free(entries[i]);
-    }
-    free(entries);
-    return ok;
-}
-
-const char *path_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
 }

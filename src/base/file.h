@@ -1,11 +1,21 @@
 /* file.h - reading files and folders. Every error names the path. */
 #pragma once
+#include <stdio.h>
 #include <time.h>
 
 #include "base/arena.h"
 #include "base/buffer.h"
 
 enum { PATH_BYTES = 4096 };
+
+/* Prints a path, and fails if it is too long. `path` must not be among the arguments. */
+bool path_format(char path[PATH_BYTES], error *err, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+typedef enum { STREAM_READ, STREAM_WRITE } stream_mode;
+
+/* As fopen, for bytes that pass unchanged and a file that child processes do not inherit. */
+FILE *stream_open(const char *path, stream_mode mode);
 
 /* A whole file, mapped read-only. Pages are read when touched. */
 typedef struct {

@@ -2,7 +2,11 @@
 #pragma once
 #include "base/common.h"
 
-const char *system_name(void); /* Linux or WSL */
+const char *system_name(void);                 /* Linux or WSL */
+void kernel_describe(char *text, size_t size); /* its release, and the architecture */
+
+/* The whole processors' worth of time that a container or a service manager grants, or SIZE_MAX. */
+size_t processors_granted(void);
 
 /* Whether a screen is connected to the card at this address, such as 0000:01:00.0. */
 bool card_drives_screen(const char *pci_address);

@@ -5,12 +5,6 @@
  * waits for a worker that is asleep or has lost its processor, unless that worker holds an item. */
 #include "base/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/system.h"
 #include "base/topology.h"
 
@@ -24,7 +18,6 @@ enum {
 
 typedef struct {
     pool *pool;
-    pthread_t thread;
     int index, cpu; /* cpu is -1 for a worker that is not pinned */
 } worker;
 
@@ -38,9 +31,10 @@ struct pool {
 
     _Alignas(APART) atomic_int sleepers;
     atomic_bool closing;
-    sem_t alarm;
+    semaphore alarm;
     int n_workers;
     worker workers[POOL_MAX_WORKERS];
+    thread_handle threads[POOL_MAX_WORKERS]; /* the first is unused: worker 0 is the caller */
 };
 
 /* One turn of a waiting loop. Now and then it offers the processor to others, and returns true. */
@@ -51,7 +45,7 @@ static bool spin(unsigned *turns)
 #endif
     if (++*turns % SPINS_BEFORE_YIELD)
         return false;
-    sched_yield();
+    thread_yield();
     return true;
 }
 
@@ -91,7 +85,7 @@ static void wait_for_call(pool *p)
             /* If a call slips in between, its alarm only cuts a later sleep short. */
             atomic_fetch_add(&p->sleepers, 1);
             if (!is_called(p))
-                sem_wait(&p->alarm);
+                semaphore_wait(&p->alarm);
             idle_since = 0;
         }
     }
@@ -100,10 +94,10 @@ static void wait_for_call(pool *p)
 /* The caller is not pinned, and may have come to rest on the processor of a worker that slept. */
 static void step_aside(const pool *p)
 {
-    int here = sched_getcpu();
+    int here = thread_processor();
     for (int i = 1; here >= 0 && i < p->n_workers; i++)
         if (p->workers[i].cpu == here)
-            topology_visit(p->workers[0].cpu);
+            thread_visit(p->workers[0].cpu);
 }
 
 static void wake_sleepers(pool *p)
@@ -112,19 +106,16 @@ static void wake_sleepers(pool *p)
         return;
     step_aside(p);
     for (int n = atomic_exchange(&p->sleepers, 0); n > 0; n--)
-        sem_post(&p->alarm);
+        semaphore_post(&p->alarm);
 }
 
-static void *work(void *argument)
+static void work(void *argument)
 {
     const worker *self = argument;
-    if (self->cpu >= 0)
-        topology_pin(self->cpu);
     while (!atomic_load(&self->pool->closing)) {
         take_items(self->pool, self->index);
         wait_for_call(self->pool);
     }
-    return NULL;
 }
 
 void pool_run(pool *p, int items, pool_task *task, void *context)
@@ -150,29 +141,27 @@ pool *pool_new(int workers, pool_affinity affinity, error *err)
         error_write(err, "cannot have %d workers: the most is %d", workers, POOL_MAX_WORKERS);
         return NULL;
     }
-    pool *p = aligned_alloc(APART, sizeof *p);
-    if (!p) {
-        error_write(err, "out of memory for the worker pool");
+    pool *p = pages_alloc(sizeof *p, "the worker pool", err);
+    if (!p)
         return NULL;
-    }
-    memset(p, 0, sizeof *p);
-    sem_init(&p->alarm, 0, 0);
+    semaphore_start(&p->alarm);
 
     cpu_places places = topology_places(affinity);
     workers = workers ? workers : places.offered;
+    bool pins = workers <= places.count;
     p->workers[0].cpu = places.cpus[0]; /* kept free for the caller */
     for (p->n_workers = 1; p->n_workers < workers; p->n_workers++) {
         worker *w = &p->workers[p->n_workers];
         *w = (worker){.pool = p, .index = p->n_workers};
-        w->cpu = workers <= places.count ? places.cpus[w->index] : -1;
-        int failure = pthread_create(&w->thread, NULL, work, w);
-        if (failure) {
-            error_write(err, "cannot start worker %d of %d: %s", w->index + 1, workers,
-                        strerror(failure));
+        w->cpu = pins ? places.cpus[w->index] : -1;
+        if (!thread_start(&p->threads[w->index], work, w, err)) {
+            error_prepend(err, "worker %d of %d", w->index + 1, workers);
             pool_free(p);
             return NULL;
         }
     }
+    if (pins && workers > 1)
+        topology_pin(p->threads + 1, places.cpus + 1, workers - 1);
     step_aside(p);
     return p;
 }
@@ -184,9 +173,9 @@ void pool_free(pool *p)
     atomic_store(&p->closing, true);
     wake_sleepers(p);
     for (int i = 1; i < p->n_workers; i++)
-        pthread_join(p->workers[i].thread, NULL);
-    sem_destroy(&p->alarm);
-    free(p);
+        thread_join(&p->threads[i]);
+    semaphore_end(&p->alarm);
+    pages_free(p, sizeof *p);
 }
 
 int pool_workers(const pool *p)

@@ -1,4 +1,5 @@
-/* reader.h - many reads of a disk at once: through io_uring, or by threads where that is forbidden.
+/* reader.h - many reads of a disk at once: through the system's queue for them (the ring), or by
+ * threads where that is forbidden.
  *
  * Any thread may start a read. Starting one allocates nothing. */
 #pragma once

@@ -17,10 +17,7 @@ enum { LARGEST_PAGE = 64 << 10 }; /* a multiple of every system's page size */
 void *pages_alloc(size_t bytes, const char *what, error *err);
 void pages_free(void *pages, size_t bytes); /* accepts NULL */
 
-/* The number after `label` in one of the kernel's small text files, or SIZE_MAX. */
-size_t kernel_number(const char *folder, const char *name, const char *label);
-
-size_t ram_available(void);  /* free or reclaimable, within this process's cgroup limit */
+size_t ram_available(void);  /* free or reclaimable, within this process's limit */
 size_t ram_lock_limit(void); /* SIZE_MAX if there is none */
 size_t ram_peak(void);       /* the most that this process has held */
 
@@ -29,6 +26,8 @@ uint64_t disk_activity(void); /* grows whenever this process has a disk read som
 /* One of hearth's own files. They lie beside the program or libhearth, whichever holds this code,
  * or in ../lib/hearth from there. */
 bool installed_path(const char *name, char path[PATH_BYTES], error *err);
+
+extern const char MODULE_SUFFIX[]; /* what a module's file has after its name, such as .so */
 
 /* A symbol of the module `name`, which is such a file. The module stays loaded. */
 const void *module_symbol(const char *name, const char *symbol, error *err);

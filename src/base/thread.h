@@ -1,12 +1,36 @@
-/* thread.h - threads that sleep until there is something to do, and a lock to wait on. */
+/* thread.h - threads, the locks that they wait on, and a queue of tasks for them. */
 #pragma once
-#include <pthread.h>
-
 #include "base/error.h"
 
+/* It must not move between thread_start and thread_join. */
 typedef struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
+    uintptr_t id; /* the system's own */
+    void (*run)(void *context);
+    void *context;
+} thread_handle;
+
+bool thread_start(thread_handle *t, void (*run)(void *context), void *context, error *err);
+void thread_join(thread_handle *t);
+
+/* These four act on the calling thread. None allocates. */
+void thread_yield(void);
+void thread_sleep(double seconds);
+int thread_processor(void); /* where it runs now, or -1 */
+void thread_visit(
+    int cpu); /* moves it there, if it may run there, and leaves it as free as it was */
+
+typedef struct {
+    uint64_t opaque[4];
+} semaphore;
+
+void semaphore_start(semaphore *s); /* at 0 */
+void semaphore_end(semaphore *s);
+void semaphore_post(semaphore *s);
+void semaphore_wait(semaphore *s);
+
+/* A mutex with a condition variable. */
+typedef struct {
+    uint64_t opaque[12];
 } monitor;
 
 void monitor_start(monitor *m);
@@ -32,6 +56,6 @@ typedef struct work_queue work_queue;
 enum { WORK_QUEUE_MAX_THREADS = 16 };
 
 work_queue *work_queue_new(int threads, error *err);
-void work_queue_add(work_queue *c, queued_task *work);
-void work_queue_wait(work_queue *c); /* until all tasks are done */
-void work_queue_free(work_queue *c); /* waits likewise; accepts NULL */
+void work_queue_add(work_queue *q, queued_task *task);
+void work_queue_wait(work_queue *q); /* until all tasks are done */
+void work_queue_free(work_queue *q); /* waits likewise; accepts NULL */

@@ -1,12 +1,30 @@
+/* topology.c - all that hwloc knows or does for us: the processors, pinning, and machine_describe.
+ */
 #include "base/topology.h"
 
 #include <hwloc.h>
-#include <sched.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "base/cgroup.h"
-#include "base/common.h"
+#include "base/machine.h"
+
+/* NULL if hwloc cannot tell what the machine has. */
+static hwloc_topology_t load_machine(void)
+{
+    hwloc_topology_t machine;
+    if (hwloc_topology_init(&machine))
+        return NULL;
+    if (!hwloc_topology_load(machine))
+        return machine;
+    hwloc_topology_destroy(machine);
+    return NULL;
+}
+
+static void free_machine(hwloc_topology_t machine)
+{
+    if (machine)
+        hwloc_topology_destroy(machine);
+}
 
 static bool is_efficiency_kind(hwloc_topology_t machine, int kind)
 {
@@ -61,17 +79,14 @@ static void list_places(cpu_places *places, hwloc_topology_t machine, pool_affin
 cpu_places topology_places(pool_affinity affinity)
 {
     cpu_places places = {0};
-    hwloc_topology_t machine;
+    hwloc_topology_t machine = load_machine();
     hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
-    if (allowed && hwloc_topology_init(&machine) == 0) {
-        if (hwloc_topology_load(machine) == 0 &&
-            hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_THREAD) == 0 &&
-            hwloc_topology_restrict(machine, allowed, 0) == 0)
-            list_places(&places, machine, affinity);
-        hwloc_topology_destroy(machine);
-    }
+    if (machine && allowed && !hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_THREAD) &&
+        !hwloc_topology_restrict(machine, allowed, 0))
+        list_places(&places, machine, affinity);
     hwloc_bitmap_free(allowed);
-    size_t granted = cgroup_processors();
+    free_machine(machine);
+    size_t granted = processors_granted();
     places.offered = (int)MAX(MIN((size_t)places.offered, granted), 1);
     return places;
 }
@@ -84,19 +99,35 @@ int topology_workers_for_card(pool_affinity affinity)
     return workers - (workers > 1 && workers == topology_places(AFFINITY_ALL).offered);
 }
 
-void topology_pin(int cpu)
+void topology_pin(const thread_handle *threads, const int *cpus, int count)
 {
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    sched_setaffinity(0, sizeof set, &set);
+    hwloc_topology_t machine = load_machine();
+    for (int i = 0; machine && i < count; i++) {
+        hwloc_obj_t cpu = hwloc_get_pu_obj_by_os_index(machine, (unsigned)cpus[i]);
+        if (cpu)
+            hwloc_set_thread_cpubind(machine, (hwloc_thread_t)threads[i].id, cpu->cpuset, 0);
+    }
+    free_machine(machine);
 }
 
-void topology_visit(int cpu)
+static void describe_hardware(machine_facts *facts, hwloc_topology_t machine)
 {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) || !CPU_ISSET(cpu, &allowed))
-        return;
-    topology_pin(cpu);
-    sched_setaffinity(0, sizeof allowed, &allowed);
+    hwloc_obj_t package = hwloc_get_obj_by_type(machine, HWLOC_OBJ_PACKAGE, 0);
+    const char *name = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+    if (name)
+        snprintf(facts->processor, sizeof facts->processor, "%s", name);
+    facts->cores = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_CORE);
+    facts->threads = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU);
+    facts->ram_bytes = hwloc_get_root_obj(machine)->total_memory;
+}
+
+machine_facts machine_describe(void)
+{
+    machine_facts facts = {.processor = "unknown"};
+    kernel_describe(facts.kernel, sizeof facts.kernel);
+    hwloc_topology_t machine = load_machine();
+    if (machine)
+        describe_hardware(&facts, machine);
+    free_machine(machine);
+    return facts;
 }

@@ -1,9 +1,10 @@
 /* topology.h - which processors this process may use, and the order in which to fill them. */
 #pragma once
 #include "base/pool.h"
+#include "base/thread.h"
 
 typedef struct {
-    int offered; /* workers that the affinity suggests, within the cgroup's quota; at least 1 */
+    int offered; /* workers that the affinity suggests, within the process's quota; at least 1 */
     int helpful; /* the cores, less half of the efficiency cores */
     int count;   /* entries in `cpus`; 0 if the machine does not say */
     int cpus[POOL_MAX_WORKERS]; /* a thread of each core, fast cores first, then their siblings */
@@ -17,8 +18,5 @@ cpu_places topology_places(pool_affinity affinity);
  * hold up the others for whole time slices. */
 int topology_workers_for_card(pool_affinity affinity);
 
-/* Keeps the calling thread on one of `cpus`. A refusal only costs speed, so it is not reported. */
-void topology_pin(int cpu);
-
-/* Moves the calling thread there, if it may run there, and leaves it as free as it was. */
-void topology_visit(int cpu);
+/* Keeps each thread on its entry of `cpus`. A refusal only costs speed, so it is not reported. */
+void topology_pin(const thread_handle *threads, const int *cpus, int count);

@@ -1,4 +1,4 @@
-/* user_folder.h - where a user's models, caches and settings go, by the XDG conventions. */
+/* user_folder.h - where a user's models, caches and settings go, by the system's conventions. */
 #pragma once
 #include "base/file.h"
 

@@ -1,7 +1,6 @@
 /* inputs.c - what the host works out for each row: its place, its rotary angles, and its rows of
  * the two tables that are too large for a device. */
-#include <math.h>
-
+#include "base/libc.h"
 #include "engine/pass.h"
 
 enum { POOL_ROWS = 16 }; /* fewer rows are not worth waking the workers for */
@@ -41,7 +40,7 @@ static void write_rope(const model *m, int position, float *turn)
 {
     int half = m->shape.attention.rope_span / 2;
     for (int j = 0; j < half; j++)
-        sincosf((float)position * m->rope_frequencies[j], &turn[half + j], &turn[j]);
+        sin_cos((float)position * m->rope_frequencies[j], &turn[half + j], &turn[j]);
 }
 
 typedef struct {

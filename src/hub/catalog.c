@@ -1,6 +1,6 @@
 #include "hub/catalog.h"
 
-#include <strings.h>
+#include "base/buffer.h"
 
 #define ISTA "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF"
 #define ISTA_CODER "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF"
@@ -46,7 +46,7 @@ static const double LEAST_SHARE = 0.5;
 const catalog_entry *catalog_find(const char *name)
 {
     for (size_t i = 0; i < catalog_count; i++)
-        if (!strcasecmp(name, catalog[i].name))
+        if (text_is_nocase(name, catalog[i].name))
             return &catalog[i];
     return NULL;
 }

@@ -1,7 +1,6 @@
 #include "hub/choice.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "format/gguf_name.h"
 
@@ -16,7 +15,8 @@ static bool has_quant(slice stem, const char *quant)
     if (stem.length < length)
         return false;
     const char *tail = stem.data + stem.length - length;
-    return !strncasecmp(tail, quant, length) && (tail == stem.data || strchr("-._/", tail[-1]));
+    return slice_starts_with_nocase((slice){tail, length}, quant) &&
+           (tail == stem.data || strchr("-._/", tail[-1]));
 }
 
 static bool add(const repository *r, file_choice *choice, const hub_file *f, error *err)

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/libc.h"
 #include "base/system.h"
 
 enum {
@@ -114,7 +114,9 @@ static size_t on_header(char *line, size_t size, size_t count, void *context)
     size_t length = size * count;
     const char *query = memchr(line, '?', length);
     const char *end = query ? memchr(query, '>', length - (size_t)(query - line)) : NULL;
-    if (end && memmem(line, length, "rel=\"next\"", 10) && !strncasecmp(line, "Link:", 5)) {
+    slice header = {.data = line, .length = length};
+    if (end && slice_find(header, slice_of("rel=\"next\"")) &&
+        slice_starts_with_nocase(header, "Link:")) {
         buffer_truncate(next_page, 0);
         buffer_append(next_page, query, (size_t)(end - query));
     }

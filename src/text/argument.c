@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/libc.h"
 #include "text/json_mend.h"
 
 /* ---- Where a value ends */
@@ -62,7 +63,7 @@ bool argument_is_given(const buffer *given, slice key)
     char line[MAX_LABEL + 8];
     int length =
         snprintf(line, sizeof line, "\n%.*s\n", (int)MIN(key.length, MAX_LABEL + 4), key.data);
-    return memmem(buffer_slice(given).data, given->length, line, (size_t)length);
+    return slice_find(buffer_slice(given), (slice){line, (size_t)length});
 }
 
 /* Another of the tool's parameters, which has no value yet. */

@@ -1,7 +1,6 @@
 #include "text/json_mend.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 #include "text/tags.h"
 
@@ -70,7 +69,7 @@ static mend_result step_word(const mending *m)
         return put(m, word.length, (slice){key, word.length + 2});
     }
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (word.length == strlen(words[i][0]) && !strncasecmp(word.data, words[i][0], word.length))
+        if (word.length == strlen(words[i][0]) && slice_starts_with_nocase(word, words[i][0]))
             return put(m, word.length, slice_of(words[i][1]));
     return MEND_STOPPED;
 }

@@ -1,4 +1,5 @@
 /* The worker pool: every item once, in order of starting, and no work while idle. */
+#include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -110,7 +111,7 @@ static void placement_keeps_to_the_allowed_processors(void **state)
 
     cpu_places all = topology_places(AFFINITY_ALL);
     assert_int_equal(all.count, MIN(CPU_COUNT(&allowed), POOL_MAX_WORKERS));
-    topology_pin(all.cpus[all.count - 1]);
+    topology_pin(&(thread_handle){.id = pthread_self()}, &all.cpus[all.count - 1], 1);
     cpu_places one = topology_places(AFFINITY_P_CORES);
     sched_setaffinity(0, sizeof allowed, &allowed);
     assert_true(one.offered == 1 && one.count == 1 && one.cpus[0] == all.cpus[all.count - 1]);

@@ -17,12 +17,13 @@
 
 #define HEX "[0-9a-fA-F]"
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define GROUP HEX "{1,4}"
+#define HEX_GROUP HEX "{1,4}"
 /* An IPv6 address with `before` groups ahead of its "::", and up to `more` + 1 after it. */
-#define GAP(before, more) "|(" GROUP ":){" #before "}:(" GROUP "(:" GROUP "){0," #more "})?"
-#define IPV6                                                                                      \
-    "((" GROUP ":){7}(" GROUP "|:)|::(" GROUP "(:" GROUP "){0,6})?" GAP(1, 5) GAP(2, 4) GAP(3, 3) \
-        GAP(4, 2) GAP(5, 1) GAP(6, 0) ")"
+#define GAP(before, more) \
+    "|(" HEX_GROUP ":){" #before "}:(" HEX_GROUP "(:" HEX_GROUP "){0," #more "})?"
+#define IPV6                                                                                  \
+    "((" HEX_GROUP ":){7}(" HEX_GROUP "|:)|::(" HEX_GROUP "(:" HEX_GROUP "){0,6})?" GAP(1, 5) \
+        GAP(2, 4) GAP(3, 3) GAP(4, 2) GAP(5, 1) GAP(6, 0) ")"
 
 #define LABEL "[A-Za-z0-9]+(-+[A-Za-z0-9]+)*"
 #define HOST_LABEL "[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/libc.h"
+
 enum { MAX_RULES = 1000000, MAX_INDENT = 20 };
 
 static rule *add(builder *b, rule r)
@@ -112,7 +114,7 @@ bool breaks_guard(const builder *b, slice text)
 {
     for (const char *tag = b->guard; tag && *tag; tag += *tag == '|') {
         size_t length = strcspn(tag, "|");
-        if (memmem(text.data, text.length, tag, length) ||
+        if (slice_find(text, (slice){tag, length}) ||
             (*tag == '\n' && text.length >= length - 1 && !memcmp(text.data, tag + 1, length - 1)))
             return true;
         tag += length;

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/libc.h"
+
 /* Bytes that count as one step: when the C library scans them, and when we decode them. */
 enum { SCANNED_PER_STEP = 256, DECODED_PER_STEP = 16 };
 
@@ -68,7 +70,8 @@ size_t text_offset(job *j, text t, size_t position)
 
 size_t text_find(job *j, text t, text part, size_t from)
 {
-    const char *found = memmem(t.data + from, t.length - from, part.data, part.length);
+    const char *found =
+        slice_find((slice){t.data + from, t.length - from}, (slice){part.data, part.length});
     size_t end = found ? (size_t)(found - t.data) : t.length;
     job_spend(j, 1 + (end - from + part.length) / SCANNED_PER_STEP);
     return found ? end : NOT_FOUND;
@@ -80,11 +83,12 @@ size_t text_find_last(job *j, text t, text part)
         return t.length;
     size_t starts = t.length < part.length ? 0 : t.length - part.length + 1;
     job_spend(j, 1 + starts / SCANNED_PER_STEP);
-    for (const char *at; (at = memrchr(t.data, part.data[0], starts));) {
-        starts = (size_t)(at - t.data);
+    for (size_t at = starts; at--;) {
+        if (t.data[at] != part.data[0])
+            continue;
         job_spend(j, 1 + part.length / SCANNED_PER_STEP);
-        if (!memcmp(at, part.data, part.length))
-            return starts;
+        if (!memcmp(t.data + at, part.data, part.length))
+            return at;
     }
     return NOT_FOUND;
 }

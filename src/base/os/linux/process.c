@@ -1,8 +1,11 @@
+/* process.c - child processes, and this process's terminal. */
 #include "base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/terminal.h"
 
 /* Returns 0 or an errno. */
 static int start(pid_t *child, const char *const *arguments, int output)
@@ -62,4 +66,32 @@ bool process_replace(const char *const *arguments, error *err)
     execvp(arguments[0], (char *const *)arguments);
     return error_set(err, "cannot run %s: %s", arguments[0],
                      errno == ENOENT ? "it is not installed, or not on PATH" : strerror(errno));
+}
+
+/* ---- The terminal */
+
+static atomic_bool caught;
+
+bool stream_is_terminal(FILE *stream)
+{
+    return isatty(fileno(stream));
+}
+
+static void on_interrupt(int number)
+{
+    (void)number;
+    caught = true;
+}
+
+void interrupt_catch(bool on)
+{
+    struct sigaction once = {.sa_handler = on ? on_interrupt : SIG_DFL,
+                             .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    caught = false;
+    sigaction(SIGINT, &once, NULL);
+}
+
+bool interrupt_was_caught(void)
+{
+    return caught;
 }

@@ -7,18 +7,29 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "base/cgroup.h"
-#include "base/disk.h"
+#include "base/calendar.h"
 
 double clock_seconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+size_t calendar_format(char *out, size_t size, const char *format)
+{
+    time_t now = time(NULL);
+    struct tm local;
+    return localtime_r(&now, &local) ? strftime(out, size, format, &local) : 0;
+}
+
+size_t calendar_format_utc(char *out, size_t size, const char *format, time_t when)
+{
+    struct tm utc;
+    return gmtime_r(&when, &utc) ? strftime(out, size, format, &utc) : 0;
 }
 
 uint64_t random_seed(void)
@@ -63,52 +74,6 @@ void pages_free(void *pages, size_t bytes)
         munmap(pages, MAX(bytes, 1));
 }
 
-size_t kernel_number(const char *folder, const char *name, const char *label)
-{
-    char path[PATH_BYTES];
-    buffer text = {0};
-    error unused;
-    size_t number = SIZE_MAX;
-    const char *at = NULL;
-    if (path_format(path, &unused, "%s/%s", folder, name) &&
-        file_read_text(path, MIB, &text, &unused))
-        at = strstr(buffer_slice(&text).data, label);
-    if (at) {
-        char *end;
-        size_t found = strtoull(at + strlen(label), &end, 10);
-        number = end > at + strlen(label) ? found : SIZE_MAX;
-    }
-    buffer_free(&text);
-    return number;
-}
-
-size_t ram_available(void)
-{
-    size_t kib = kernel_number("/proc", "meminfo", "MemAvailable:"), limit = cgroup_ram_left();
-    return kib == SIZE_MAX ? limit : MIN(kib << 10, limit);
-}
-
-size_t ram_lock_limit(void)
-{
-    struct rlimit limit;
-    bool limited = !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY;
-    return limited ? (size_t)limit.rlim_cur : SIZE_MAX;
-}
-
-size_t ram_peak(void)
-{
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return (size_t)usage.ru_maxrss << 10;
-}
-
-uint64_t disk_activity(void)
-{
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return (uint64_t)(usage.ru_inblock + usage.ru_majflt);
-}
-
 /* The program or the shared library that holds this code. The loader has no name for a program. */
 static const char *own_file(void)
 {
@@ -131,10 +96,12 @@ bool installed_path(const char *name, char path[PATH_BYTES], error *err)
            (file_exists(path) || error_set(err, "this build has no %s", name));
 }
 
+const char MODULE_SUFFIX[] = ".so";
+
 const void *module_symbol(const char *name, const char *symbol, error *err)
 {
     char file[PATH_BYTES], path[PATH_BYTES];
-    if (!path_format(file, err, "%s.so", name) || !installed_path(file, path, err))
+    if (!path_format(file, err, "%s%s", name, MODULE_SUFFIX) || !installed_path(file, path, err))
         return NULL;
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const void *found = module ? dlsym(module, symbol) : NULL;

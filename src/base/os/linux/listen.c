@@ -1,6 +1,7 @@
 #include "base/listen.h"
 
 #include <errno.h>
+#include <event2/thread.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -9,6 +10,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+bool events_use_threads(void)
+{
+    return !evthread_use_pthreads();
+}
+
 static int bound_port(int descriptor)
 {
     struct sockaddr_in6 address = {0}; /* IPv4 has its port in the same place */
@@ -16,7 +22,7 @@ static int bound_port(int descriptor)
     return ntohs(address.sin6_port);
 }
 
-int listen_on(const char *host, int *port, error *err)
+socket_handle listen_on(const char *host, int *port, error *err)
 {
     char service[16];
     snprintf(service, sizeof service, "%d", *port);
@@ -71,9 +77,9 @@ void address_text(const struct sockaddr *address, int length, char *text, size_t
         snprintf(text, size, "-");
 }
 
-void socket_end_output(int socket)
+void socket_end_output(socket_handle socket)
 {
-    shutdown(socket, SHUT_WR);
+    shutdown((int)socket, SHUT_WR);
 }
 
 size_t descriptor_limit(void)
