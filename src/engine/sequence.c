@@ -157,7 +157,7 @@ const error *sequence_fault(const sequence *s)
 
 bool sequence_wants_step(const sequence *s)
 {
-    return s->replying && s->length == s->position + 1 && s->length < s->engine->plan.context;
+    return can_step(s);
 }
 
 /* Samples the next token from a picked row, appends it, and notes whether the reply goes on. */

@@ -30,6 +30,11 @@ static inline span span_of(const sequence *s, int position, int count)
     return (span){s->seq_id, position, count, s->committed, s->tokens, 0};
 }
 
+static inline bool can_step(const sequence *s)
+{
+    return s->replying && s->length == s->position + 1 && s->length < s->engine->plan.context;
+}
+
 /* The next window will have the token at this position. */
 static inline void sequence_expect(const sequence *s, int position)
 {

@@ -142,7 +142,7 @@ typedef struct {
 
 model_bytes model_count_bytes(const model *m);
 
-/* ---- model_files.c */
+/* ---- The model's files */
 
 const watched_file *model_file_of(const model *m, const void *weights);
 

@@ -28,7 +28,7 @@ static chain start_chain(sequence *s, int sequences)
     room = MIN(room, MIN(MAX_STEP_TOKENS / sequences, s->engine->plan.context - s->length) - 1);
     s->drafts = s->guesses = 0;
     sequence_expect(s, s->length - 1);
-    return (chain){s, sequence_wants_step(s) ? room : 0, 1};
+    return (chain){s, can_step(s) ? room : 0, 1};
 }
 
 /* Notes a guess, and makes it a draft if it is worth a row. Returns whether there is room for more.

@@ -284,3 +284,44 @@ bool demands_values(compiler *c, const demands *d, value_list *out)
     }
     return lists;
 }
+
+static void add_key(compiler *c, key_list *list, const char *key)
+{
+    job_spend(c->b->job, 1 + list->count / 4);
+    for (size_t i = 0; i < list->count; i++)
+        if (!strcmp(key, list->keys[i]))
+            return;
+    list->keys = job_grow(c->b->job, list->keys, list->count, sizeof *list->keys);
+    list->keys[list->count++] = key;
+}
+
+key_list demands_keys(compiler *c, const demands *d)
+{
+    key_list list = {0};
+    EACH_DEMAND(it, d)
+        for (const member_link *m = first_member(member_of(it->schema, "properties")); m;
+             m = m->next)
+            add_key(c, &list, member_key(m));
+    EACH_DEMAND(it, d) {
+        json_object *required = member_of(it->schema, "required");
+        for (size_t i = 0; i < items_in(required); i++)
+            add_key(c, &list, text_of(item_of(required, i)));
+    }
+    return list;
+}
+
+/* An empty "properties" means no members, unless others are invited in so many words. */
+bool demands_are_for_map(const demands *d, key_list declared)
+{
+    return !declared.count &&
+           (!demands_find(d, "properties") || demands_find(d, "additionalProperties"));
+}
+
+bool demands_allow_key(compiler *c, const demands *d, const char *key)
+{
+    key_list declared = demands_keys(c, d);
+    for (size_t i = 0; i < declared.count; i++)
+        if (!strcmp(key, declared.keys[i]))
+            return true;
+    return demands_are_for_map(d, declared);
+}

@@ -77,3 +77,15 @@ typedef struct {
 } value_list;
 
 bool demands_values(compiler *c, const demands *d, value_list *out);
+
+/* The keys that "properties" and "required" name, each once, in that order. */
+typedef struct {
+    const char **keys;
+    size_t count;
+} key_list;
+
+key_list demands_keys(compiler *c, const demands *d);
+
+/* Whether an object's keys are free. `declared` is from demands_keys. */
+bool demands_are_for_map(const demands *d, key_list declared);
+bool demands_allow_key(compiler *c, const demands *d, const char *key);

@@ -59,7 +59,7 @@ static bool member_tells_apart(compiler *c, const demands *ours, const demands *
                                const char *key)
 {
     bool they_need_it = demands_require(c, theirs, key);
-    if (they_need_it && !object_may_have(c, ours, key))
+    if (they_need_it && !demands_allow_key(c, ours, key))
         return true;
     demands our_member = demands_on_member(c, ours, key);
     demands their_member = demands_on_member(c, theirs, key);

@@ -16,16 +16,12 @@ typedef enum {
 /* The body of the values that fit the compiler's root. */
 rule *schema_body(compiler *c, spelling how);
 
-/* For values.c, containers.c, string_values.c and rivals.c. Only the first takes demands with
- * unions left. */
-rule *value_body(compiler *c, const demands *d, spelling how);
-rule *array_body(compiler *c, const demands *d);
-rule *object_body(compiler *c, const demands *d, bool as_parameters);
-bool object_may_have(compiler *c, const demands *d, const char *key);
+/* string_values.c. The demands have no unions left. */
 rule *string_characters(compiler *c, const demands *d, bool quoted);
 bool string_fits_patterns(compiler *c, const demands *d, slice text); /* of a listed value */
 
-/* The branches of a oneOf, arranged so that each finds the few that it could be taken for. */
+/* rivals.c. The branches of a oneOf, arranged so that each finds the few that it could be taken
+ * for. */
 typedef struct branch_index branch_index;
 
 const branch_index *index_branches(compiler *c, json_object *branches);
