@@ -38,30 +38,30 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hw
     libevent libevent_pthreads libxxhash liburing)
 find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
 
-# Everything but the front ends and the GPU modules.
+# Everything up to src/instance, but for the GPU modules.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli|library|gpu/runtime)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(bench|library|server|cli|gpu/runtime)/")
 include(cmake/kernels.cmake)
 list(REMOVE_ITEM core_sources ${kernels})
 add_library(core STATIC ${core_sources})
-target_link_libraries(core PUBLIC PkgConfig::LIBS ${HTTP_PARSER} Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC PkgConfig::LIBS Threads::Threads m ${CMAKE_DL_LIBS})
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-set_property(SOURCE src/cli/main.c src/cli/help.c src/cli/doctor.c src/library/hearth.c
+set_property(SOURCE src/cli/main.c src/cli/commands.c src/cli/doctor.c src/library/hearth.c
     PROPERTY COMPILE_DEFINITIONS HEARTH_VERSION="${PROJECT_VERSION}")
-list(FILTER cli_sources EXCLUDE REGEX "/main.c$")
-add_library(commands STATIC ${cli_sources})
-target_compile_options(commands PRIVATE -ffunction-sections)
-target_link_libraries(commands PUBLIC core)
+
+# All of the program but main(), so that tests can link it too.
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/bench/*.c src/server/*.c src/cli/*.c)
+list(FILTER command_sources EXCLUDE REGEX "/main.c$")
+add_library(commands STATIC ${command_sources})
+target_link_libraries(commands PUBLIC core ${HTTP_PARSER})
 add_executable(hearth src/cli/main.c)
 target_link_libraries(hearth PRIVATE commands)
 
-# The linker leaves out the functions that print, since the library calls none of them.
 add_library(libhearth SHARED src/library/hearth.c)
 set_target_properties(libhearth PROPERTIES OUTPUT_NAME hearth VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_include_directories(libhearth PUBLIC include)
-target_link_libraries(libhearth PRIVATE commands)
-target_link_options(libhearth PRIVATE LINKER:--gc-sections,--as-needed)
+target_link_libraries(libhearth PRIVATE core)
+target_link_options(libhearth PRIVATE LINKER:--as-needed)
 
 include(cmake/cpu.cmake)
 include(cmake/page.cmake)

@@ -47,12 +47,12 @@ foreach(source ${unit_tests})
     target_link_libraries(${name} PRIVATE core PkgConfig::CMOCKA)
     add_dependencies(tests ${name})
 endforeach()
+target_sources(test_cards PRIVATE src/bench/contest.c)
 target_link_libraries(test_library PRIVATE libhearth)
 
 # It has the library's code in itself, so that the linker can wrap the calls that it names.
 target_sources(test_failures PRIVATE src/library/hearth.c)
 target_include_directories(test_failures PRIVATE include)
-target_link_libraries(test_failures PRIVATE commands)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tests/unit/test_failures.c)
 file(STRINGS tests/unit/test_failures.c wrapped REGEX "^WRAP")
 string(REGEX MATCHALL "[a-z_]+" wrapped "${wrapped}")

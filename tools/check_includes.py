@@ -22,8 +22,6 @@ LAYERS = [
 ]
 # The front ends stand side by side, except that the command `serve` starts the server.
 APART = {("server", "library"), ("cli", "library")}
-# Temporary: the library still opens a model through the command line's files.
-EXCEPTED = {("library", "cli")}
 
 SYSTEM_FOLDERS = ("base/os/", "gpu/runtime/")
 # Temporary: folders that still call the system themselves, and folders that still have circles.
@@ -89,7 +87,6 @@ def layer_faults(path: Path, src: Path) -> Iterator[str]:
         yield f"{path}: {own} is not one of the layers in {Path(__file__).name}"
         return
     barred = {*LAYERS[LAYERS.index(own) + 1 :], *(b for a, b in APART if a == own)}
-    barred -= {b for a, b in EXCEPTED if a == own}
     for number, name, found in includes(path, src):
         if found and layer_of(found, src) in barred:
             yield f"{path}:{number}: {own} may not include {name}"

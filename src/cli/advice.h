@@ -1,7 +1,7 @@
 /* advice.h - which model of the catalog suits this machine, and whether the user wants it. */
 #pragma once
-#include "cli/options.h"
 #include "hub/catalog.h"
+#include "instance/options.h"
 
 void list_catalog(const options *o);
 

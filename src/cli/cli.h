@@ -1,22 +1,21 @@
 /* cli.h - the commands. Results go to standard output, progress and logs to standard error. */
 #pragma once
-#include "cli/options.h"
+#include <stdio.h>
+
+#include "instance/options.h"
 
 /* Each returns false with `err` set; main prints it and exits with status 1. */
 bool command_run(const options *o, error *err);
 bool command_serve(const options *o, error *err);
-bool command_bench(const options *o, error *err);
 bool command_info(const options *o, error *err);
 bool command_prompt(const options *o, error *err);
 bool command_convert(const options *o, error *err);
-bool command_eval(const options *o, error *err);
 bool command_pack(const options *o, error *err);
 bool command_doctor(const options *o, error *err);
 bool command_pull(const options *o, error *err);
 bool command_connect(const options *o, error *err);
 bool command_launch(const options *o, error *err);
 bool command_cache(const options *o, error *err);
-bool command_reference(const options *o, error *err);
 
 bool prompts_folder(const options *o, char path[PATH_BYTES], error *err); /* of the prompt cache */
 

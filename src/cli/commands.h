@@ -1,6 +1,8 @@
 /* commands.h - the table of commands. */
 #pragma once
-#include "cli/options.h"
+#include <stdio.h>
+
+#include "instance/options.h"
 
 typedef struct {
     const char *name, *operands;
@@ -19,6 +21,6 @@ extern const size_t command_count;
 #define EACH_COMMAND(it) \
     for (const command *it = command_table; it < command_table + command_count; it++)
 
-/* help.c: for --help. */
+/* For --help. */
 void describe_commands(FILE *out);
 void describe_command(FILE *out, const command *c);

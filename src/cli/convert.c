@@ -1,8 +1,8 @@
 /* convert.c - `hearth convert`. */
 #include "convert/convert.h"
 
+#include "bench/progress.h"
 #include "cli/cli.h"
-#include "cli/progress.h"
 
 bool command_convert(const options *o, error *err)
 {

@@ -11,11 +11,11 @@
 #include "base/process.h"
 #include "base/system.h"
 #include "cli/cli.h"
-#include "cli/option_table.h"
 #include "cpu/cpu.h"
 #include "device/card_defaults.h"
 #include "gpu/find.h"
 #include "gpu/gpu.h"
+#include "instance/options.h"
 
 typedef struct {
     const options *o;

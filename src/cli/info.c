@@ -1,7 +1,8 @@
 /* info.c - `hearth info`: what a model is, and where its bytes would go. */
+#include "bench/report.h"
 #include "cli/cli.h"
-#include "cli/loaded.h"
-#include "cli/report.h"
+#include "instance/instance.h"
+#include "instance/plan_text.h"
 
 static json_object *bytes_by_type(const gguf *file)
 {
@@ -39,9 +40,9 @@ static json_object *plan_json(const engine *e)
     return plan;
 }
 
-static void print_as_json(const loaded *l)
+static void print_as_json(const instance *inst)
 {
-    const model *m = l->model;
+    const model *m = inst->model;
     model_bytes bytes = model_count_bytes(m);
     json_object *info = json_object_new_object();
     put_text(info, "architecture", m->family->name);
@@ -57,13 +58,13 @@ static void print_as_json(const loaded *l)
     put_count(info, "ngram_bytes", matrix_bytes(m->ngram_table));
     put_count(info, "token_bytes", bytes.token);
     json_object_object_add(info, "types", bytes_by_type(m->file));
-    json_object_object_add(info, "plan", plan_json(l->engine));
+    json_object_object_add(info, "plan", plan_json(inst->engine));
     print_json(info);
 }
 
-static void print_as_text(const loaded *l, const options *o)
+static void print_as_text(const instance *inst, const options *o)
 {
-    const model *m = l->model;
+    const model *m = inst->model;
     const model_shape *s = &m->shape;
     model_bytes bytes = model_count_bytes(m);
     printf("model    %s, %d layers of width %d, %d tokens, trained for a context of %d\n",
@@ -80,17 +81,20 @@ static void print_as_text(const loaded *l, const options *o)
         printf(" %s (%zu MiB)", name, DIV_UP((size_t)json_object_get_uint64(size), MIB));
     json_object_put(types);
     putchar('\n');
-    loaded_describe_plan(l, o, stdout);
+    buffer plan = {0};
+    plan_describe(inst->engine, o, &inst->tuned, &plan);
+    fputs(buffer_slice(&plan).data, stdout);
+    buffer_free(&plan);
 }
 
 bool command_info(const options *o, error *err)
 {
-    loaded l = {0};
-    bool ok = loaded_open(&l, o, o->parallel, err);
+    instance inst = {0};
+    bool ok = instance_open(&inst, o->operands[0], o, o->parallel, err);
     if (ok && o->json)
-        print_as_json(&l);
+        print_as_json(&inst);
     else if (ok)
-        print_as_text(&l, o);
-    loaded_close(&l);
+        print_as_text(&inst, o);
+    instance_close(&inst);
     return ok;
 }

@@ -1,9 +1,9 @@
 /* pack.c - `hearth pack`: writes the experts' pack, and prints its path. */
 #include "experts/pack.h"
 
+#include "bench/progress.h"
 #include "cli/cli.h"
-#include "cli/locate.h"
-#include "cli/progress.h"
+#include "instance/instance.h"
 
 bool command_pack(const options *o, error *err)
 {

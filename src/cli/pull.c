@@ -3,9 +3,9 @@
 
 #include <string.h>
 
+#include "bench/progress.h"
 #include "cli/advice.h"
 #include "cli/cli.h"
-#include "cli/progress.h"
 
 static bool pull_with_progress(const model_name *name, char path[PATH_BYTES], error *err)
 {

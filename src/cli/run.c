@@ -6,9 +6,8 @@
 #include "base/terminal.h"
 #include "base/text_input.h"
 #include "cli/cli.h"
-#include "cli/transcript.h"
 #include "cli/turn.h"
-#include "text/reply.h"
+#include "instance/transcript.h"
 
 static const size_t MAX_INPUT = 64 * MIB;
 
@@ -70,34 +69,11 @@ static bool read_message(const char *given, buffer *message, error *err)
     return ok && buffer_ok(message, err);
 }
 
-static void sort_text(void *context, reply_event event, slice text)
-{
-    buffer *answer_and_thinking = context;
-    buffer_append(&answer_and_thinking[event == REPLY_THINKING], text.data, text.length);
-}
-
-static bool remember_reply(const turn *t, transcript *script, error *err)
-{
-    buffer texts[2] = {0};
-    reply_options how = {.thinking = chat_ends_in_thinking(t->model->tokenizer, t->prompt),
-                         .sink = sort_text,
-                         .context = texts};
-    reply_parser *parser = reply_parser_new(&how, err);
-    bool ok = parser && reply_feed(parser, buffer_slice(&t->text), err) &&
-              reply_finish(parser, false, err) && buffer_ok(&texts[0], err) &&
-              buffer_ok(&texts[1], err);
-    transcript_add_reply(script, buffer_slice(&texts[1]), buffer_slice(&texts[0]));
-    reply_parser_free(parser);
-    buffer_free(&texts[0]);
-    buffer_free(&texts[1]);
-    return ok;
-}
-
 static bool next_prompt(const turn *t, transcript *script, slice said, token_list *prompt,
                         error *err)
 {
     if (t->options->raw)
-        return raw_prompt(t->model, said, prompt, err);
+        return raw_prompt(t->instance, said, prompt, err);
     transcript_add(script, "user", said);
     return transcript_prompt(script, t->options->no_think, prompt, err);
 }
@@ -124,11 +100,13 @@ static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
         ok = text_read_stream(stdin, '\n', MAX_INPUT, number, &line, err) ||
              error_prefix(err, "standard input");
         drop_line_ends(&line);
-        if (ok && slice_trim(buffer_slice(&line)).length)
+        if (ok && slice_trim(buffer_slice(&line)).length) {
             ok = next_prompt(t, script, buffer_slice(&line), prompt, err) &&
-                 take_turn(t, prompt, err) && remember_reply(t, script, err);
+                 take_turn(t, prompt, err);
+            transcript_add_reply(script, &t->parsed);
+        }
         if (ok) /* a chat often ends with its terminal */
-            expert_profile_save(t->model);
+            instance_save_profile(t->instance);
     }
     fputs("\n", stderr);
     buffer_free(&line);
@@ -138,7 +116,7 @@ static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
 static bool open_dumps(turn *t, error *err)
 {
     const options *o = t->options;
-    const model *m = t->model->model;
+    const model *m = t->instance->model;
     if (o->dump_draft_logits && !m->has_draft)
         return error_set(err, "--dump-draft-logits needs a draft layer; see --mtp");
     return (!o->dump_logits || npy_open(&t->logits, o->dump_logits, m->shape.vocabulary, err)) &&
@@ -157,27 +135,27 @@ static bool run(turn *t, slice system, slice message, transcript *script, token_
     if (!o->raw && !o->tokens_file && !transcript_read_template(script, err))
         return false;
     if (o->tokens_file &&
-        !(read_ids(o->tokens_file, prompt, err) && prompt_fits(t->model, prompt, err)))
+        !(read_ids(o->tokens_file, prompt, err) && prompt_fits(t->instance, prompt, err)))
         return false;
     if (o->prompt && !next_prompt(t, script, message, prompt, err))
         return false;
-    if (!open_dumps(t, err) || !loaded_start(t->model, o, err))
+    if (!open_dumps(t, err) || !instance_start(t->instance, err))
         return false;
-    t->sequence = sequence_new(t->model->engine, err);
+    t->sequence = sequence_new(t->instance->engine, err);
     return t->sequence && (once ? turn_take(t, prompt, err) : chat(t, script, prompt, err));
 }
 
 bool command_run(const options *o, error *err)
 {
-    loaded l = {0};
-    turn t = {.model = &l, .options = o};
-    transcript script = transcript_new(&l);
+    instance inst = {0};
+    turn t = {.instance = &inst, .options = o};
+    transcript script = transcript_new(&inst);
     token_list prompt = {0};
     error later;
     buffer system = {0}, message = {0};
     bool ok = (!o->system || read_argument("--system", o->system, &system, err)) &&
               (!o->prompt || read_message(o->prompt, &message, err)) &&
-              loaded_open(&l, o, 1, err) &&
+              instance_open(&inst, o->operands[0], o, 1, err) &&
               run(&t, buffer_slice(&system), buffer_slice(&message), &script, &prompt, err);
     ok = npy_close(&t.logits, ok ? err : &later) && ok;
     ok = npy_close(&t.draft_logits, ok ? err : &later) && ok;
@@ -185,10 +163,8 @@ bool command_run(const options *o, error *err)
     buffer_free(&system);
     buffer_free(&message);
     token_list_free(&prompt);
-    token_list_free(&t.output);
-    buffer_free(&t.text);
     transcript_free(&script);
-    sequence_free(t.sequence);
-    loaded_close(&l);
+    turn_free(&t);
+    instance_close(&inst);
     return ok;
 }

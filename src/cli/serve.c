@@ -2,16 +2,10 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "bench/report.h"
 #include "cli/cli.h"
-#include "cli/loaded.h"
-#include "cli/progress.h"
-#include "cli/report.h"
+#include "instance/instance.h"
 #include "server/server.h"
-
-static void log_line(const char *line)
-{
-    fprintf(stderr, "%s\n", line);
-}
 
 static bool cache_folder(const options *o, char path[PATH_BYTES], error *err)
 {
@@ -20,18 +14,18 @@ static bool cache_folder(const options *o, char path[PATH_BYTES], error *err)
 }
 
 /* Half of the RAM that the model leaves; if it leaves little, enough for a few checkpoints. */
-static size_t cache_ram(const options *o, const loaded *l)
+static size_t cache_ram(const options *o, const instance *inst)
 {
     if (o->cache_ram_mib != AUTO)
         return (size_t)o->cache_ram_mib * MIB;
-    const memory_plan *p = engine_plan(l->engine);
+    const memory_plan *p = engine_plan(inst->engine);
     size_t available = ram_available();
-    size_t taken = model_count_bytes(l->model).experts + p->host_kv + p->inputs;
+    size_t taken = model_count_bytes(inst->model).experts + p->host_kv + p->inputs;
     size_t spare = (available - MIN(taken, available)) / 2;
     return MIN(MAX(spare, MIN(GIB, available / 4)), 8 * GIB);
 }
 
-static server_config config_of(const options *o, const loaded *l, const char *folder)
+static server_config config_of(const options *o, const instance *inst, const char *folder)
 {
     return (server_config){
         .host = o->host,
@@ -43,11 +37,9 @@ static server_config config_of(const options *o, const loaded *l, const char *fo
         .parallel = o->parallel,
         .queue = o->queue,
         .timeout = o->client_timeout,
-        .cache = {o->prompt_cache, cache_ram(o, l), (size_t)o->cache_disk_mib * MIB, folder,
-                  log_line},
-        .defaults = loaded_reply_settings(l, o),
-        .progress = progress_fraction,
-        .log = log_line,
+        .cache = {o->prompt_cache, cache_ram(o, inst), (size_t)o->cache_disk_mib * MIB, folder,
+                  o->display.log},
+        .log = o->display.log,
     };
 }
 
@@ -67,32 +59,33 @@ static void announce(const options *o, const server_config *c, int port)
             port);
 }
 
-static bool serve(const options *o, const loaded *l, const char *folder, error *err)
+static bool serve(const options *o, instance *inst, const char *folder, error *err)
 {
-    server_config config = config_of(o, l, folder);
-    server *s = server_new(&config, l->model, l->tokenizer, l->engine, err);
+    server_config config = config_of(o, inst, folder);
+    server *s = server_new(&config, inst, err);
     if (!s)
         return false;
     announce(o, &config, server_port(s));
-    bool ok = loaded_start(l, o, err) && server_open(s, err);
+    bool ok = instance_start(inst, err) && server_open(s, err);
     if (ok) {
-        log_line("ready");
+        o->display.log("ready");
         ok = server_run(s, err);
-        loaded_print_notices(l);
-        log_line("stopping");
+        instance_log_notices(inst);
+        o->display.log("stopping");
     }
     server_free(s);
     if (ok && o->profile)
-        profile_print(stderr, l->engine, "all requests", 1, 0);
+        profile_print(stderr, inst->engine, "all requests", 1, 0);
     return ok;
 }
 
 bool command_serve(const options *o, error *err)
 {
     char folder[PATH_BYTES] = "";
-    loaded l = {0};
+    instance inst = {0};
     bool ok = (!o->prompt_cache || !o->cache_disk_mib || cache_folder(o, folder, err)) &&
-              loaded_open(&l, o, o->parallel, err) && serve(o, &l, folder, err);
-    loaded_close(&l);
+              instance_open(&inst, o->operands[0], o, o->parallel, err) &&
+              serve(o, &inst, folder, err);
+    instance_close(&inst);
     return ok;
 }

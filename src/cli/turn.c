@@ -4,14 +4,9 @@
 #include <limits.h>
 
 #include "base/terminal.h"
-#include "cli/progress.h"
-#include "cli/report.h"
+#include "bench/progress.h"
+#include "bench/report.h"
 #include "format/json_file.h"
-
-static int token_limit(const turn *t)
-{
-    return t->options->max_tokens == AUTO ? INT_MAX : t->options->max_tokens;
-}
 
 static void show_text_from(const turn *t, size_t from)
 {
@@ -28,23 +23,24 @@ static bool show_progress(void *context, int position, double seconds_left)
     return true;
 }
 
-static bool take_token(void *context, int32_t *token)
+static bool show_token(void *context, int32_t token)
 {
     turn *t = context;
-    error unused;
     if (!t->output.count) {
         show_progress(t, (int)t->prompt->count, 0);
         progress_end();
     }
-    t->text.failed |= !token_list_add(&t->output, *token, &unused);
-    if (tokenizer_is_stop(t->model->tokenizer, *token) && !t->options->ignore_eos)
-        return false;
+    t->text.failed |= !token_list_add(&t->output, token, &(error){0});
     size_t shown = t->text.length;
-    utf8_stream_feed(&t->stream, tokenizer_piece(t->model->tokenizer, *token), &t->text);
+    if (!t->writer.turn_ended)
+        utf8_stream_feed(&t->stream, tokenizer_piece(t->instance->tokenizer, token), &t->text);
     show_text_from(t, shown);
-    t->stuck = !t->options->ignore_eos && repetition_step(&t->repetition, *token);
-    return !t->stuck && t->output.count < (size_t)token_limit(t) && !t->text.failed &&
-           !ferror(stdout) && !interrupt_was_caught();
+    return !t->text.failed && !ferror(stdout) && !interrupt_was_caught();
+}
+
+static bool take_token(void *context, int32_t *token)
+{
+    return reply_take(&((turn *)context)->writer, token);
 }
 
 static void dump_logits(void *context, int position, const float *logits)
@@ -76,7 +72,7 @@ static void print_result(const turn *t, engine_counters counted)
     json_object_object_add(result, "output_ids", id_array(&t->output));
     put_slice(result, "text", buffer_slice(&t->text));
     json_object_object_add(result, "stats", stats);
-    put_text(stats, "device", engine_device_facts(t->model->engine)->name);
+    put_text(stats, "device", engine_device_facts(t->instance->engine)->name);
     put_count(stats, "kernel_launches", counted.kernel_launches);
     put_count(stats, "experts_hit", counted.experts_hit);
     put_count(stats, "experts_cpu", counted.experts_cpu);
@@ -104,73 +100,81 @@ static void print_summary(const turn *t, int reused, engine_counters counted)
         fprintf(stderr, ", %.1f a second", (r->generated - 1) / r->decode_seconds);
     if (r->drafted)
         fprintf(stderr, "; %d of %d drafts accepted", r->accepted, r->drafted);
-    if (engine_device_facts(t->model->engine)->has_vram && t->model->model->shape.experts_used)
+    if (engine_device_facts(t->instance->engine)->has_vram &&
+        t->instance->model->shape.experts_used)
         fprintf(stderr, "; %.0f%% of experts in VRAM", 100 * hit_rate(counted));
     if (counted.disk.reads)
         fprintf(stderr, ", %" PRIu64 " read from the disk", counted.disk.reads);
     if (counted.experts_skipped)
         fprintf(stderr, ", %" PRIu64 " skipped", counted.experts_skipped);
-    if (sequence_length(t->sequence) >= engine_plan(t->model->engine)->context)
+    if (sequence_length(t->sequence) >= engine_plan(t->instance->engine)->context)
         fputs("; the context is full", stderr);
-    if (t->stuck)
+    if (t->writer.looped)
         fputs("; cut, as it kept repeating itself", stderr);
     fputs("]\n", stderr);
-}
-
-static bool read_prompt(turn *t, error *err)
-{
-    sequence *s = t->sequence;
-    int end = (int)t->prompt->count - !token_limit(t); /* reading the last token would sample one */
-    bool ok = true;
-    while (ok && sequence_position(s) < end) {
-        show_progress(t, sequence_position(s), 0);
-        ok = sequence_read(s, end - sequence_position(s), err);
-    }
-    progress_end();
-    return ok;
 }
 
 static bool generate(turn *t, error *err)
 {
     sequence *s = t->sequence;
-    engine *e = t->model->engine;
-    double limit = engine_settings(e)->profile ? engine_measure(e).memory : 0;
-    if (!read_prompt(t, err))
-        return false;
-    if (engine_settings(e)->profile)
+    engine *e = t->instance->engine;
+    double limit = t->options->profile ? engine_measure(e).memory : 0;
+    bool ok = reply_read_prompt(&t->writer, s,
+                                (prompt_watch){.goes_on = show_progress, .context = t}, err);
+    progress_end();
+    if (ok && t->options->profile)
         profile_print(stderr, e, "the prompt", 1, limit);
-    while (sequence_wants_step(s))
-        if (!sequences_step(&s, 1, err))
-            return false;
-    if (engine_settings(e)->profile)
+    ok = ok && reply_decode(&t->writer, s, err);
+    if (ok && t->options->profile)
         profile_print(stderr, e, "a step", sequence_stats(s)->windows, limit);
-    if (sequence_fault(s))
-        *err = *sequence_fault(s);
-    return !sequence_fault(s);
+    return ok;
 }
 
-bool turn_take(turn *t, const token_list *prompt, error *err)
+static void forget_reply(turn *t)
 {
-    engine *e = t->model->engine;
-    engine_counters before = engine_count(e);
-    reply_settings settings = loaded_reply_settings(t->model, t->options);
+    token_list_free(&t->output);
+    buffer_free(&t->text);
+    reply_text_free(&t->parsed);
+    reply_writer_free(&t->writer);
+}
+
+static bool begin_reply(turn *t, error *err)
+{
+    const options *o = t->options;
+    const reply_style *style = &t->instance->style;
+    bool raw = o->raw || o->tokens_file;
+    bool thinking = !raw && chat_ends_in_thinking(style->tokenizer, t->prompt);
+    reply_options parsing = {
+        .raw = raw, .thinking = thinking, .sink = reply_text_add, .context = &t->parsed};
+    t->writer = (reply_writer){.style = style,
+                               .parser = reply_parser_new(&parsing, err),
+                               .max_tokens = o->max_tokens == AUTO ? INT_MAX : o->max_tokens,
+                               .thinking_budget = INT_MAX,
+                               .ignores_eos = o->ignore_eos,
+                               .on_token = show_token,
+                               .context = t};
+    reply_settings settings = reply_settings_of(style, reply_mode_of(style, raw, thinking), o);
     settings.hooks =
         (reply_hooks){.on_token = take_token,
                       .on_logits = t->logits.file ? dump_logits : NULL,
                       .every_row = true,
                       .on_draft_logits = t->draft_logits.file ? dump_draft_logits : NULL,
                       .context = t};
-    settings.watch = (prompt_watch){show_progress, t};
+    settings.watch = (prompt_watch){.goes_on = show_progress, .context = t};
+    sequence_begin_reply(t->sequence, &settings);
+    return t->writer.parser;
+}
+
+bool turn_take(turn *t, const token_list *prompt, error *err)
+{
+    engine *e = t->instance->engine;
+    engine_counters before = engine_count(e);
+    forget_reply(t);
     t->prompt = prompt;
-    t->output.count = 0;
-    t->repetition = (repetition_watch){0};
-    t->stuck = false;
-    buffer_truncate(&t->text, 0);
     if (!sequence_set_prompt(t->sequence, text_prompt(prompt), err))
         return false;
     int reused = sequence_position(t->sequence);
-    sequence_begin_reply(t->sequence, &settings);
-    if (!generate(t, err))
+    if (!begin_reply(t, err) || !generate(t, err))
         return false;
 
     size_t shown = t->text.length;
@@ -182,7 +186,14 @@ bool turn_take(turn *t, const token_list *prompt, error *err)
     else
         putchar('\n');
     fflush(stdout);
-    loaded_print_notices(t->model);
+    instance_log_notices(t->instance);
     print_summary(t, reused, counted);
-    return buffer_ok(&t->text, err);
+    return buffer_ok(&t->text, err) && buffer_ok(&t->parsed.thinking, err) &&
+           buffer_ok(&t->parsed.answer, err);
+}
+
+void turn_free(turn *t)
+{
+    forget_reply(t);
+    sequence_free(t->sequence);
 }

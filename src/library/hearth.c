@@ -1,22 +1,20 @@
-/* hearth.c - libhearth: the commands' options and loader behind include/hearth.h. */
+/* hearth.c - libhearth: an instance behind include/hearth.h. */
 #pragma GCC visibility push(default)
 #include <hearth.h>
 #pragma GCC visibility pop
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/option_table.h"
-#include "cli/transcript.h"
-#include "text/repetition.h"
-#include "text/reply.h"
+#include "instance/transcript.h"
 
 static const size_t MAX_TEXT_BYTES = 64 * MIB;
 
 struct hearth_model {
     options options;
-    loaded loaded;
+    instance instance;
 };
 
 struct hearth_sequence {
@@ -66,11 +64,8 @@ static bool load(hearth_model *m, const char *name, const char *const *words, er
 {
     options *o = &m->options;
     options_start(o, LIBRARY_MODEL);
-    if (!apply_words(o, words, err))
-        return false;
-    o->operands[0] = arena_text(&o->memory, name, strlen(name), err);
-    return o->operands[0] && loaded_open(&m->loaded, o, o->parallel, err) &&
-           engine_load(m->loaded.engine, err);
+    return apply_words(o, words, err) && instance_open(&m->instance, name, o, o->parallel, err) &&
+           instance_load(&m->instance, err);
 }
 
 hearth_model *hearth_model_open(const char *name, const char *const *words, hearth_error *err)
@@ -87,14 +82,14 @@ void hearth_model_close(hearth_model *m)
 {
     if (!m)
         return;
-    loaded_close(&m->loaded);
+    instance_close(&m->instance);
     options_free(&m->options);
     free(m);
 }
 
 int hearth_model_context(const hearth_model *m)
 {
-    return engine_plan(m->loaded.engine)->context;
+    return m->instance.context;
 }
 
 /* ---- Sequences */
@@ -105,8 +100,8 @@ hearth_sequence *hearth_sequence_new(hearth_model *m, hearth_error *err)
     hearth_sequence *s = malloc(sizeof *s);
     if (s)
         *s = (hearth_sequence){.model = m,
-                               .sequence = sequence_new(m->loaded.engine, &cause),
-                               .transcript = transcript_new(&m->loaded)};
+                               .sequence = sequence_new(m->instance.engine, &cause),
+                               .transcript = transcript_new(&m->instance)};
     if (tell(s && s->sequence && s->transcript.messages, &cause, err))
         return s;
     hearth_sequence_free(s);
@@ -157,58 +152,53 @@ int hearth_sequence_length(const hearth_sequence *s)
 typedef struct {
     hearth_sink *sink;
     void *context;
-    const tokenizer *tokenizer;
-    reply_parser *parser;
-    buffer texts[2]; /* by hearth_kind */
-    int tokens_left;
-    repetition_watch repetition;
-    hearth_outcome outcome; /* HEARTH_LIMIT while the reply goes on */
-    error *err;
+    reply_writer writer;
+    reply_text text;
+    bool cancelled;
 } reply;
 
+/* The sink gets the end of the text so far, which is followed by a zero byte. */
 static void take_text(void *context, reply_event event, slice text)
 {
     reply *r = context;
     hearth_kind kind = event == REPLY_THINKING ? HEARTH_THINKING : HEARTH_ANSWER;
-    buffer *all = &r->texts[kind];
-    if (r->outcome == HEARTH_CANCELLED || r->outcome == HEARTH_FAILED)
+    const buffer *all = event == REPLY_THINKING ? &r->text.thinking : &r->text.answer;
+    if (r->cancelled || r->writer.failed)
         return;
-    buffer_append(all, text.data, text.length);
-    if (!buffer_ok(all, r->err))
-        r->outcome = HEARTH_FAILED;
-    else if (!r->sink(r->context, kind, all->data + all->length - text.length, text.length))
-        r->outcome = HEARTH_CANCELLED;
+    reply_text_add(&r->text, event, text);
+    if (buffer_ok(all, &r->writer.fault))
+        r->cancelled =
+            !r->sink(r->context, kind, all->data + all->length - text.length, text.length);
+    else
+        r->writer.failed = true;
 }
 
 static bool take_token(void *context, int32_t *token)
 {
     reply *r = context;
-    if (tokenizer_is_stop(r->tokenizer, *token))
-        r->outcome = HEARTH_FINISHED;
-    else if (!tokenizer_is_control(r->tokenizer, *token) &&
-             !reply_feed(r->parser, tokenizer_piece(r->tokenizer, *token), r->err))
-        r->outcome = HEARTH_FAILED;
-    return r->outcome == HEARTH_LIMIT && --r->tokens_left &&
-           !repetition_step(&r->repetition, *token);
+    return reply_take(&r->writer, token) && !r->cancelled;
 }
 
-static bool write_reply(hearth_sequence *s, const options *o, reply *r)
+static bool write_reply(hearth_sequence *s, const options *o, bool raw, reply *r, error *err)
 {
-    sequence *q = s->sequence;
-    reply_settings settings = loaded_reply_settings(&s->model->loaded, o);
+    const reply_style *style = &s->model->instance.style;
+    bool thinking = !raw && chat_ends_in_thinking(style->tokenizer, &s->prompt);
+    reply_options parsing = {.raw = raw, .thinking = thinking, .sink = take_text, .context = r};
+    r->writer = (reply_writer){.style = style,
+                               .parser = reply_parser_new(&parsing, err),
+                               .max_tokens = o->max_tokens == AUTO ? INT_MAX : o->max_tokens,
+                               .thinking_budget = INT_MAX};
+    if (!r->writer.parser)
+        return false;
+    reply_settings settings = reply_settings_of(style, reply_mode_of(style, raw, thinking), o);
     settings.hooks = (reply_hooks){.on_token = take_token, .context = r};
-    r->tokens_left = o->max_tokens == AUTO ? INT_MAX : o->max_tokens;
-    bool ok = sequence_set_prompt(q, text_prompt(&s->prompt), r->err);
-    sequence_begin_reply(q, &settings);
-    for (int end = r->tokens_left ? (int)s->prompt.count : 0; ok && sequence_position(q) < end;)
-        ok = sequence_read(q, end - sequence_position(q), r->err);
-    while (ok && sequence_wants_step(q))
-        ok = sequences_step(&q, 1, r->err);
-    if (ok && sequence_fault(q))
-        ok = error_set(r->err, "%s", sequence_fault(q)->text);
+    bool ok = sequence_set_prompt(s->sequence, text_prompt(&s->prompt), err);
+    sequence_begin_reply(s->sequence, &settings);
+    ok = ok && reply_read_prompt(&r->writer, s->sequence, settings.watch, err) &&
+         reply_decode(&r->writer, s->sequence, err);
     if (!ok)
-        sequence_clear(q);
-    return ok && reply_finish(r->parser, r->outcome == HEARTH_FINISHED, r->err) && r->outcome;
+        sequence_clear(s->sequence);
+    return ok;
 }
 
 /* With no text, the prompt is the conversation. */
@@ -216,7 +206,7 @@ static bool make_prompt(hearth_sequence *s, const char *text, const options *o, 
 {
     if (text)
         return check_size(text, err) &&
-               raw_prompt(&s->model->loaded, slice_of(text), &s->prompt, err);
+               raw_prompt(&s->model->instance, slice_of(text), &s->prompt, err);
     if (!json_object_array_length(s->transcript.messages))
         return error_set(err, "the conversation has no message");
     return transcript_prompt(&s->transcript, o->no_think, &s->prompt, err);
@@ -226,29 +216,21 @@ static hearth_outcome answer(hearth_sequence *s, const char *text, const char *c
                              hearth_sink *sink, void *context, hearth_error *err)
 {
     error cause;
-    const tokenizer *t = s->model->loaded.tokenizer;
-    reply r = {
-        .sink = sink, .context = context, .tokenizer = t, .outcome = HEARTH_LIMIT, .err = &cause};
+    reply r = {.sink = sink, .context = context};
     options o;
     options_start(&o, LIBRARY_REPLY);
     o.spec = s->model->options.spec;
     o.spec_min_p = s->model->options.spec_min_p;
-    if (apply_words(&o, words, &cause) && make_prompt(s, text, &o, &cause)) {
-        reply_options parsing = {.raw = text,
-                                 .thinking = !text && chat_ends_in_thinking(t, &s->prompt),
-                                 .sink = take_text,
-                                 .context = &r};
-        r.parser = reply_parser_new(&parsing, &cause);
-    }
-    bool ok = r.parser && write_reply(s, &o, &r);
+    bool ok = apply_words(&o, words, &cause) && make_prompt(s, text, &o, &cause) &&
+              write_reply(s, &o, text, &r, &cause);
     if (ok && !text)
-        transcript_add_reply(&s->transcript, buffer_slice(&r.texts[HEARTH_THINKING]),
-                             buffer_slice(&r.texts[HEARTH_ANSWER]));
-    reply_parser_free(r.parser);
-    buffer_free(&r.texts[HEARTH_ANSWER]);
-    buffer_free(&r.texts[HEARTH_THINKING]);
+        transcript_add_reply(&s->transcript, &r.text);
+    reply_writer_free(&r.writer);
+    reply_text_free(&r.text);
     options_free(&o);
-    return tell(ok, &cause, err) ? r.outcome : HEARTH_FAILED;
+    if (!tell(ok, &cause, err))
+        return HEARTH_FAILED;
+    return r.cancelled ? HEARTH_CANCELLED : r.writer.turn_ended ? HEARTH_FINISHED : HEARTH_LIMIT;
 }
 
 hearth_outcome hearth_generate(hearth_sequence *s, const char *const *words, hearth_sink *sink,

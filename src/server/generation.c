@@ -22,7 +22,7 @@ static void post(generation *g, int kind, const void *bytes, size_t length)
         g->wake(g->context);
     buffer_append(&g->mailbox, &(news){kind, (int)length}, sizeof(news));
     buffer_append(&g->mailbox, bytes, length);
-    g->failed |= !buffer_ok(&g->mailbox, &g->fault);
+    g->writer.failed |= !buffer_ok(&g->mailbox, &g->writer.fault);
     monitor_leave(&g->lock);
 }
 
@@ -105,8 +105,8 @@ static void post_score(generation *g, int32_t token)
 static bool has_parser(generation *g)
 {
     const request *r = g->request;
-    if (g->parser || g->failed)
-        return !g->failed;
+    if (g->writer.parser || g->writer.failed)
+        return !g->writer.failed;
     g->tools = request_callable(r);
     if (g->free_mask)
         g->strict = strict_calls_new(r->served->index, g->tools);
@@ -123,79 +123,52 @@ static bool has_parser(generation *g)
                              .sink = post_text,
                              .context = g};
     if ((r->callable_text.length && !g->tools) || (g->free_mask && !g->strict))
-        error_write(&g->fault, "out of memory");
+        error_write(&g->writer.fault, "out of memory");
     else
-        g->parser = reply_parser_new(&parsing, &g->fault);
-    g->failed = !g->parser;
-    return !g->failed;
+        g->writer.parser = reply_parser_new(&parsing, &g->writer.fault);
+    g->writer.failed = !g->writer.parser;
+    return !g->writer.failed;
 }
 
-/* Thinking is closed whenever its budget is spent, and once when the model would end its turn with
- * nothing else. The closing tokens take the place of sampled ones. */
-static void close_thinking_if_due(generation *g, bool thinking, int32_t *token)
+static bool score_and_enforce(void *context, int32_t token)
 {
-    const served_model *m = g->request->served;
-    bool is_spent = g->summary.thinking_tokens >= g->request->thinking_budget;
-    bool is_due =
-        is_spent || (tokenizer_is_stop(m->tokenizer, *token) && reply_only_thought(g->parser));
-    g->closes_thinking |= thinking && is_due;
-    if (thinking && is_spent && g->closed == m->end_of_thinking.count)
-        g->closed = 0;
-    if (g->closes_thinking && g->closed < m->end_of_thinking.count)
-        *token = m->end_of_thinking.ids[g->closed++];
+    generation *g = context;
+    reply_writer *w = &g->writer;
+    if (w->turn_ended)
+        return false;
+    if (g->request->top_logprobs >= 0 && !reply_parser_status(w->parser).thinking)
+        post_score(g, token);
+    if (g->grammar && !grammar_accept(g->grammar, token, &w->fault))
+        w->failed = true;
+    return !w->failed;
 }
 
 static bool take_token(void *context, int32_t *token)
 {
     generation *g = context;
-    const request *r = g->request;
-    const tokenizer *t = r->served->tokenizer;
     if (!has_parser(g))
         return false;
-    bool thinking = reply_parser_status(g->parser).thinking;
-    close_thinking_if_due(g, thinking, token);
-    g->summary.output_tokens++;
-    g->summary.thinking_tokens += thinking;
-    g->turn_ended = tokenizer_is_stop(t, *token);
-    if (g->turn_ended)
-        return false;
-    if (r->top_logprobs >= 0 && !thinking)
-        post_score(g, *token);
-    if ((g->grammar && !grammar_accept(g->grammar, *token, &g->fault)) ||
-        (!tokenizer_is_control(t, *token) &&
-         !reply_feed(g->parser, tokenizer_piece(t, *token), &g->fault)))
-        g->failed = true;
+    bool goes_on = reply_take(&g->writer, token);
     if (g->strict)
-        g->grammar = strict_calls_follow(g->strict, g->parser);
-    g->stuck = repetition_step(&g->repetition, *token);
-    return !g->failed && !g->stuck && !reply_parser_status(g->parser).done &&
-           g->summary.output_tokens < r->max_tokens;
-}
-
-static ending ending_of(const generation *g, reply_status status)
-{
-    if (status.stop >= 0)
-        return END_STOP_STRING;
-    if (g->turn_ended || status.done)
-        return status.calls ? END_CALLS : END_TURN;
-    return g->stuck || g->summary.output_tokens >= g->request->max_tokens ? END_LENGTH
-                                                                          : END_CONTEXT;
+        g->grammar = strict_calls_follow(g->strict, g->writer.parser);
+    return goes_on;
 }
 
 static void take_end(void *context)
 {
     generation *g = context;
-    if (g->submitted.outcome == REQUEST_DONE && has_parser(g) &&
-        !reply_finish(g->parser, g->turn_ended, &g->fault))
-        g->failed = true;
-    if (g->failed) {
-        g->submitted.outcome = REQUEST_FAILED;
-        g->submitted.fault = g->fault;
+    reply_writer *w = &g->writer;
+    engine_request *t = &g->submitted;
+    if (t->outcome == REQUEST_DONE && has_parser(g) && reply_end(w, &t->fault))
+        g->summary = (reply_summary){.ending = reply_ending(w),
+                                     .stop = reply_parser_status(w->parser).stop,
+                                     .cached_tokens = t->cached,
+                                     .output_tokens = w->tokens,
+                                     .thinking_tokens = w->thinking_tokens};
+    if (w->failed) {
+        t->outcome = REQUEST_FAILED;
+        t->fault = w->fault;
     }
-    reply_status status = g->parser ? reply_parser_status(g->parser) : (reply_status){.stop = -1};
-    g->summary.ending = ending_of(g, status);
-    g->summary.stop = status.stop;
-    g->summary.cached_tokens = g->submitted.cached;
     monitor_enter(&g->lock);
     g->ended = true;
     g->wake(g->context);
@@ -269,14 +242,18 @@ static int system_end(const request *r, int before)
 void generation_start(generation *g, request *r, void (*wake)(void *context), void *context)
 {
     *g = (generation){.request = r, .wake = wake, .context = context};
+    g->writer = (reply_writer){.style = r->served->style,
+                               .max_tokens = r->max_tokens,
+                               .thinking_budget = r->thinking_budget,
+                               .on_token = score_and_enforce,
+                               .context = g};
     monitor_start(&g->lock);
     engine_request *t = &g->submitted;
     t->prompt = text_prompt(&r->prompt);
     t->turn_start = turn_start(r);
     t->system_end = system_end(r, t->turn_start);
     t->on_end = take_end;
-    t->settings = r->served->defaults;
-    t->settings.sampling = r->sampling;
+    t->settings = r->settings;
     t->settings.hooks = (reply_hooks){.on_token = take_token,
                                       .on_logits = r->top_logprobs >= 0 ? keep_logits : NULL,
                                       .context = g};
@@ -292,7 +269,7 @@ void generation_free(generation *g)
 {
     if (!g->request)
         return;
-    reply_parser_free(g->parser);
+    reply_writer_free(&g->writer);
     json_object_put(g->tools);
     grammar_free(g->whole_form);
     strict_calls_free(g->strict);

@@ -1,15 +1,12 @@
 /* generation.h - a request on the engine's thread: from sampled tokens to news for the client.
  *
- * It enforces the output's form, closes thinking when that is due, parses the text and decides
- * where the reply ends. The news waits in a mailbox until the HTTP thread fetches it. */
+ * To what instance/reply.h does with each token, it adds enforced output and log probabilities.
+ * The news waits in a mailbox until the HTTP thread fetches it. */
 #pragma once
 #include "base/thread.h"
 #include "scheduler/scheduler.h"
 #include "server/request.h"
-#include "text/repetition.h"
 #include "text/strict_calls.h"
-
-typedef enum { END_TURN, END_CALLS, END_STOP_STRING, END_LENGTH, END_CONTEXT } ending;
 
 typedef struct {
     ending ending;
@@ -28,17 +25,13 @@ typedef struct {
     engine_request submitted;
     reply_summary summary; /* like the request's results, good once the generation has ended */
 
-    json_object *tools; /* for the parser; both are made at the first token */
-    reply_parser *parser;
+    reply_writer writer;
+    json_object *tools;   /* for the writer's parser; both are made at the first token */
     grammar *whole_form;  /* of the reply, or NULL */
     strict_calls *strict; /* in a reply that has none, or NULL; made with the parser */
     grammar *grammar;     /* that binds the next token, or NULL */
     uint64_t *free_mask;  /* for when none does; there is one if `strict` is needed */
-    repetition_watch repetition;
     const float *logits;
-    bool closes_thinking, turn_ended, stuck, failed;
-    size_t closed; /* tokens of the end of thinking that have been put in */
-    error fault;
 
     buffer fetched; /* mail that the HTTP thread has taken, and has handed over up to n_handed */
     size_t n_handed;

@@ -14,8 +14,7 @@ typedef enum { SERVER_LOADING, SERVER_OPEN, SERVER_STOPPING } server_state;
 
 struct server {
     server_config config;
-    const model *model;
-    engine *engine;
+    instance *instance;
     served_model served;
     uint64_t started; /* Unix time */
 

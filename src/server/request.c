@@ -20,11 +20,6 @@ enum {
 
 static const float BANNED = -1e30f;
 
-/* Qwen's advice for its models that can think. */
-static const sampling WHILE_THINKING = {.temperature = 1, .top_p = 0.95f, .top_k = 20};
-static const sampling NOT_THINKING = {
-    .temperature = 0.7f, .top_p = 0.8f, .top_k = 20, .presence_penalty = 1.5f};
-
 /* Other servers' fields, which clients send to any route. */
 static const unsupported_field FOREIGN[] = {
     {"grammar", "give a JSON schema instead"},
@@ -261,10 +256,10 @@ static void make_prompt(request *r)
 static void set_bias(request *r, int32_t token, float bias)
 {
     int i = 0;
-    while (i < r->sampling.n_biases && r->biases[i].token != token)
+    while (i < r->settings.sampling.n_biases && r->biases[i].token != token)
         i++;
     r->biases[i] = (logit_bias){token, bias};
-    r->sampling.n_biases = MAX(r->sampling.n_biases, i + 1);
+    r->settings.sampling.n_biases = MAX(r->settings.sampling.n_biases, i + 1);
 }
 
 static void read_biases(request *r)
@@ -276,7 +271,7 @@ static void read_biases(request *r)
         refuse(&r->in, "logit_bias", "may name up to %d tokens", MAX_BIASES);
         return;
     }
-    r->sampling.biases = r->biases;
+    r->settings.sampling.biases = r->biases;
     for (const member_link *entry = first_member(given); entry; entry = entry->next) {
         char *end;
         long token = strtol(member_key(entry), &end, 10);
@@ -292,8 +287,8 @@ static void read_biases(request *r)
         set_bias(r, r->served->tool_call, BANNED);
     if (!field_flag(&r->in, r->body, "ignore_eos", false))
         return;
-    for (int32_t id = 0; id < r->served->vocabulary && r->sampling.n_biases < count + MAX_BANNED;
-         id++)
+    for (int32_t id = 0;
+         id < r->served->vocabulary && r->settings.sampling.n_biases < count + MAX_BANNED; id++)
         if (tokenizer_is_stop(r->served->tokenizer, id))
             set_bias(r, id, BANNED);
 }
@@ -305,10 +300,8 @@ static void override(request *r, const char *key, double low, double high, float
 
 static void read_sampling(request *r)
 {
-    sampling *how = &r->sampling;
-    *how = r->raw || r->served->think < 0 ? r->served->defaults.sampling
-           : r->thinking                  ? WHILE_THINKING
-                                          : NOT_THINKING;
+    sampling *how = &r->settings.sampling;
+    r->settings = r->served->defaults[reply_mode_of(r->served->style, r->raw, r->thinking)];
     override(r, "temperature", 0, 100, &how->temperature);
     override(r, "top_p", 0, 1, &how->top_p);
     override(r, "min_p", 0, 1, &how->min_p);

@@ -50,8 +50,8 @@ typedef struct {
 
     /* From request_finish. */
     token_list prompt;
-    bool thinking; /* the reply starts inside thinking */
-    sampling sampling;
+    bool thinking;           /* the reply starts inside thinking */
+    reply_settings settings; /* with no hooks */
     logit_bias *biases;
 } request;
 

@@ -4,21 +4,23 @@
 
 #include "format/gguf_name.h"
 
-bool served_open(served_model *m, const model *weights, const tokenizer *t, int context,
-                 const reply_settings *defaults, error *err)
+bool served_open(served_model *m, const instance *inst, error *err)
 {
+    const model *weights = inst->model;
+    const tokenizer *t = inst->tokenizer;
     slice stem = gguf_name_of(path_name(weights->file->path)).stem;
     snprintf(m->name, sizeof m->name, "%.*s", (int)stem.length, stem.data);
-    m->context = context;
+    m->context = inst->context;
     m->vocabulary = weights->shape.vocabulary;
     m->tokenizer = t;
     m->template = chat_template_of(weights->file, t, &m->no_template);
-    m->defaults = *defaults;
+    m->style = &inst->style;
+    for (reply_mode mode = 0; mode < REPLY_MODES; mode++)
+        m->defaults[mode] = reply_settings_of(m->style, mode, &inst->options);
     m->think = tokenizer_find(t, "<think>");
     m->tool_call = tokenizer_find(t, "<tool_call>");
     m->index = token_index_new(t, err);
-    return m->index && (m->responses = response_store_new(err)) &&
-           tokenizer_encode(t, slice_of("\n</think>\n\n"), true, &m->end_of_thinking, err);
+    return m->index && (m->responses = response_store_new(err));
 }
 
 void served_close(served_model *m)
@@ -26,5 +28,4 @@ void served_close(served_model *m)
     chat_template_free(m->template);
     response_store_free(m->responses);
     token_index_free(m->index);
-    token_list_free(&m->end_of_thinking);
 }

@@ -1,7 +1,7 @@
 /* served.h - what requests need to know of the model. Threads share it: only the store
  * changes, and that has a lock. */
 #pragma once
-#include "engine/sequence.h"
+#include "instance/instance.h"
 #include "server/response_store.h"
 #include "text/grammar.h"
 
@@ -13,14 +13,14 @@ typedef struct {
     error no_template; /* why, if that is NULL */
     token_index *index;
 
-    reply_settings defaults;
+    const reply_style *style;
+    reply_settings defaults[REPLY_MODES];
     int32_t think, tool_call; /* the opening tags, or -1 */
-    token_list end_of_thinking;
 
     response_store *responses;
 } served_model;
 
-/* Borrows the model and the tokenizer. `m` starts zeroed and needs served_close either way. */
-bool served_open(served_model *m, const model *weights, const tokenizer *t, int context,
-                 const reply_settings *defaults, error *err);
+/* Borrows the instance, but never its engine. `m` starts zeroed and needs served_close either way.
+ */
+bool served_open(served_model *m, const instance *inst, error *err);
 void served_close(served_model *m);

@@ -154,21 +154,18 @@ static bool make_events(server *s, error *err)
     return true;
 }
 
-server *server_new(const server_config *config, const model *m, const tokenizer *t, engine *e,
-                   error *err)
+server *server_new(const server_config *config, instance *inst, error *err)
 {
-    server *s = calloc(1, sizeof *s + routed_experts(m) * sizeof(bool));
+    server *s = calloc(1, sizeof *s + routed_experts(inst->model) * sizeof(bool));
     if (!s) {
         error_write(err, "out of memory");
         return NULL;
     }
     s->config = *config;
-    s->model = m;
-    s->engine = e;
+    s->instance = inst;
     s->started = (uint64_t)time(NULL);
     s->loop = (queued_task){.run = run_loop, .context = s};
-    if (!make_events(s, err) || !connections_start(s, err) ||
-        !served_open(&s->served, m, t, engine_plan(e)->context, &config->defaults, err) ||
+    if (!make_events(s, err) || !connections_start(s, err) || !served_open(&s->served, inst, err) ||
         !(s->preparers = work_queue_new(PREPARERS, err)) || !(s->looper = work_queue_new(1, err))) {
         server_free(s);
         return NULL;
@@ -189,7 +186,7 @@ int server_port(const server *s)
 
 bool server_open(server *s, error *err)
 {
-    s->scheduler = scheduler_new(s->engine, s->config.parallel, &s->config.cache, err);
+    s->scheduler = scheduler_new(s->instance->engine, s->config.parallel, &s->config.cache, err);
     if (!s->scheduler)
         return false;
     s->state = SERVER_OPEN;

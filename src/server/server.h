@@ -3,6 +3,7 @@
  * libevent runs on a thread of the server's own. Two more parse requests and make their prompts, so
  * that a large one holds up no stream. The thread that calls server_run runs the engine. */
 #pragma once
+#include "instance/instance.h"
 #include "scheduler/scheduler.h"
 
 /* The strings are borrowed. */
@@ -15,18 +16,13 @@ typedef struct {
     int parallel, queue;                         /* requests on the engine, and waiting for it */
     int timeout; /* seconds for a request to arrive, or a reply to go unread */
     prefix_cache_config cache;
-    reply_settings defaults;
-
-    /* Both are called from any thread. */
-    double (*progress)(void); /* of loading, from 0 to 1 */
-    void (*log)(const char *line);
+    void (*log)(const char *line); /* called from any thread */
 } server_config;
 
 typedef struct server server;
 
-/* Starts to listen, and answers 503 while the engine is being loaded. Borrows all three. */
-server *server_new(const server_config *config, const model *m, const tokenizer *t, engine *e,
-                   error *err);
+/* Starts to listen, and answers 503 while the instance is being loaded, which it borrows. */
+server *server_new(const server_config *config, instance *inst, error *err);
 int server_port(const server *s);
 
 /* Call the first once the engine is loaded. The second serves until SIGINT or SIGTERM. */

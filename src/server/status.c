@@ -12,7 +12,7 @@ void serve_health(server *s, http_request *q)
     buffer json = {0};
     server_state state = s->state;
     if (state == SERVER_LOADING)
-        json_write(&json, "{'status':'loading','progress':%f}", s->config.progress());
+        json_write(&json, "{'status':'loading','progress':%f}", (double)s->instance->progress);
     else
         json_write(&json, "{'status':%s}", state == SERVER_OPEN ? "ok" : "stopping");
     http_send_json(s, q, state == SERVER_OPEN ? 200 : 503, &json);
@@ -109,9 +109,9 @@ static void write_member(buffer *out, const metric *m)
 static void check_pages(server *s)
 {
     bool *paged_out = s->paged_out;
-    for (int layer = 0; layer < model_blocks(s->model); layer++)
-        for (int i = 0; i < s->model->experts[layer].count; i++) {
-            matrix down = expert_at(&s->model->experts[layer], i).down;
+    for (int layer = 0; layer < model_blocks(s->instance->model); layer++)
+        for (int i = 0; i < s->instance->model->experts[layer].count; i++) {
+            matrix down = expert_at(&s->instance->model->experts[layer], i).down;
             *paged_out++ = !mapping_is_in_ram(down.data + matrix_bytes(down) / 2);
         }
     s->next_page_check = clock_seconds() + PAGE_CHECK_SECONDS;
@@ -122,7 +122,7 @@ static void write_experts(buffer *json, server *s)
 {
     static const uint8_t letters[] = {
         [EXPERT_IN_VRAM] = 'v', [EXPERT_IN_RAM] = 'r', [EXPERT_ON_DISK] = 's'};
-    size_t count = routed_experts(s->model), at = 0;
+    size_t count = routed_experts(s->instance->model), at = 0;
     uint8_t *places = count ? malloc(count) : NULL;
     if (!places)
         return;
@@ -131,8 +131,8 @@ static void write_experts(buffer *json, server *s)
         check_pages(s);
     for (size_t i = 0; i < count; i++)
         places[i] = places[i] == EXPERT_MAPPED ? (s->paged_out[i] ? 's' : 'r') : letters[places[i]];
-    for (int layer = 0; layer < model_blocks(s->model); layer++) {
-        slice row = {(const char *)places + at, (size_t)s->model->experts[layer].count};
+    for (int layer = 0; layer < model_blocks(s->instance->model); layer++) {
+        slice row = {(const char *)places + at, (size_t)s->instance->model->experts[layer].count};
         json_write(json, "%,%S", row);
         at += row.length;
     }
@@ -143,7 +143,7 @@ void serve_status(server *s, http_request *q)
 {
     buffer json = {0};
     json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b", s->served.name,
-               engine_device_facts(s->engine)->name, s->served.context, s->served.think >= 0);
+               s->instance->device.name, s->served.context, s->served.style->can_think);
     write_metrics(&json, s, write_member);
     json_write(&json, ",'experts':[");
     write_experts(&json, s);

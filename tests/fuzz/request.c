@@ -13,9 +13,13 @@ static const served_model *served(void)
     static served_model m;
     if (!m.tokenizer) {
         buffer source = {0};
-        REQUIRE(
-            served_open(&m, tiny_model(), tiny_tokenizer(), CONTEXT, &(reply_settings){0}, &err) &&
-            file_read_text(TESTS "/templates/agent.jinja", MIB, &source, &err));
+        static instance inst = {.context = CONTEXT};
+        options_start(&inst.options, CMD_SERVE);
+        inst.model = (model *)tiny_model();
+        inst.tokenizer = (tokenizer *)tiny_tokenizer();
+        REQUIRE(reply_style_open(&inst.style, inst.model->file, inst.tokenizer, &err) &&
+                served_open(&m, &inst, &err) &&
+                file_read_text(TESTS "/templates/agent.jinja", MIB, &source, &err));
         chat_template_free(m.template);
         m.template = chat_template_new(buffer_slice(&source), &err);
         REQUIRE(m.template && m.vocabulary <= MOST_VOCABULARY);

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "cli/config.h"
-#include "cli/saved_run.h"
-#include "cli/tuning.h"
+#include "bench/saved_run.h"
 #include "experts/pack.h"
 #include "experts/profile.h"
 #include "fuzz.h"
+#include "instance/config.h"
+#include "instance/tuning.h"
 #include "scheduler/checkpoint_files.h"
 #include "scheduler/prefix_cache.h"
 

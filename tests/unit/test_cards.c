@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "base/contest.h"
+#include "bench/contest.h"
 #include "device/card_defaults.h"
 
 static void a_card_gets_the_row_of_its_architecture_and_system(void **state)

@@ -1,0 +1,117 @@
+#include "bench/report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+void put_count(json_object *object, const char *key, uint64_t value)
+{
+    json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+void put_real(json_object *object, const char *key, double value)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%.3f", value);
+    json_object_object_add(object, key, json_object_new_double_s(value, text));
+}
+
+void put_text(json_object *object, const char *key, const char *text)
+{
+    json_object_object_add(object, key, json_object_new_string(text));
+}
+
+void print_json(json_object *object)
+{
+    puts(json_object_to_json_string_ext(object,
+                                        JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(object);
+}
+
+engine_counters counters_since(engine *e, engine_counters earlier)
+{
+    engine_counters c = engine_count(e);
+    c.kernel_launches -= earlier.kernel_launches;
+    c.overdue_runs -= earlier.overdue_runs;
+    c.experts_hit -= earlier.experts_hit;
+    c.experts_cpu -= earlier.experts_cpu;
+    c.experts_copied -= earlier.experts_copied;
+    c.experts_swapped -= earlier.experts_swapped;
+    c.bytes_hit -= earlier.bytes_hit;
+    c.bytes_missed -= earlier.bytes_missed;
+    c.kv_pages_fetched -= earlier.kv_pages_fetched;
+    c.experts_skipped -= earlier.experts_skipped;
+    c.miss_seconds -= earlier.miss_seconds;
+    c.disk.reads -= earlier.disk.reads;
+    c.disk.bytes -= earlier.disk.bytes;
+    c.disk.seconds -= earlier.disk.seconds;
+    return c;
+}
+
+double hit_rate(engine_counters c)
+{
+    return (double)c.experts_hit / (double)MAX(c.experts_hit + c.experts_cpu + c.experts_copied, 1);
+}
+
+void put_read_ahead(json_object *object, disk_counters c)
+{
+    put_count(object, "ahead_read", c.ahead_read);
+    put_count(object, "ahead_used", c.ahead_used);
+    put_count(object, "ahead_unused", c.ahead_unused);
+}
+
+static void report_disk(json_object *window, FILE *out, disk_counters c, double limit, int passes)
+{
+    double rate = (double)c.bytes / c.seconds;
+    put_real(window, "ssd_reads", (double)c.reads / passes);
+    put_real(window, "ssd_gb_per_second", rate * 1e-9);
+    put_read_ahead(window, c);
+    if (out)
+        fprintf(out,
+                "  disk: %.1f reads a window at %.2f GB/s, %.0f%% of its %.2f; read ahead %" PRIu64
+                ", used %" PRIu64 ", unused %" PRIu64 "\n",
+                (double)c.reads / passes, rate * 1e-9, 100 * rate / limit, limit * 1e-9,
+                c.ahead_read, c.ahead_used, c.ahead_unused);
+}
+
+void report_misses(json_object *window, FILE *out, engine_counters c, machine_rates r, int passes)
+{
+    put_count(window, "experts_swapped", c.experts_swapped / (uint64_t)passes);
+    put_count(window, "experts_skipped", c.experts_skipped / (uint64_t)passes);
+    if (c.miss_seconds <= 0)
+        return;
+    double rate = (double)c.bytes_missed / c.miss_seconds;
+    double copied = (double)c.experts_copied / (double)(c.experts_copied + c.experts_cpu);
+    put_real(window, "miss_gb_per_second", rate * 1e-9);
+    put_real(window, "pcie_share", copied);
+    if (out)
+        fprintf(out,
+                "  misses: %.1f GB/s while a layer waits, %.0f%% of link and CPU together; %.0f%% "
+                "crossed PCIe\n",
+                rate * 1e-9, 100 * rate / (r.pcie + r.cpu_experts), 100 * copied);
+    if (c.disk.seconds > 0)
+        report_disk(window, out, c.disk, r.disk, passes);
+}
+
+void profile_forget(engine *e)
+{
+    memset(engine_profile(e), 0, MAX_SCOPES * sizeof(scope_time));
+}
+
+void profile_print(FILE *out, engine *e, const char *title, int passes, double bytes_per_second)
+{
+    double total = 0, each = 1.0 / MAX(passes, 1);
+    fprintf(out, "\n%-34s %7s %10s %9s %9s %9s\n", title, "calls", "us", "us a call", "MB",
+            "of limit");
+    for (const scope_time *s = engine_profile(e); s < engine_profile(e) + MAX_SCOPES && s->calls;
+         s++) {
+        fprintf(out, "  %-32s %7.1f %10.1f %9.2f", s->name, (double)s->calls * each,
+                s->seconds * 1e6 * each, s->seconds * 1e6 / (double)s->calls);
+        if (s->bytes && s->seconds > 0 && bytes_per_second > 0)
+            fprintf(out, " %9.1f %8.0f%%", (double)s->bytes * 1e-6 * each,
+                    100 * (double)s->bytes / s->seconds / bytes_per_second);
+        fputc('\n', out);
+        total += s->seconds;
+    }
+    fprintf(out, "  %-32s %7s %10.1f\n", "all", "", total * 1e6 * each);
+    profile_forget(e);
+}

@@ -1,0 +1,180 @@
+#include "bench/workload.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/system.h"
+#include "bench/report.h"
+
+enum { WARM_PROMPT = 32, WARM_STEPS = 24 };
+
+/* ---- The stream */
+
+static uint32_t scramble(uint64_t seed, int position)
+{
+    uint64_t z = (seed << 32 | (uint32_t)position) * 0x9e3779b97f4a7c15;
+    z = (z ^ z >> 32) * 0xd6e8feb86659fd93;
+    return (uint32_t)((z ^ z >> 32) * 0xd6e8feb86659fd93 >> 32);
+}
+
+static int32_t token_at(const workload *w, int position)
+{
+    return (int32_t)(scramble(w->seed, position) % (uint32_t)w->instance.model->shape.vocabulary);
+}
+
+static bool follow_stream(void *context, int32_t *token)
+{
+    workload *w = context;
+    w->hash = (w->hash ^ (uint32_t)*token) * 0x100000001b3;
+    *token = token_at(w, sequence_length(w->sequence));
+    return true;
+}
+
+static void hash_row(void *context, int position, const float *logits)
+{
+    workload *w = context;
+    size_t bytes = (size_t)w->instance.model->shape.vocabulary * sizeof *logits;
+    w->hash = XXH3_64bits_withSeed(logits, bytes, w->hash + (uint64_t)position);
+}
+
+static int draft_from_stream(void *context, int position, int32_t *drafts, int count)
+{
+    const workload *w = context;
+    (void)count;
+    for (int i = 0; i < w->drafts; i++) {
+        bool right = scramble(w->seed + 1, (position << 3) + i) * 0x1p-32 < w->acceptance;
+        drafts[i] = token_at(w, right ? position + i : ~position - i);
+    }
+    return w->drafts;
+}
+
+/* ---- The work */
+
+bool workload_open(workload *w, const options *o, error *err)
+{
+    w->o = o;
+    w->seed = o->seed == AUTO ? 1 : (uint64_t)o->seed;
+    w->seconds = ARENA_NEW(&w->memory, double, (size_t)o->steps, err);
+    if (!w->seconds || !instance_open(&w->instance, o->operands[0], o, 1, err))
+        return false;
+    w->device = engine_device_facts(w->instance.engine);
+    int context = engine_plan(w->instance.engine)->context;
+    for (int i = 0; i < o->depths.count; i++)
+        if (o->depths.at[i] >= context)
+            return error_set(err, "--depth is %d but the context holds %d tokens", o->depths.at[i],
+                             context);
+    return true;
+}
+
+void workload_close(workload *w)
+{
+    sequence_free(w->sequence);
+    instance_close(&w->instance);
+    arena_free(&w->memory);
+}
+
+/* Starts a reply with these drafts from the draft layer, by reading what is pending. */
+static bool start_reply(workload *w, int layer_drafts, error *err)
+{
+    reply_settings settings = reply_settings_of(&w->instance.style, MODE_PLAIN, w->o);
+    settings.sampling.seed = w->seed;
+    settings.drafts = layer_drafts;
+    settings.hooks = (reply_hooks){.on_token = follow_stream,
+                                   .on_logits = w->hashes_logits ? hash_row : NULL,
+                                   .edit_drafts = draft_from_stream,
+                                   .context = w};
+    sequence_begin_reply(w->sequence, &settings);
+    while (!sequence_stats(w->sequence)->generated)
+        if (!sequence_read(w->sequence, INT32_MAX, err))
+            return false;
+    return true;
+}
+
+bool workload_prompt(workload *w, int tokens, double *seconds, error *err)
+{
+    sequence_free(w->sequence);
+    w->sequence = sequence_new(w->instance.engine, err);
+    if (!w->sequence)
+        return false;
+    w->seed = scramble(w->seed, -1);
+    for (int i = 0; i < tokens; i++)
+        if (!sequence_append(w->sequence, &(int32_t){token_at(w, i)}, 1, err))
+            return false;
+    profile_forget(w->instance.engine);
+    if (!start_reply(w, w->instance.model->has_draft, err))
+        return false;
+    *seconds = sequence_stats(w->sequence)->prompt_seconds;
+    return true;
+}
+
+bool workload_warm(workload *w, error *err)
+{
+    return workload_prompt(w, MIN(WARM_PROMPT, w->o->depths.at[0]), &(double){0}, err);
+}
+
+static bool step(workload *w, error *err)
+{
+    int context = engine_plan(w->instance.engine)->context;
+    if (sequence_length(w->sequence) + MAX_WINDOW >= context)
+        return error_set(err, "the context of %d tokens is too short for this --depth and --steps",
+                         context);
+    return sequences_step(&w->sequence, 1, err) &&
+           (!sequence_fault(w->sequence) ||
+            error_set(err, "%s", sequence_fault(w->sequence)->text));
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static bool time_steps(workload *w, timing *t, error *err)
+{
+    int steps = w->o->steps;
+    for (int i = 0; i < MIN(WARM_STEPS, steps); i++)
+        if (!step(w, err))
+            return false;
+    t->before = *sequence_stats(w->sequence);
+    t->counted = engine_count(w->instance.engine);
+    profile_forget(w->instance.engine);
+    for (int i = 0; i < steps; i++) {
+        double start = clock_seconds();
+        if (!step(w, err))
+            return false;
+        w->seconds[i] = clock_seconds() - start;
+    }
+    qsort(w->seconds, (size_t)steps, sizeof *w->seconds, ascending);
+    t->median = w->seconds[steps / 2];
+    t->low = w->seconds[steps / 10];
+    t->high = w->seconds[steps - 1 - steps / 10];
+    t->stats = *sequence_stats(w->sequence);
+    t->counted = counters_since(w->instance.engine, t->counted);
+    return true;
+}
+
+bool workload_windows(workload *w, int tokens, timing *t, error *err)
+{
+    w->drafts = tokens - 1;
+    w->acceptance = 1;
+    return start_reply(w, 0, err) && time_steps(w, t, err);
+}
+
+bool workload_drafting(workload *w, int drafts, timing *t, error *err)
+{
+    w->drafts = drafts;
+    w->acceptance = w->o->acceptance;
+    return start_reply(w, drafts, err) && time_steps(w, t, err);
+}
+
+bool workload_hash_logits(workload *w, error *err)
+{
+    w->hashes_logits = true;
+    bool ok = start_reply(w, 0, err);
+    w->hashes_logits = false;
+    w->acceptance = 1;
+    for (int i = 0; ok && i < w->o->windows.count; i++) {
+        w->drafts = w->o->windows.at[i] - 1;
+        ok = step(w, err);
+    }
+    return ok;
+}

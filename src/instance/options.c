@@ -1,0 +1,320 @@
+#include "instance/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/disk.h"
+#include "base/system.h"
+
+enum { NAME_BYTES = 64 };
+
+/* ---- One option */
+
+bool is_one_of(const char *word, const char *words)
+{
+    for (size_t n; words && *words; words += n + (words[n] == '|')) {
+        n = strcspn(words, "|");
+        if (n == strlen(word) && !strncmp(words, word, n))
+            return true;
+    }
+    return false;
+}
+
+/* With a decimal point, whatever locale the program that uses libhearth has set. */
+static double read_real(const char *text, char **end)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    double number = strtod_l(text, end, plain);
+    freelocale(plain);
+    return number;
+}
+
+static bool set_number(void *member, const option *opt, const char *text, error *err)
+{
+    char *end;
+    errno = 0;
+    long long whole = opt->kind == OPT_REAL ? 0 : strtoll(text, &end, 10);
+    double number = opt->kind == OPT_REAL ? read_real(text, &end) : (double)whole;
+    if (end == text || *end || errno || !(number >= opt->low && number <= opt->high))
+        return error_set(err, "%s takes a %s from %.10g to %.10g, not \"%s\"", opt->name,
+                         opt->kind == OPT_REAL ? "number" : "whole number", opt->low, opt->high,
+                         text);
+    if (opt->kind == OPT_REAL)
+        *(float *)member = (float)number;
+    else if (opt->kind == OPT_SEED)
+        *(int64_t *)member = whole;
+    else
+        *(int *)member = (int)whole;
+    return true;
+}
+
+static bool set_list(number_list *list, const option *opt, const char *text, error *err)
+{
+    *list = (number_list){0};
+    for (const char *at = text; at;) {
+        char *end;
+        long number = strtol(at, &end, 10);
+        if (end == at || (*end && *end != ',') || number < (long)opt->low ||
+            number > (long)opt->high || list->count == COUNT_OF(list->at))
+            return error_set(err,
+                             "%s takes up to %zu numbers from %.10g to %.10g, separated by commas, "
+                             "not \"%s\"",
+                             opt->name, COUNT_OF(list->at), opt->low, opt->high, text);
+        list->at[list->count++] = (int)number;
+        at = *end ? end + 1 : NULL;
+    }
+    return true;
+}
+
+static bool names_a_device(const char *text, const char *kinds)
+{
+    char kind[NAME_BYTES];
+    size_t length = strcspn(text, ":");
+    const char *number = text + length + 1;
+    snprintf(kind, sizeof kind, "%.*s", (int)length, text);
+    bool is_known = is_one_of(kind, kinds) || is_one_of(kind, "emu|emu16|emu64");
+    return is_known && (!text[length] || (!is_one_of(kind, "auto|cpu") && *number &&
+                                          !number[strspn(number, "0123456789")]));
+}
+
+bool option_set(options *o, const option *opt, const char *text, error *err)
+{
+    void *member = (char *)o + opt->offset;
+    if (opt->kind == OPT_NEEDLESS)
+        return true;
+    if (opt->kind == OPT_LIST)
+        return set_list(member, opt, text, err);
+    if (opt->kind == OPT_CHOICE && text && !is_one_of(text, opt->value))
+        return error_set(err, "%s takes %s, not \"%s\"", opt->name, opt->value, text);
+    if (opt->kind == OPT_DEVICE && text && !names_a_device(text, opt->value))
+        return error_set(err, "%s takes %s, or a card such as cuda:1, not \"%s\"", opt->name,
+                         opt->value, text);
+    if (opt->kind == OPT_FLAG)
+        *(bool *)member = text;
+    else if (opt->kind == OPT_TEXT || opt->kind == OPT_CHOICE || opt->kind == OPT_DEVICE)
+        *(const char **)member = text;
+    else if (text && !strcmp(text, "off") && is_one_of(text, opt->value))
+        return set_number(member, opt, "0", err);
+    else if (text && !(!strcmp(text, "auto") && is_one_of(text, opt->value)))
+        return set_number(member, opt, text, err);
+    else if (opt->kind == OPT_REAL)
+        *(float *)member = NAN;
+    else if (opt->kind == OPT_SEED)
+        *(int64_t *)member = AUTO;
+    else
+        *(int *)member = AUTO;
+    return true;
+}
+
+/* Edits that turn `word` into `name`. */
+static int distance(const char *word, const char *name)
+{
+    int row[NAME_BYTES] = {0}, n = (int)MIN(strlen(name), COUNT_OF(row) - 1);
+    for (int j = 0; j <= n; j++)
+        row[j] = j;
+    for (size_t i = 0; word[i]; i++) {
+        int diagonal = row[0]++;
+        for (int j = 1; j <= n; j++) {
+            int replace = diagonal + (word[i] != name[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(replace, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[n];
+}
+
+static const option *named(const char *name, unsigned commands)
+{
+    EACH_OPTION(opt, commands)
+        if (!strcmp(name, opt->name))
+            return opt;
+    return NULL;
+}
+
+/* What someone who types `name` may mean, or NULL. */
+static const option *meant_by(const char *name, unsigned commands)
+{
+    for (size_t i = 0; i < counterpart_count; i++)
+        if (is_one_of(name, counterpart_table[i].theirs))
+            return named(counterpart_table[i].ours, commands);
+    const option *nearest = NULL;
+    int least = (int)MIN(DIV_UP(strlen(name), 2), 4);
+    EACH_OPTION(opt, commands) {
+        int edits = distance(name, opt->name);
+        if (edits < least) {
+            nearest = opt;
+            least = edits;
+        }
+    }
+    return nearest;
+}
+
+const option *option_find(const char *word, unsigned commands, error *err)
+{
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    const option *opt = named(name, commands);
+    if (opt)
+        return opt;
+    const option *meant = meant_by(name, commands);
+    if (named(name, ~0u))
+        error_write(err, "unknown option %s: it belongs to another command", name);
+    else if (meant)
+        error_write(err, "unknown option %s; did you mean %s?", name, meant->name);
+    else
+        error_write(err, "unknown option %s; --help lists them", name);
+    return NULL;
+}
+
+static bool takes_path(const option *opt)
+{
+    return opt->kind == OPT_TEXT && (is_one_of("FILE", opt->value) ||
+                                     is_one_of("PATH", opt->value) || is_one_of("DIR", opt->value));
+}
+
+/* ---- A list of words */
+
+void options_start(options *o, command_id command)
+{
+    error unused;
+    *o = (options){.command = command};
+    EACH_OPTION(opt, ~0u)
+        option_set(o, opt, opt->commands & command ? opt->preset : NULL, &unused);
+}
+
+void options_note(options *o, const char *format, ...)
+{
+    error line; /* whose text is always one line */
+    va_list args;
+    va_start(args, format);
+    error_write_list(&line, format, args);
+    va_end(args);
+    buffer_printf(&o->notes, "note     %s\n", line.text);
+}
+
+const char *options_expand_home(options *o, const char *text, error *err)
+{
+    char path[PATH_BYTES];
+    if (text[0] != '~' || !strchr("/\\", text[1]))
+        return text;
+    if (!environment("HOME")) {
+        error_write(err, "%s starts with ~, but HOME is not set", text);
+        return NULL;
+    }
+    return path_format(path, err, "%s%s", environment("HOME"), text + 1)
+               ? arena_text(&o->memory, path, strlen(path), err)
+               : NULL;
+}
+
+/* A config file's path starts at that file's folder, and may have been written on Windows. */
+static bool set_path(options *o, const option *opt, const char *text, const char *file, error *err)
+{
+    if (isalpha((unsigned char)text[0]) && text[1] == ':' && (text[2] == '\\' || text[2] == '/')) {
+        options_note(o, "%s %s is left out: it is a path on Windows", opt->name, text);
+        return true;
+    }
+    if (*text && strchr("~$%", *text))
+        return error_set(err, "%s %s: a config expands ~/ but no other user's name or variable",
+                         opt->name, text);
+    char path[PATH_BYTES];
+    int folder = text[0] == '/' ? 0 : (int)(path_name(file) - file);
+    if (!path_format(path, err, "%.*s%s", folder, file, text))
+        return false;
+    for (char *c = strchr(path + folder, '\\'); c; c = strchr(c, '\\'))
+        *c = '/';
+    bool is_name = is_one_of(text, opt->value) ||
+                   (!strcmp(opt->name, "--native") && !strstr(text, ".gguf") && !file_exists(path));
+    text = is_name ? text : arena_text(&o->memory, path, strlen(path), err);
+    return text && option_set(o, opt, text, err);
+}
+
+static bool apply(options *o, const option *opt, const char *text, const char *file, error *err)
+{
+    if (opt->kind == OPT_NEEDLESS)
+        options_note(o, "%s is needless: %s", opt->name, opt->help);
+    else if (!(opt->commands & o->command))
+        options_note(o, "%s does nothing in this command", opt->name);
+    else if (file && !strcmp(opt->name, "--config"))
+        return error_set(err, "a config cannot name another");
+    else if (takes_path(opt))
+        return (text = options_expand_home(o, text, err)) &&
+               (file ? set_path(o, opt, text, file, err) : option_set(o, opt, text, err));
+    else
+        return option_set(o, opt, text, err);
+    return true;
+}
+
+/* After `launch AGENT`, hearth's options end at "--" or at the first word that is none of them. */
+static bool belongs_to_agent(const options *o, const char *word)
+{
+    return o->command == CMD_LAUNCH && o->n_operands && !option_find(word, CMD_LAUNCH, &(error){0});
+}
+
+bool options_apply(options *o, int count, char *const *args, const char *file, error *err)
+{
+    /* One config serves several commands, so it may hold the options of any. */
+    unsigned known = file ? PLANS : o->command | (o->command & MODEL_COMMANDS ? FROM_STRATA : 0);
+    for (int i = 0; i < count; i++) {
+        if (belongs_to_agent(o, args[i])) {
+            int first = i + !strcmp(args[i], "--");
+            o->agent_args = args + first;
+            o->n_agent_args = count - first;
+            break;
+        }
+        if (args[i][0] != '-') {
+            if (file || o->n_operands == MAX_OPERANDS)
+                return error_set(err, "unexpected argument \"%s\"%s", args[i],
+                                 file ? "; --native names the model" : "");
+            o->operands[o->n_operands++] = args[i];
+            continue;
+        }
+        const char *joined = strchr(args[i], '=');
+        const option *opt = option_find(strcmp(args[i], "-h") ? args[i] : "--help", known, err);
+        if (!opt)
+            return false;
+        if (!opt->value && joined)
+            return error_set(err, "%s takes no value", opt->name);
+        if (opt->value && !joined && i + 1 == count)
+            return error_set(err, "%s needs a value: %s", opt->name, opt->value);
+        if (!apply(o, opt, !opt->value ? "" : joined ? joined + 1 : args[++i], file, err))
+            return false;
+    }
+    return true;
+}
+
+/* ---- What the table cannot say */
+
+static bool check_together(const options *o, error *err)
+{
+    if (o->prompt && o->tokens_file)
+        return error_set(err, "give the prompt with -p or with --tokens, not both");
+    if (o->dump_draft_logits && strcmp(o->draft_vocab, "all") != 0)
+        return error_set(err, "--dump-draft-logits needs the whole head; leave out --draft-vocab");
+    if (o->stream_experts && (o->resident_experts || !isnan(o->resident_budget_gib)))
+        return error_set(err, "--stream-experts keeps no experts in RAM, but %s does; give one",
+                         o->resident_experts ? "--resident-experts" : "--resident-budget-gib");
+    if (o->prefill_borrow && o->no_prefill_borrow)
+        return error_set(err, "give --prefill-borrow or --no-prefill-borrow, not both");
+    return true;
+}
+
+bool options_finish(options *o, error *err)
+{
+    if (o->native && o->n_operands < (o->command == CMD_EVAL ? 2 : 1)) {
+        o->operands[1] = o->operands[0];
+        o->operands[0] = o->native;
+        o->n_operands++;
+    }
+    return check_together(o, err) && buffer_ok(&o->notes, err);
+}
+
+void options_free(options *o)
+{
+    buffer_free(&o->notes);
+    arena_free(&o->memory);
+}

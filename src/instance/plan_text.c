@@ -1,0 +1,102 @@
+#include "instance/plan_text.h"
+
+#include <math.h>
+#include <string.h>
+
+static void describe_derived_weights(const engine *e, const options *o, buffer *out)
+{
+    const memory_plan *p = engine_plan(e);
+    if (p->draft_tokens)
+        buffer_printf(out, "drafts   from %d of %d tokens (%s)\n", p->draft_tokens,
+                      engine_model(e)->shape.vocabulary, o->draft_vocab);
+    else if (strcmp(o->draft_vocab, "all") != 0)
+        buffer_printf(out, "note     --draft-vocab does nothing without a draft layer\n");
+    if (p->hc_saved)
+        buffer_printf(
+            out, "weights  hyper-connections requantised to Q8_0 (changes the numbers slightly)\n");
+    else if (o->hc_q8)
+        buffer_printf(out,
+                      "note     --hc-q8 finds no float hyper-connection matrices in the model\n");
+}
+
+static void describe_settings(const engine *e, const tuning *tuned, buffer *out)
+{
+    const device_facts *d = engine_device_facts(e);
+    if (d->has_vram)
+        buffer_printf(out, "card     %s: graphs %s, host experts %s%s%s\n", d->architecture,
+                      d->graphs ? "on" : "off", d->host_experts ? "on" : "off",
+                      d->drives_screen ? "; it drives a screen" : "",
+                      d->integrated ? "; its VRAM is RAM" : "");
+    if (tuning_is_empty(tuned))
+        return;
+    buffer_text(out, "tuned   ");
+    tuning_describe(tuned, out);
+    buffer_text(out, "\n");
+}
+
+static void describe_ram(const engine *e, const options *o, buffer *out)
+{
+    const memory_plan *p = engine_plan(e);
+    buffer_printf(out, "RAM      experts %zu MiB, %s; inputs %zu\n", p->experts_in_ram / MIB,
+                  p->stored ? "of those that VRAM lacks" : "read in place", p->inputs / MIB);
+    if (p->experts_on_disk)
+        buffer_printf(out, "disk     experts %zu MiB, read when they are wanted\n",
+                      DIV_UP(p->experts_on_disk, MIB));
+    if (!strcmp(o->io_prefetch, "on") && !(p->stored && p->experts_in_ram))
+        buffer_printf(out, "note     --io-prefetch has nothing to read ahead: RAM holds %s\n",
+                      p->experts_on_disk ? "no experts" : "every expert that can miss");
+}
+
+static void describe_kv(const engine *e, buffer *out)
+{
+    const memory_plan *p = engine_plan(e);
+    buffer_printf(out, "KV       grows by %d tokens to %zu MiB of %s", p->kv_page,
+                  DIV_UP(p->kv, MIB), engine_device_facts(e)->has_vram ? "VRAM" : "RAM");
+    if (p->least_experts < p->experts)
+        buffer_printf(out, ", leaving experts %zu", p->least_experts / MIB);
+    if (p->host_kv)
+        buffer_printf(out, "; past %d tokens, also to %zu MiB of RAM", p->kv_resident,
+                      DIV_UP(p->host_kv, MIB));
+    buffer_text(out, "\n");
+}
+
+static bool places_experts(const options *o)
+{
+    return o->resident_experts || o->stream_experts || !isnan(o->resident_budget_gib) ||
+           !strcmp(o->io_prefetch, "on");
+}
+
+void plan_describe(const engine *e, const options *o, const tuning *tuned, buffer *out)
+{
+    const memory_plan *p = engine_plan(e);
+    const device_facts *d = engine_device_facts(e);
+    size_t experts = model_count_bytes(engine_model(e)).experts;
+    buffer_printf(out, "device   %s\n", d->name);
+    describe_settings(e, tuned, out);
+    buffer_printf(out, "context  %d tokens, KV in %s%s; prompts in batches of %d; %s\n", p->context,
+                  o->kv, strcmp(o->kv, "fp16") ? " (changes the numbers)" : "", p->chunk,
+                  engine_model(e)->has_draft ? "with the draft layer" : "no draft layer");
+    describe_derived_weights(e, o, out);
+    if (o->route_tail_skip && experts)
+        buffer_printf(out, "routing  %s below rank %d is dropped (changes answers)\n",
+                      d->has_vram ? "a miss" : "an expert", o->route_tail_skip);
+    if (!d->has_vram) {
+        buffer_printf(out, "RAM      state %zu, buffers %zu MiB; weights are read in place",
+                      p->state / MIB, (p->buffers + p->prefill_scratch + p->inputs) / MIB);
+        if (p->weights)
+            buffer_printf(out, ", but for %zu MiB made at load", DIV_UP(p->weights, MIB));
+        buffer_text(out, "\n");
+        describe_kv(e, out);
+        if (places_experts(o))
+            buffer_text(out, "note     the options for missed experts do nothing without a card\n");
+        return;
+    }
+    buffer_printf(
+        out, "VRAM     of %zu MiB: weights %zu, state %zu, buffers %zu, experts up to %zu",
+        d->vram_budget / MIB, p->weights / MIB, p->state / MIB, p->buffers / MIB, p->experts / MIB);
+    if (experts)
+        buffer_printf(out, " (%.0f%% of them)", 100.0 * (double)p->experts / (double)experts);
+    buffer_text(out, "\n");
+    describe_kv(e, out);
+    describe_ram(e, o, out);
+}
