@@ -5,7 +5,10 @@
  *   TEST_CARDS     it is these cards, as in "cuda 8192;hip 16384 integrated;hip 12288 broken":
  *                  each has a module, its MiB and perhaps a trait. One may be a `screen`'s,
  *                  `shrinking` by 1 GiB after the plan, or an `arc`
- *   TEST_SYSFS     a folder that stands for /sys where connectors are looked for */
+ *   TEST_SYSFS     a folder that stands for /sys where connectors are looked for
+ *   TEST_HELD      a file that always tells what the emulator holds: "BYTES PINS CONTEXTS"
+ *   TEST_GAME      a file with the MiB of VRAM that another program holds, while it exists. If that
+ *                  is all of it, the card does not open */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +20,7 @@
 #include "stand_in/pin_cap.h"
 #include "wrap.h"
 
-enum { SHORT_TIMEOUT_NS = 2000000, LATE_MICROSECONDS = 30000, MOST_CARDS = 8 };
+enum { SHORT_TIMEOUT_NS = 2000000, LATE_MICROSECONDS = 30000, MOST_CARDS = 8, MOST_BLOCKS = 4096 };
 
 typedef struct {
     char module[8], trait[16];
@@ -34,7 +37,83 @@ static long number(const char *variable)
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+/* ---- What is held */
+
+static struct {
+    const void *memory;
+    size_t bytes;
+} blocks[MOST_BLOCKS];
+static int n_blocks, n_pins;
+static bool has_context; /* from opening a card until a close that resets it */
+
+static void tell_held(void)
+{
+    FILE *out = getenv("TEST_HELD") ? fopen(getenv("TEST_HELD"), "w") : NULL;
+    if (!out)
+        return;
+    size_t bytes = 0;
+    for (int i = 0; i < n_blocks; i++)
+        bytes += blocks[i].bytes;
+    fprintf(out, "%zu %d %d\n", bytes, n_pins, has_context);
+    fclose(out);
+}
+
+static void *alloc(gpu *g, size_t bytes, bool shared)
+{
+    void *memory = emulator.alloc(g, bytes, shared);
+    vram_block = shared ? vram_block : memory;
+    if (n_blocks == MOST_BLOCKS)
+        abort();
+    blocks[n_blocks].memory = memory;
+    blocks[n_blocks].bytes = bytes;
+    n_blocks += memory != NULL;
+    tell_held();
+    return memory;
+}
+
+static void release(gpu *g, void *memory, bool shared)
+{
+    for (int i = n_blocks; i--;)
+        if (blocks[i].memory == memory)
+            blocks[i] = blocks[--n_blocks];
+    emulator.release(g, memory, shared);
+    tell_held();
+}
+
+static const uint8_t *pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
+{
+    const uint8_t *on_device = emulator.pin(g, pages, bytes, writable);
+    n_pins += on_device != NULL;
+    tell_held();
+    return on_device;
+}
+
+static void unpin(gpu *g, const uint8_t *pages)
+{
+    emulator.unpin(g, pages);
+    n_pins--;
+    tell_held();
+}
+
+static void close_card(gpu *g, bool resets)
+{
+    emulator.close(g, resets);
+    has_context &= !resets;
+    tell_held();
+}
+
 /* ---- Cards */
+
+static size_t game_bytes(void)
+{
+    char mib[32] = "";
+    FILE *in = getenv("TEST_GAME") ? fopen(getenv("TEST_GAME"), "r") : NULL;
+    if (!in)
+        return 0;
+    size_t bytes = fgets(mib, sizeof mib, in) ? strtoul(mib, NULL, 10) * MIB : 0;
+    fclose(in);
+    return bytes;
+}
 
 static int cards_of(const char *module, test_card cards[MOST_CARDS])
 {
@@ -68,8 +147,10 @@ static gpu *open_card(const char *module, int index, gpu_facts *facts, char *why
     test_card cards[MOST_CARDS];
     cards_of(module, cards);
     opened = cards[index];
-    gpu *g = strcmp(opened.trait, "broken") ? emulator.open(0, facts, why, why_bytes) : NULL;
-    snprintf(why, why_bytes, "it is broken");
+    bool is_full = game_bytes() >= opened.bytes, is_broken = !strcmp(opened.trait, "broken");
+    gpu *g = is_full || is_broken ? NULL : emulator.open(0, facts, why, why_bytes);
+    has_context |= g != NULL;
+    snprintf(why, why_bytes, is_full ? "out of memory" : "it is broken");
     snprintf(facts->name, sizeof facts->name, "%s:%d", module, index);
     snprintf(facts->pci_address, sizeof facts->pci_address, "0000:0A:00.%d", index % 8);
     facts->has_watchdog = !strcmp(opened.trait, "screen");
@@ -92,18 +173,12 @@ static gpu *open_card(const char *module, int index, gpu_facts *facts, char *why
 MODULE(cuda)
 MODULE(hip)
 
-static void *alloc(gpu *g, size_t bytes, bool shared)
-{
-    void *memory = emulator.alloc(g, bytes, shared);
-    vram_block = shared ? vram_block : memory;
-    return memory;
-}
-
 static void memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
 {
     (void)g;
     *total_bytes = opened.bytes;
-    *free_bytes = opened.bytes - (vram_block && !strcmp(opened.trait, "shrinking") ? GIB : 0);
+    *free_bytes =
+        opened.bytes - game_bytes() - (vram_block && !strcmp(opened.trait, "shrinking") ? GIB : 0);
 }
 
 WRAP(bool, installed_path, const char *name, char path[PATH_BYTES], error *err)
@@ -167,6 +242,10 @@ WRAP(const void *, module_symbol, const char *name, const char *symbol, error *e
         odd = emulator = *real;
         odd.launch = launch;
         odd.alloc = alloc;
+        odd.release = release;
+        odd.pin = pin;
+        odd.unpin = unpin;
+        odd.close = close_card;
         odd.memory = has_cards ? memory : odd.memory;
         odd.copy = number("TEST_PIN_KIB") && !getenv("TEST_PINS_FILES") ? copy : odd.copy;
         if (number("TEST_PIN_KIB"))

@@ -1,4 +1,5 @@
 /* serve.c - `hearth serve`: from the options to a running server. */
+#include <math.h>
 #include <string.h>
 
 #include "base/system.h"
@@ -43,14 +44,17 @@ static server_config config_of(const options *o, const instance *inst, const cha
     };
 }
 
-static void announce(const options *o, const server_config *c, int port)
+static void announce(const instance *inst, const server_config *c, int port)
 {
+    const options *o = &inst->options;
     bool is_ipv6 = strchr(c->host, ':');
     if (c->cache.checkpoints && c->cache.disk_limit)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM, and %zu MiB in %s\n",
                 c->cache.ram_limit / MIB, c->cache.disk_limit / MIB, c->cache.folder);
     else if (c->cache.checkpoints)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM\n", c->cache.ram_limit / MIB);
+    if (isfinite(instance_idle_seconds(inst)))
+        fprintf(stderr, "sleep    after %g idle seconds\n", instance_idle_seconds(inst));
     if (o->keys.count)
         fprintf(stderr, "key      from %s\n", o->keys.source);
     else if (o->no_api_key)
@@ -65,12 +69,13 @@ static bool serve(const options *o, instance *inst, const char *folder, error *e
     server *s = server_new(&config, inst, err);
     if (!s)
         return false;
-    announce(o, &config, server_port(s));
+    announce(inst, &config, server_port(s));
     bool ok = instance_start(inst, err) && server_open(s, err);
     if (ok) {
         o->display.log("ready");
         ok = server_run(s, err);
-        instance_log_notices(inst);
+        if (inst->engine)
+            instance_log_notices(inst);
         o->display.log("stopping");
     }
     server_free(s);

@@ -5,12 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "base/user_folder.h"
 #include "device/kv_types.h"
 #include "experts/policy.h"
 #include "gpu/gpu.h"
 #include "hub/names.h"
 #include "instance/plan_text.h"
+
+static const double USUAL_IDLE_SECONDS = 15 * 60;
 
 /* ---- What the front end shows */
 
@@ -152,11 +155,13 @@ static engine_switch switch_of(const char *word)
     return !strcmp(word, "on") ? SWITCH_ON : !strcmp(word, "off") ? SWITCH_OFF : SWITCH_AUTO;
 }
 
+/* Clients have been told the first plan's context, so a later plan keeps it. */
 static engine_config config_of(const instance *inst)
 {
     const options *o = &inst->options;
+    bool began_on_cpu = inst->context && !inst->device.has_vram;
     return (engine_config){
-        .device = o->device,
+        .device = began_on_cpu ? "cpu" : o->device,
         .cpu_kernels = o->cpu_kernels,
         .workers = or_zero(o->workers),
         .affinity = !strcmp(o->affinity, "all")       ? AFFINITY_ALL
@@ -171,7 +176,7 @@ static engine_config config_of(const instance *inst)
         .graphs = switch_of(o->graphs),
         .host_experts = switch_of(o->host_experts),
         .checked_handshake = switch_of(o->checked_handshake),
-        .context = or_zero(o->max_context),
+        .context = inst->context ? inst->context : or_zero(o->max_context),
         .n_seqs = inst->n_seqs,
         .chunk = or_zero(o->prefill),
         .kv = kv_type_named(o->kv),
@@ -280,6 +285,7 @@ bool instance_start(instance *inst, error *err)
 
 void instance_close(instance *inst)
 {
+    scheduler_free(inst->scheduler);
     if (inst->engine && engine_is_stuck(inst->engine))
         return;
     if (inst->engine)
@@ -288,4 +294,67 @@ void instance_close(instance *inst)
     reply_style_close(&inst->style);
     tokenizer_free(inst->tokenizer);
     model_close(inst->model);
+}
+
+/* ---- Sleep and waking */
+
+static void drop_engine(instance *inst)
+{
+    engine_free_card(inst->engine);
+    inst->engine = NULL;
+}
+
+static void fall_asleep(void *context)
+{
+    instance *inst = context;
+    instance_log_notices(inst);
+    instance_save_profile(inst);
+    drop_engine(inst);
+    log_line(inst, "asleep   until the next request");
+}
+
+/* If a game has filled the card, "auto" may find another device, whose numbers are not those of the
+ * cached conversations. */
+static bool check_device(const instance *inst, error *err)
+{
+    const char *notices = engine_notices(inst->engine);
+    return !strcmp(engine_device_facts(inst->engine)->name, inst->device.name) ||
+           error_set(err, "%s cannot be used now%s%.*s", inst->device.name, *notices ? ": " : "",
+                     (int)strcspn(notices, "\n"), notices);
+}
+
+static engine *wake_up(void *context, error *err)
+{
+    instance *inst = context;
+    double started = clock_seconds();
+    log_line(inst, "waking");
+    if (make_engine(inst, err) && check_device(inst, err) && instance_start(inst, err)) {
+        log_line(inst, "awake    after %.1f s", clock_seconds() - started);
+        return inst->engine;
+    }
+    drop_engine(inst);
+    error_prepend(
+        err, "the model cannot wake; if another program holds the memory, close it and try again");
+    log_line(inst, "asleep   %s", err->text);
+    return NULL;
+}
+
+/* Without a card the weights are read in place, and the system takes their RAM back as it needs it.
+ */
+double instance_idle_seconds(const instance *inst)
+{
+    const options *o = &inst->options;
+    if (!isnan(o->idle_sleep))
+        return o->idle_sleep > 0 ? o->idle_sleep : INFINITY;
+    return inst->device.has_vram && !option_against_sleep(o) ? USUAL_IDLE_SECONDS : INFINITY;
+}
+
+bool instance_schedule(instance *inst, const prefix_cache_config *cache, error *err)
+{
+    sleep_config sleep = {.idle_seconds = instance_idle_seconds(inst),
+                          .sleep = fall_asleep,
+                          .wake = wake_up,
+                          .context = inst};
+    inst->scheduler = scheduler_new(inst->engine, inst->n_seqs, cache, &sleep, err);
+    return inst->scheduler;
 }

@@ -8,6 +8,7 @@
 #pragma once
 #include "instance/reply.h"
 #include "instance/tuning.h"
+#include "scheduler/scheduler.h"
 
 typedef struct {
     options options; /* with the tuned settings; it borrows from those that were given */
@@ -19,6 +20,7 @@ typedef struct {
     device_facts device; /* as of the first plan */
 
     engine *engine;          /* NULL while asleep */
+    scheduler *scheduler;    /* from instance_schedule */
     _Atomic double progress; /* of the stage of loading that is under way, from 0 to 1 */
 
     /* The experts' profile. Either path may be NULL. */
@@ -31,15 +33,20 @@ typedef struct {
 bool model_locate(const char *name_or_path, char path[PATH_BYTES], error *err);
 
 /* Opens the model and plans for `n_seqs` sequences, taking no memory yet. `inst` starts zeroed,
- * must not move, and needs instance_close either way. `o` must outlive it. */
+ * must not move, and needs instance_close either way. `o` must outlive it, and it the sequences
+ * that are made of its engine. */
 bool instance_open(instance *inst, const char *name_or_path, const options *o, int n_seqs,
                    error *err);
-void instance_close(
-    instance *inst); /* which saves the experts' profile; free its sequences first */
+void instance_close(instance *inst); /* saves the prompt cache and the experts' profile */
 
 /* Both carry out the plan. The second also logs it, and what loading has found. */
 bool instance_load(instance *inst, error *err);
 bool instance_start(instance *inst, error *err);
+
+/* Gives the loaded engine to a scheduler, which serves many requests with it, and puts the instance
+ * to sleep and wakes it. */
+bool instance_schedule(instance *inst, const prefix_cache_config *cache, error *err);
+double instance_idle_seconds(const instance *inst); /* before it sleeps; may be INFINITY */
 
 /* These need the engine. */
 void instance_log_plan(const instance *inst);

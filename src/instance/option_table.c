@@ -72,6 +72,8 @@ const option option_table[] = {
      "the key that clients must send (default: HEARTH_API_KEY or STRATA_API_KEY)"},
     {"--parallel", "N", CMD_SERVE | CMD_INFO | LIBRARY_MODEL, OPT_INTEGER, AT(parallel), "1", 1, 32,
      "requests that run at once; each has a context of its own"},
+    {"--idle-sleep", "S|auto|off", CMD_SERVE, OPT_REAL, AT(idle_sleep), "auto", 0, 1e9,
+     "free the card after S seconds without a request; 0 is off; auto is 900, or off with no card"},
     {"--no-api-key", NULL, CMD_SERVE, OPT_FLAG, AT(no_api_key), NULL, 0, 0,
      "let other machines use the server without a key"},
     {"--allow-host", "LIST", CMD_SERVE, OPT_TEXT, AT(allow_host), NULL, 0, 0,

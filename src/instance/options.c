@@ -289,6 +289,11 @@ bool options_apply(options *o, int count, char *const *args, const char *file, e
 
 /* ---- What the table cannot say */
 
+const char *option_against_sleep(const options *o)
+{
+    return o->profile ? "--profile" : o->dump_routing ? "--dump-routing" : NULL;
+}
+
 static bool check_together(const options *o, error *err)
 {
     if (o->prompt && o->tokens_file)
@@ -298,6 +303,10 @@ static bool check_together(const options *o, error *err)
     if (o->stream_experts && (o->resident_experts || !isnan(o->resident_budget_gib)))
         return error_set(err, "--stream-experts keeps no experts in RAM, but %s does; give one",
                          o->resident_experts ? "--resident-experts" : "--resident-budget-gib");
+    if (o->idle_sleep > 0 && option_against_sleep(o))
+        return error_set(
+            err, "%s records one whole run, so the model cannot sleep; leave out --idle-sleep",
+            option_against_sleep(o));
     if (o->prefill_borrow && o->no_prefill_borrow)
         return error_set(err, "give --prefill-borrow or --no-prefill-borrow, not both");
     return true;

@@ -83,6 +83,7 @@ typedef struct {
     const char *host, *api_key, *allow_host, *allow_origin, *cache_dir;
     api_keys keys; /* from --api-key or elsewhere */
     bool no_api_key;
+    float idle_sleep;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 
     number_list depths, windows;
@@ -108,6 +109,9 @@ void options_start(options *o, command_id command);
 bool options_apply(options *o, int count, char *const *args, const char *file, error *err);
 bool options_finish(options *o, error *err);
 void options_free(options *o);
+
+/* The name of a given option whose record would end with the engine, or NULL. */
+const char *option_against_sleep(const options *o);
 
 void options_note(options *o, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -32,10 +32,9 @@ typedef struct {
 } found_file;
 
 struct checkpoint_files {
-    const engine *engine;
+    checkpoint_form form;
     const char *folder;
     int claim;
-    uint64_t identity;
     arena memory;
 
     found_file *strays; /* unmapped, and the last used first */
@@ -43,7 +42,21 @@ struct checkpoint_files {
     size_t stray_bytes;
 };
 
-checkpoint_files *checkpoint_files_open(const char *folder, const engine *e, error *err)
+checkpoint_form checkpoint_form_of(const engine *e)
+{
+    const model_shape *shape = &engine_model(e)->shape;
+    int block = MAX(shape->attention.index_block, 1);
+    size_t position_bytes = sequence_cell_bytes(e, 0, 1);
+    return (checkpoint_form){.identity = numerics_key(e),
+                             .longest = shape->context,
+                             .recurrent_bytes = sequence_recurrent_bytes(e),
+                             .position_bytes = position_bytes,
+                             .block_bytes =
+                                 sequence_cell_bytes(e, 0, block) - (size_t)block * position_bytes,
+                             .block = block};
+}
+
+checkpoint_files *checkpoint_files_open(const char *folder, const checkpoint_form *form, error *err)
 {
     arena memory = {0};
     checkpoint_files *f = ARENA_NEW(&memory, checkpoint_files, 1, err);
@@ -53,8 +66,7 @@ checkpoint_files *checkpoint_files_open(const char *folder, const engine *e, err
         arena_free(&memory);
         return NULL;
     }
-    *f = (checkpoint_files){
-        .engine = e, .folder = path, .claim = claim, .identity = numerics_key(e), .memory = memory};
+    *f = (checkpoint_files){.form = *form, .folder = path, .claim = claim, .memory = memory};
     return f;
 }
 
@@ -72,15 +84,18 @@ static size_t key_bytes(const file_label *label)
     return label->part == PART_CELLS ? (size_t)(label->to - label->from) * sizeof(int32_t) : 0;
 }
 
-size_t checkpoint_part_bytes(const engine *e, const file_label *label)
+size_t checkpoint_part_bytes(const checkpoint_form *form, const file_label *label)
 {
-    return label->part == PART_CELLS ? sequence_cell_bytes(e, label->from, label->to)
-                                     : sequence_recurrent_bytes(e);
+    if (label->part == PART_RECURRENT)
+        return form->recurrent_bytes;
+    int blocks = label->to / form->block - label->from / form->block;
+    return (size_t)(label->to - label->from) * form->position_bytes +
+           (size_t)blocks * form->block_bytes;
 }
 
-size_t checkpoint_file_bytes(const engine *e, const file_label *label)
+size_t checkpoint_file_bytes(const checkpoint_form *form, const file_label *label)
 {
-    return sizeof(header) + key_bytes(label) + checkpoint_part_bytes(e, label);
+    return sizeof(header) + key_bytes(label) + checkpoint_part_bytes(form, label);
 }
 
 static uint64_t head_sum(const header *h, const void *keys)
@@ -106,16 +121,16 @@ static bool is_stray(const checkpoint_files *f, mapping file)
 {
     const header *h = header_of(file);
     return file.bytes >= sizeof *h && !memcmp(h->magic, MAGIC, sizeof MAGIC) &&
-           (h->version != VERSION || h->identity != f->identity);
+           (h->version != VERSION || h->identity != f->form.identity);
 }
 
 static bool head_is_whole(const checkpoint_files *f, mapping file)
 {
     const header *h = header_of(file);
     return file.bytes >= sizeof *h && !is_stray(f, file) && h->label.from >= 0 &&
-           h->label.from < h->label.to && h->label.to <= engine_model(f->engine)->shape.context &&
+           h->label.from < h->label.to && h->label.to <= f->form.longest &&
            (h->label.part == PART_CELLS || h->label.part == PART_RECURRENT) &&
-           file.bytes == checkpoint_file_bytes(f->engine, &h->label) &&
+           file.bytes == checkpoint_file_bytes(&f->form, &h->label) &&
            h->head_sum == head_sum(h, h + 1);
 }
 
@@ -216,8 +231,8 @@ load_result checkpoint_file_map(const checkpoint_files *f, const file_label *lab
         return LOAD_FAILED;
     if (!file_map(m, path, err))
         return file_inspect(path, &facts) && facts.bytes ? LOAD_FAILED : LOAD_DAMAGED;
-    size_t bytes = checkpoint_part_bytes(f->engine, label);
-    if (head_is_whole(f, *m) && m->bytes == checkpoint_file_bytes(f->engine, label) &&
+    size_t bytes = checkpoint_part_bytes(&f->form, label);
+    if (head_is_whole(f, *m) && m->bytes == checkpoint_file_bytes(&f->form, label) &&
         header_of(*m)->label.id == label->id) {
         *payload = m->data + m->bytes - bytes;
         mapping_hint(m->data, m->bytes, ACCESS_NOW);
@@ -234,9 +249,9 @@ bool checkpoint_file_write(const checkpoint_files *f, const file_label *label, c
                            const void *payload, error *err)
 {
     char path[PATH_BYTES];
-    size_t bytes = checkpoint_part_bytes(f->engine, label);
+    size_t bytes = checkpoint_part_bytes(&f->form, label);
     header h = {.version = VERSION,
-                .identity = f->identity,
+                .identity = f->form.identity,
                 .label = *label,
                 .payload_sum = XXH3_64bits(payload, bytes)};
     memcpy(h.magic, MAGIC, sizeof MAGIC);

@@ -18,13 +18,26 @@ typedef struct {
     int32_t from, to, kind, part;
 } file_label;
 
+/* What checkpoints need to know of the engine that makes them. It holds for every later engine with
+ * the same model, device and options, whatever its memory plan. */
+typedef struct {
+    uint64_t identity; /* the numerics_key */
+    int longest;       /* the model's own context */
+    size_t recurrent_bytes;
+    size_t position_bytes, block_bytes; /* of cells: for each position, and each block that ends */
+    int block;
+} checkpoint_form;
+
+checkpoint_form checkpoint_form_of(const engine *e);
+
 typedef struct checkpoint_files checkpoint_files;
 
-/* Claims the folder, and borrows the engine. */
-checkpoint_files *checkpoint_files_open(const char *folder, const engine *e, error *err);
+/* Claims the folder. */
+checkpoint_files *checkpoint_files_open(const char *folder, const checkpoint_form *form,
+                                        error *err);
 void checkpoint_files_close(checkpoint_files *f); /* accepts NULL */
 
-/* Visits the files that suit this engine: cells in the order of their positions, then the carried
+/* Visits the files that suit this form: cells in the order of their positions, then the carried
  * parts. `keys` are good during the call. A file that the visitor declines is removed, like those
  * that are torn or have expired. Files with another key stay, as strays. If any file cannot be
  * read, none is visited, since those that depend on it would be declined. */
@@ -36,8 +49,10 @@ bool checkpoint_files_scan(checkpoint_files *f, file_visitor *visit, void *conte
 void checkpoint_files_limit_strays(checkpoint_files *f, size_t room);
 size_t checkpoint_files_stray_bytes(const checkpoint_files *f);
 
-size_t checkpoint_file_bytes(const engine *e, const file_label *label); /* of the whole file */
-size_t checkpoint_part_bytes(const engine *e, const file_label *label); /* of its payload */
+size_t checkpoint_file_bytes(const checkpoint_form *form,
+                             const file_label *label); /* of the whole file */
+size_t checkpoint_part_bytes(const checkpoint_form *form,
+                             const file_label *label); /* of its payload */
 
 bool checkpoint_file_write(const checkpoint_files *f, const file_label *label, const int32_t *keys,
                            const void *payload, error *err);

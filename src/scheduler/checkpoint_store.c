@@ -33,7 +33,7 @@ static file_label label_of(const checkpoint *c, part_kind part)
 
 static size_t file_bytes(const checkpoint_store *s, int from, int to, part_kind part)
 {
-    return checkpoint_file_bytes(s->engine, &(file_label){.from = from, .to = to, .part = part});
+    return checkpoint_file_bytes(&s->form, &(file_label){.from = from, .to = to, .part = part});
 }
 
 static size_t bytes_of(const checkpoint_store *s, const checkpoint *c, part_kind part)
@@ -191,7 +191,7 @@ static void finish_writing(checkpoint_store *s)
         o->source->writing = false;
         if (i < s->n_written) {
             o->source->parts[o->label.part].on_disk = true;
-            s->usage.disk += checkpoint_file_bytes(s->engine, &o->label);
+            s->usage.disk += checkpoint_file_bytes(&s->form, &o->label);
         }
     }
     bool wrote = s->n_written == s->n_orders;
@@ -457,7 +457,7 @@ static bool adopt(void *context, const file_label *label, const int32_t *keys, t
         return false;
     c->parts[label->part].on_disk = true;
     c->last_use = MIN(c->last_use, last_use);
-    s->usage.disk = s->bytes += checkpoint_file_bytes(s->engine, label);
+    s->usage.disk = s->bytes += checkpoint_file_bytes(&s->form, label);
     s->requests = MAX(s->requests, label->used);
     return true;
 }
@@ -489,12 +489,13 @@ static void tell_of_unusable(const checkpoint_store *s)
 void checkpoint_store_open(checkpoint_store *s, const engine *e, const prefix_cache_config *config)
 {
     s->engine = e;
+    s->form = checkpoint_form_of(e);
     s->config = *config;
     if (!config->checkpoints || !config->disk_limit)
         return;
     error fault;
     s->writer = work_queue_new(1, &fault);
-    s->files = s->writer ? checkpoint_files_open(config->folder, e, &fault) : NULL;
+    s->files = s->writer ? checkpoint_files_open(config->folder, &s->form, &fault) : NULL;
     s->can_write = s->files && checkpoint_files_scan(s->files, adopt, s, &fault);
     if (!s->can_write) {
         complain(s, &fault, "checkpoints stay in RAM");

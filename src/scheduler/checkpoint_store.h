@@ -39,7 +39,8 @@ typedef struct {
 } file_order;
 
 typedef struct {
-    const engine *engine;
+    const engine *engine; /* NULL while the model sleeps */
+    checkpoint_form form;
     prefix_cache_config config;
     checkpoint *all[MAX_CHECKPOINTS]; /* parents before their children */
     int count;

@@ -36,6 +36,12 @@ void prefix_cache_free(prefix_cache *c)
     free(c);
 }
 
+void prefix_cache_change_engine(prefix_cache *c, const engine *e)
+{
+    c->store.engine = e;
+    memset(c->store.bases, 0, sizeof c->store.bases);
+}
+
 double prefix_cache_tend(prefix_cache *c, uint32_t free_sequences)
 {
     for (int slot = 0; slot < MAX_STEP_TOKENS; slot++)

@@ -41,6 +41,10 @@ prefix_cache *prefix_cache_new(const engine *e, sequence *const *sequences,
                                const prefix_cache_config *config, error *err);
 void prefix_cache_free(prefix_cache *c); /* first writes what is not yet on disk; accepts NULL */
 
+/* Says that the sequences are now new ones, of this engine, which differs from the first only in
+ * its memory plan. With NULL they are gone, and the cache can only be tended, asked or freed. */
+void prefix_cache_change_engine(prefix_cache *c, const engine *e);
+
 /* Picks one of the slots whose bit is set, and takes its sequence as far into the prompt as it can,
  * short of the last token. */
 resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_prompt prompt);

@@ -33,13 +33,17 @@ typedef struct {
     engine_request *request; /* NULL while the slot is free */
     int fork;  /* where this prompt leaves an earlier one, if that deserves a checkpoint */
     int saved; /* the position of its last checkpoint */
-    double unsaved_seconds; /* of reading since then */
+    double unsaved_seconds;   /* of reading since then */
+    checkpoint_kind ended_as; /* what a checkpoint is where its last request has left it */
     int passed_over;
     reply_stats counted; /* the part of its stats that is in the figures */
 } slot;
 
 struct scheduler {
-    engine *engine;
+    engine *engine; /* NULL while the model sleeps */
+    sleep_config sleep;
+    double last_busy;
+    uint64_t earlier_hits, earlier_misses; /* of the engines before this one */
     prefix_cache *cache;
     bool reuses;
     int n_slots;
@@ -66,7 +70,25 @@ struct scheduler {
     uint8_t expert_map[];
 };
 
-scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache, error *err)
+static bool take_sequences(scheduler *s, error *err)
+{
+    for (int i = 0; i < s->n_slots; i++)
+        if (!(s->sequences[i] = sequence_new(s->engine, err)))
+            return false;
+    return true;
+}
+
+static void free_sequences(scheduler *s)
+{
+    for (int i = 0; i < s->n_slots; i++) {
+        sequence_free(s->sequences[i]);
+        s->sequences[i] = NULL;
+        s->slots[i] = (slot){0};
+    }
+}
+
+scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
+                         const sleep_config *sleep, error *err)
 {
     size_t n_experts = routed_experts(engine_model(e));
     scheduler *s = calloc(1, sizeof *s + n_experts);
@@ -81,9 +103,10 @@ scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
     s->log = cache->log;
     s->profile_saved = clock_seconds() - PROFILE_IDLE_SECONDS;
     s->reuses = cache->checkpoints;
-    while (s->n_slots < slots && (s->sequences[s->n_slots] = sequence_new(e, err)))
-        s->n_slots++;
-    if (s->n_slots == slots && (s->cache = prefix_cache_new(e, s->sequences, cache, err)))
+    s->sleep = *sleep;
+    s->last_busy = clock_seconds();
+    s->n_slots = slots;
+    if (take_sequences(s, err) && (s->cache = prefix_cache_new(e, s->sequences, cache, err)))
         return s;
     scheduler_free(s);
     return NULL;
@@ -94,8 +117,7 @@ void scheduler_free(scheduler *s)
     if (!s)
         return;
     prefix_cache_free(s->cache);
-    for (int i = 0; i < s->n_slots; i++)
-        sequence_free(s->sequences[i]);
+    free_sequences(s);
     monitor_end(&s->lock);
     free(s);
 }
@@ -155,7 +177,7 @@ scheduler_stats scheduler_report(scheduler *s)
     monitor_enter(&s->lock);
     scheduler_stats stats = s->published;
     for (const engine_request *t = s->queue; t; t = t->next)
-        stats.queued++;
+        stats.queued += t->kind == WANTS_REPLY;
     monitor_leave(&s->lock);
     return stats;
 }
@@ -167,17 +189,26 @@ void scheduler_expert_map(scheduler *s, uint8_t *places)
     monitor_leave(&s->lock);
 }
 
+static void sample_engine(scheduler *s)
+{
+    engine_counters c = s->engine ? engine_count(s->engine) : (engine_counters){0};
+    s->stats.experts_hit = s->earlier_hits + c.experts_hit;
+    s->stats.experts_missed = s->earlier_misses + c.experts_cpu + c.experts_copied;
+    s->stats.vram_in_use = c.vram_in_use;
+    s->stats.cache = prefix_cache_usage(s->cache);
+    s->sampled = clock_seconds();
+}
+
 static void publish(scheduler *s)
 {
     bool samples = !s->stats.running || clock_seconds() > s->sampled + SAMPLE_SECONDS;
-    if (samples) {
-        s->stats.device = engine_count(s->engine);
-        s->stats.cache = prefix_cache_usage(s->cache);
-        s->sampled = clock_seconds();
-    }
+    if (samples)
+        sample_engine(s);
     monitor_enter(&s->lock);
     s->published = s->stats;
-    if (samples)
+    if (!s->engine)
+        memset(s->expert_map, EXPERT_MAPPED, s->n_experts);
+    else if (samples)
         engine_expert_map(s->engine, s->expert_map);
     monitor_leave(&s->lock);
 }
@@ -209,7 +240,9 @@ static void finish(scheduler *s, int i, request_outcome outcome)
     int cached = t->cached;
     t->stats = *sequence_stats(s->sequences[i]);
     s->slots[i].request = NULL;
+    s->slots[i].ended_as = kind;
     s->stats.running--;
+    s->last_busy = clock_seconds();
     publish(s);
     end_request(t, outcome);
     if (outcome == REQUEST_FAILED)
@@ -225,7 +258,7 @@ static void fail(scheduler *s, int i, const error *fault)
     finish(s, i, REQUEST_FAILED);
 }
 
-static uint32_t free_sequences(const scheduler *s)
+static uint32_t free_slots(const scheduler *s)
 {
     uint32_t bits = 0;
     for (int i = 0; i < s->n_slots; i++)
@@ -252,7 +285,7 @@ static bool watch_batch(void *context, int position, double seconds_left)
 
 static void start(scheduler *s, engine_request *t)
 {
-    resumption r = prefix_cache_resume(s->cache, free_sequences(s), t->prompt);
+    resumption r = prefix_cache_resume(s->cache, free_slots(s), t->prompt);
     sequence *into = s->sequences[r.slot];
     int fork = r.known_as_prompt;
     bool forks = fork >= MAX(r.position, t->system_end) + WORTH_A_BATCH && fork < t->turn_start;
@@ -289,17 +322,124 @@ static bool should_wait(const scheduler *s, const engine_request *t)
     return false;
 }
 
-static engine_request *take_request(scheduler *s, bool any)
+typedef bool request_test(const scheduler *s, const engine_request *t);
+
+/* Takes the first request that passes the test. None overtakes a request for sleep. */
+static engine_request *take_request(scheduler *s, request_test *passes)
 {
     monitor_enter(&s->lock);
     engine_request **link = &s->queue;
-    while (*link && !any && should_wait(s, *link))
+    while (*link && !passes(s, *link) && (*link)->kind != WANTS_SLEEP)
         link = &(*link)->next;
-    engine_request *t = *link;
+    engine_request *t = *link && passes(s, *link) ? *link : NULL;
     if (t)
         *link = t->next;
     monitor_leave(&s->lock);
     return t;
+}
+
+static bool is_any(const scheduler *s, const engine_request *t)
+{
+    (void)s, (void)t;
+    return true;
+}
+
+static bool may_start(const scheduler *s, const engine_request *t)
+{
+    return t->kind == WANTS_REPLY && !should_wait(s, t);
+}
+
+static bool asks_to_wake(const scheduler *s, const engine_request *t)
+{
+    (void)s;
+    return t->kind == WANTS_WAKE;
+}
+
+static bool may_sleep(const scheduler *s, const engine_request *t)
+{
+    return t->kind == WANTS_SLEEP && t == s->queue && !s->stats.running;
+}
+
+static bool needs_engine(const scheduler *s, const engine_request *t)
+{
+    (void)s;
+    return t->kind != WANTS_SLEEP;
+}
+
+/* ---- Sleep and waking */
+
+static void enter_state(scheduler *s, wakefulness state)
+{
+    s->stats.state = state;
+    s->last_busy = clock_seconds();
+    publish(s);
+}
+
+static void drop_engine(scheduler *s)
+{
+    free_sequences(s);
+    prefix_cache_change_engine(s->cache, NULL);
+    s->sleep.sleep(s->sleep.context);
+    s->engine = NULL;
+    s->filling = false;
+}
+
+/* A sequence may have read beyond its last checkpoint, so each gets one where it stands. */
+static void fall_asleep(scheduler *s)
+{
+    for (int i = 0; i < s->n_slots; i++)
+        if (sequence_position(s->sequences[i]) > s->slots[i].saved)
+            prefix_cache_save(s->cache, i, s->slots[i].ended_as);
+    sample_engine(s);
+    s->earlier_hits = s->stats.experts_hit;
+    s->earlier_misses = s->stats.experts_missed;
+    s->profiled_tokens = s->stats.prompt_tokens + s->stats.output_tokens;
+    s->stats.sleeps++;
+    drop_engine(s);
+    enter_state(s, MODEL_ASLEEP);
+}
+
+/* A failure ends the requests that wait, and the next one tries again. */
+static void wake_up(scheduler *s)
+{
+    error fault;
+    enter_state(s, MODEL_WAKING);
+    s->engine = s->sleep.wake(s->sleep.context, &fault);
+    if (s->engine && !take_sequences(s, &fault))
+        drop_engine(s);
+    prefix_cache_change_engine(s->cache, s->engine);
+    enter_state(s, s->engine ? MODEL_AWAKE : MODEL_ASLEEP);
+    for (engine_request *t; !s->engine && (t = take_request(s, needs_engine));) {
+        t->fault = fault;
+        end_request(t, REQUEST_ASLEEP);
+    }
+}
+
+/* INFINITY if the model sleeps already, or is at work. */
+static double bedtime(const scheduler *s)
+{
+    return s->engine && !s->stats.running ? s->last_busy + s->sleep.idle_seconds : INFINITY;
+}
+
+static void sleep_or_wake_if_due(scheduler *s)
+{
+    engine_request *t = take_request(s, may_sleep);
+    monitor_enter(&s->lock);
+    bool is_idle = !s->queue, is_needed = s->queue && needs_engine(s, s->queue);
+    monitor_leave(&s->lock);
+    if (t) {
+        if (s->engine)
+            fall_asleep(s);
+        end_request(t, REQUEST_DONE);
+    } else if (!s->engine && is_needed) {
+        wake_up(s);
+    } else if (is_idle && clock_seconds() >= bedtime(s)) {
+        fall_asleep(s);
+    }
+    while (s->engine && (t = take_request(s, asks_to_wake))) {
+        s->last_busy = clock_seconds();
+        end_request(t, REQUEST_DONE);
+    }
 }
 
 /* ---- Work */
@@ -406,7 +546,7 @@ static void work(scheduler *s)
     for (int i = 0; i < s->n_slots; i++)
         if (s->slots[i].request && s->slots[i].request->cancelled)
             finish(s, i, REQUEST_CANCELLED);
-    for (engine_request *t; free_sequences(s) && (t = take_request(s, false));)
+    for (engine_request *t; free_slots(s) && (t = take_request(s, may_start));)
         start(s, t);
     publish(s);
     int reader = next_reader(s);
@@ -432,6 +572,8 @@ static bool fill_experts(scheduler *s)
 /* Saves the experts' profile if that is due. Returns when it will be, or INFINITY. */
 static double tend_profile(scheduler *s)
 {
+    if (!s->engine)
+        return INFINITY;
     const char *path = engine_settings(s->engine)->experts.profile_to;
     uint64_t tokens = s->stats.prompt_tokens + s->stats.output_tokens;
     if (!path || !engine_caches_experts(s->engine) || s->lost || tokens == s->profiled_tokens)
@@ -450,17 +592,17 @@ static double tend_profile(scheduler *s)
     return INFINITY;
 }
 
-/* Sleeps while there is nothing to do. False once it is time to stop. */
+/* Waits while there is nothing to do. False once it is time to stop. */
 static bool await_work(scheduler *s)
 {
-    double deadline = fmin(prefix_cache_tend(s->cache, free_sequences(s)), tend_profile(s));
+    double deadline = fmin(prefix_cache_tend(s->cache, free_slots(s)), tend_profile(s));
     if (!s->stats.running)
         publish(s);
-    bool filling = !s->stats.running && !s->lost && fill_experts(s);
+    bool filling = s->engine && !s->stats.running && !s->lost && fill_experts(s);
     monitor_enter(&s->lock);
     s->stopping |= s->lost;
     if (!s->stopping && !s->queue && !s->stats.running && !filling)
-        monitor_wait(&s->lock, deadline);
+        monitor_wait(&s->lock, fmin(deadline, bedtime(s)));
     bool goes_on = !s->stopping;
     monitor_leave(&s->lock);
     return goes_on;
@@ -468,9 +610,12 @@ static bool await_work(scheduler *s)
 
 bool scheduler_run(scheduler *s, error *err)
 {
-    while (await_work(s))
-        work(s);
-    for (engine_request *t; (t = take_request(s, true));)
+    while (await_work(s)) {
+        sleep_or_wake_if_due(s);
+        if (s->engine)
+            work(s);
+    }
+    for (engine_request *t; (t = take_request(s, is_any));)
         end_request(t, REQUEST_STOPPED);
     for (int i = 0; i < s->n_slots; i++) {
         if (s->slots[i].request && s->lost)

@@ -2,21 +2,34 @@
  *
  * Each request waits for a slot, resumes from the prefix cache, reads the rest of its prompt in
  * batches, and then shares windows with the others. One thread calls scheduler_run, and all hooks
- * are called there. Any thread may submit, cancel, stop or ask for figures. */
+ * are called there. Any thread may submit, cancel, stop or ask for figures.
+ *
+ * The scheduler decides when the model sleeps and wakes, and its owner does both. The queue, the
+ * prefix cache and the counters outlive each engine. */
 #pragma once
 #include <stdatomic.h>
 
 #include "scheduler/prefix_cache.h"
 
 typedef enum {
+    WANTS_REPLY,
+    WANTS_SLEEP, /* once the requests before it have ended; those after it wait, and wake the model
+                  */
+    WANTS_WAKE,
+} request_kind;
+
+typedef enum {
     REQUEST_DONE, /* on_token ended the reply, or the context is full */
     REQUEST_CANCELLED,
     REQUEST_FAILED,
     REQUEST_STOPPED, /* by scheduler_stop */
+    REQUEST_ASLEEP,  /* the model could not wake; see `fault` */
 } request_outcome;
 
-/* One request. It and all that it points to must stay until on_end. */
+/* One request. It and all that it points to must stay until on_end. To ask for sleep or waking, it
+ * needs only its kind, on_end and the hooks' context. */
 typedef struct engine_request {
+    request_kind kind;
     engine_prompt prompt; /* of one token or more, up to the context */
     int system_end;       /* where other conversations may part from this one, or 0 */
     int turn_start; /* before the last token: what a retry or the next turn is sure to repeat */
@@ -34,23 +47,35 @@ typedef struct engine_request {
     struct engine_request *next;
 } engine_request;
 
+typedef enum { MODEL_AWAKE, MODEL_ASLEEP, MODEL_WAKING } wakefulness;
+
 /* The first group counts from the start. Requests that share a window share its seconds. */
 typedef struct {
     uint64_t prompt_tokens, cached_tokens, output_tokens, drafted, accepted;
     double prompt_seconds, decode_seconds;
-    engine_counters device;
+    uint64_t experts_hit, experts_missed, sleeps;
 
+    wakefulness state;
+    size_t vram_in_use; /* by all programs; 0 while the model sleeps */
     int queued, running;
     prefix_cache_stats cache;
 } scheduler_stats;
 
+typedef struct {
+    double idle_seconds; /* without a request, after which the model sleeps; may be INFINITY */
+    void (*sleep)(void *context); /* frees the engine, which has no sequences by then */
+    engine *(*wake)(void *context, error *err); /* a loaded one, with the first one's numerics */
+    void *context;
+} sleep_config;
+
 typedef struct scheduler scheduler;
 
 /* Borrows a loaded engine, and takes `slots` of its sequences. */
-scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache, error *err);
+scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
+                         const sleep_config *sleep, error *err);
 void scheduler_free(scheduler *s); /* saves the cache; accepts NULL */
 
-/* Works and sleeps until it is stopped, or fails because the device is lost. By then, every request
+/* Works and waits until it is stopped, or fails because the device is lost. By then, every request
  * has ended. */
 bool scheduler_run(scheduler *s, error *err);
 void scheduler_stop(scheduler *s);

@@ -140,7 +140,7 @@ static refusal check_room(const http_request *q, uint64_t more, size_t besides)
 static int stop_if(http_request *q, refusal why)
 {
     if (why.status)
-        server_refuse(q->connection->server, q, &why);
+        q->connection->server->router.refuse(q->connection->server, q, &why);
     return why.status ? -1 : 0;
 }
 
@@ -212,7 +212,7 @@ static int on_head(http_parser *parser)
     q->is_last = !http_is_1_1(q) || !http_should_keep_alive(parser);
     if (!coding && !length)
         return 0;
-    if (stop_if(q, server_admit(s, q)) ||
+    if (stop_if(q, s->router.admit(s, q)) ||
         (is_post(q) && stop_if(q, check_room(q, length, unsent_replies(s)))))
         return -1;
     q->admitted = true;
@@ -249,8 +249,8 @@ static void hand_over(http_request *q)
 {
     server *s = q->connection->server;
     enter(q->connection, ANSWERING);
-    if (q->admitted || !stop_if(q, server_admit(s, q)))
-        server_answer(s, q);
+    if (q->admitted || !stop_if(q, s->router.admit(s, q)))
+        s->router.answer(s, q);
 }
 
 static void parse(connection *c, struct evbuffer *input)

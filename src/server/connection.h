@@ -1,5 +1,5 @@
 /* connection.h - a client's connection and the request under way on it. connection.c reads the
- * request, and http.c writes the reply; no other file looks inside.
+ * request, http_request.c shows it and http_reply.c writes the reply; no other file looks inside.
  *
  * Only a connection's own events and the listener free it, so writing to one never does. */
 #pragma once

@@ -113,7 +113,7 @@ static void on_client_change(void *context)
 {
     http_exchange *x = context;
     if (x->submitted && !x->call.request)
-        scheduler_cancel(x->call.server->scheduler, &x->generation.submitted);
+        scheduler_cancel(x->call.server->instance->scheduler, &x->generation.submitted);
     if (x->held_back)
         wake(x);
 }
@@ -135,7 +135,8 @@ static void log_ending(const http_exchange *x)
     static const char *const outcomes[] = {[REQUEST_DONE] = "done",
                                            [REQUEST_CANCELLED] = "cancelled",
                                            [REQUEST_FAILED] = "failed",
-                                           [REQUEST_STOPPED] = "stopped"};
+                                           [REQUEST_STOPPED] = "stopped",
+                                           [REQUEST_ASLEEP] = "failed"};
     const engine_request *t = &x->generation.submitted;
     const reply_stats *r = &t->stats;
     buffer line = {0};
@@ -145,18 +146,24 @@ static void log_ending(const http_exchange *x)
         buffer_printf(&line, " (differs from earlier prompts at token %d)", t->known);
     buffer_printf(&line, ", read %d in %.2f s, wrote %d in %.2f s", r->prompt_tokens,
                   r->prompt_seconds, r->generated, r->decode_seconds);
-    if (t->outcome == REQUEST_FAILED)
+    if (t->outcome == REQUEST_FAILED || t->outcome == REQUEST_ASLEEP)
         buffer_printf(&line, ": %s", t->fault.text);
     x->call.server->config.log(buffer_slice(&line).data);
     buffer_free(&line);
+}
+
+refusal refusal_for_outcome(const engine_request *t)
+{
+    if (t->outcome == REQUEST_FAILED || t->outcome == REQUEST_ASLEEP)
+        return refusal_of(t->outcome == REQUEST_FAILED ? 500 : 503, "%s", t->fault.text);
+    return refusal_of(503, "the server is stopping");
 }
 
 static void send_ending(http_exchange *x)
 {
     const engine_request *t = &x->generation.submitted;
     if (t->outcome != REQUEST_DONE) {
-        refusal why = t->outcome == REQUEST_FAILED ? refusal_of(500, "%s", t->fault.text)
-                                                   : refusal_of(503, "the server is stopping");
+        refusal why = refusal_for_outcome(t);
         send_refusal(x, &why);
         return;
     }
@@ -219,7 +226,7 @@ static bool take_prepared(http_exchange *x)
         flush(x);
         x->submitted = true;
         event_add(x->progress, &PROGRESS);
-        scheduler_submit(s->scheduler, &x->generation.submitted);
+        scheduler_submit(s->instance->scheduler, &x->generation.submitted);
     }
     return x->submitted;
 }

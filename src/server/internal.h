@@ -5,21 +5,34 @@
 #include "server/answer.h"
 #include "server/server.h"
 
-enum { MAX_BODY_BYTES = 64 << 20, MAX_HEADER_BYTES = 64 << 10, MAX_COUNTING = 32 };
+enum {
+    MAX_BODY_BYTES = 64 << 20,
+    MAX_HEADER_BYTES = 64 << 10,
+    MAX_COUNTING = 32,
+    MAX_SWITCHING = 32
+};
 
 typedef struct connection connection;
 typedef struct http_request http_request;
 
 typedef enum { SERVER_LOADING, SERVER_OPEN, SERVER_STOPPING } server_state;
 
+/* What a connection does with a request. */
+typedef struct {
+    refusal (*admit)(server *s, http_request *q); /* by its head; status 0 lets its body be taken */
+    void (*answer)(server *s, http_request *q);   /* once it is admitted and whole */
+    void (*refuse)(server *s, http_request *q, const refusal *why); /* in its route's dialect */
+} router;
+
 struct server {
     server_config config;
     instance *instance;
     served_model served;
+    router router;
     uint64_t started; /* Unix time */
 
-    _Atomic server_state state;
-    scheduler *scheduler; /* there once the state has left SERVER_LOADING */
+    _Atomic server_state
+        state; /* the instance has its scheduler once this has left SERVER_LOADING */
     work_queue *preparers, *looper;
     queued_task loop;
 
@@ -35,17 +48,11 @@ struct server {
     double log_second; /* when the second began in which log_lines were due */
     int log_lines;
     int generating, counting; /* exchanges under way */
+    int switching;            /* requests for sleep or waking under way */
     uint64_t replies[6];      /* by the first digit of their status */
     double next_page_check;
     bool paged_out[]; /* for each routed expert */
 };
-
-/* ---- server.c */
-
-/* Judges a request by its head. The status is 0 if its body may be taken. */
-refusal server_admit(server *s, http_request *q);
-void server_answer(server *s, http_request *q); /* once it is admitted and whole */
-void server_refuse(server *s, http_request *q, const refusal *why); /* in its route's dialect */
 
 /* ---- connection.c */
 
@@ -53,7 +60,7 @@ bool connections_start(server *s, error *err);
 void connections_nudge(server *s); /* calls every call's on_change */
 void connections_end(server *s);   /* once the loop has ended */
 
-/* ---- http.c. A request is good until it has had its reply. */
+/* ---- http_request.c. A request is good until it has had its reply. */
 
 const char *http_method(const http_request *q);
 const char *http_path(const http_request *q);
@@ -61,13 +68,14 @@ const char *http_header(const http_request *q, const char *name); /* or NULL */
 bool http_is_1_1(const http_request *q);
 buffer http_take_body(http_request *q); /* the caller takes its length off body_bytes in the end */
 void http_log(const http_request *q, const char *outcome, const char *why);
+refusal refusal_of(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* ---- http_reply.c */
 
 void http_add_header(http_request *q, const char *name, const char *value);
 void http_send(server *s, http_request *q, int status, const char *type, slice body);
 void http_send_json(server *s, http_request *q, int status, buffer *json); /* and frees it */
 void http_refuse(server *s, http_request *q, const dialect *d, const refusal *why);
-
-refusal refusal_of(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* A request whose reply takes a while. `request` becomes NULL if the client goes away. */
 typedef struct {
@@ -92,8 +100,14 @@ refusal guard_request(const server *s, http_request *q, bool is_public);
 
 /* ---- exchange.c: a request for a reply, or only for the count of its prompt's tokens */
 
+refusal refusal_for_outcome(const engine_request *t); /* any but REQUEST_DONE */
 refusal exchange_check_room(const server *s, bool only_counts);
 void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts);
+
+/* ---- sleep.c. Each answers once it has happened. */
+
+void serve_sleep(server *s, http_request *q);
+void serve_wake(server *s, http_request *q);
 
 /* ---- status.c */
 

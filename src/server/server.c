@@ -23,6 +23,7 @@ typedef struct {
     void (*get)(server *s, http_request *q);
     const dialect *post;
     bool only_counts;
+    void (*act)(server *s, http_request *q); /* for a POST that asks for no reply of the model */
 } route;
 
 static const route routes[] = {
@@ -31,6 +32,8 @@ static const route routes[] = {
     {"/v1/responses", WHEN_LOADED, .post = &responses_dialect},
     {"/v1/messages", WHEN_LOADED, .post = &messages_dialect},
     {"/v1/messages/count_tokens", ANY_TIME, .post = &messages_dialect, .only_counts = true},
+    {"/sleep", WHEN_LOADED, .act = serve_sleep},
+    {"/wake", WHEN_LOADED, .act = serve_wake},
     {"/v1/models", ANY_TIME, .get = serve_models},
     {"/v1/models/*", ANY_TIME, .get = serve_model},
     {"/metrics", WHEN_LOADED, .get = serve_metrics},
@@ -69,18 +72,18 @@ static refusal check_route(const server *s, http_request *q, const route *r)
 {
     if (!r)
         return not_found(http_path(q));
-    if (r->post ? !has_method(q, "POST") : !has_method(q, "GET") && !has_method(q, "HEAD")) {
-        http_add_header(q, "Allow", r->post ? "POST" : "GET, HEAD");
-        return refusal_of(405, "%s takes %s", r->path, r->post ? "POST" : "GET");
+    if (r->get ? !has_method(q, "GET") && !has_method(q, "HEAD") : !has_method(q, "POST")) {
+        http_add_header(q, "Allow", r->get ? "GET, HEAD" : "POST");
+        return refusal_of(405, "%s takes %s", r->path, r->get ? "GET" : "POST");
     }
     if (s->state == SERVER_LOADING && r->access == WHEN_LOADED)
         return refusal_of(503, "the model is still loading");
-    if (s->state == SERVER_STOPPING && r->post)
+    if (s->state == SERVER_STOPPING && !r->get)
         return refusal_of(503, "the server is stopping");
     return r->post ? exchange_check_room(s, r->only_counts) : (refusal){0};
 }
 
-refusal server_admit(server *s, http_request *q)
+static refusal admit(server *s, http_request *q)
 {
     const route *r = find_route(http_path(q));
     bool is_preflight = has_method(q, "OPTIONS");
@@ -88,7 +91,7 @@ refusal server_admit(server *s, http_request *q)
     return why.status || is_preflight ? why : check_route(s, q, r);
 }
 
-void server_refuse(server *s, http_request *q, const refusal *why)
+static void refuse_request(server *s, http_request *q, const refusal *why)
 {
     const route *r = find_route(http_path(q));
     const dialect *d = r && r->post                          ? r->post
@@ -97,7 +100,7 @@ void server_refuse(server *s, http_request *q, const refusal *why)
     http_refuse(s, q, d, why);
 }
 
-void server_answer(server *s, http_request *q)
+static void answer_request(server *s, http_request *q)
 {
     if (has_method(q, "OPTIONS")) {
         http_send(s, q, 204, "text/plain", slice_of(""));
@@ -107,11 +110,11 @@ void server_answer(server *s, http_request *q)
     const route *r = find_route(http_path(q));
     refusal why = check_route(s, q, r);
     if (why.status)
-        server_refuse(s, q, &why);
+        refuse_request(s, q, &why);
     else if (r->post) /* NOLINT(clang-analyzer-core.NullDereference): no route is a refusal */
         exchange_start(s, q, r->post, r->only_counts);
     else
-        r->get(s, q);
+        (r->get ? r->get : r->act)(s, q);
 }
 
 /* ---- The start and the end */
@@ -124,7 +127,7 @@ static void on_signal(evutil_socket_t signal, short what, void *context)
     for (size_t i = 0; i < COUNT_OF(s->signals); i++)
         event_del(s->signals[i]);
     s->state = SERVER_STOPPING;
-    scheduler_stop(s->scheduler);
+    scheduler_stop(s->instance->scheduler);
 }
 
 /* Ends the loop a moment after the last exchange, so that its last bytes get out. */
@@ -133,7 +136,7 @@ static void on_closing(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     server *s = context;
     connections_nudge(s);
-    if (s->generating || s->counting)
+    if (s->generating || s->counting || s->switching)
         event_add(s->closer, &MOMENT);
     else
         event_base_loopexit(s->events, &MOMENT);
@@ -163,6 +166,7 @@ server *server_new(const server_config *config, instance *inst, error *err)
     }
     s->config = *config;
     s->instance = inst;
+    s->router = (router){.admit = admit, .answer = answer_request, .refuse = refuse_request};
     s->started = (uint64_t)time(NULL);
     s->loop = (queued_task){.run = run_loop, .context = s};
     if (!make_events(s, err) || !connections_start(s, err) || !served_open(&s->served, inst, err) ||
@@ -186,8 +190,7 @@ int server_port(const server *s)
 
 bool server_open(server *s, error *err)
 {
-    s->scheduler = scheduler_new(s->instance->engine, s->config.parallel, &s->config.cache, err);
-    if (!s->scheduler)
+    if (!instance_schedule(s->instance, &s->config.cache, err))
         return false;
     s->state = SERVER_OPEN;
     for (size_t i = 0; i < COUNT_OF(s->signals); i++)
@@ -197,7 +200,7 @@ bool server_open(server *s, error *err)
 
 bool server_run(server *s, error *err)
 {
-    bool ok = scheduler_run(s->scheduler, err);
+    bool ok = scheduler_run(s->instance->scheduler, err);
     s->state = SERVER_STOPPING;
     return ok;
 }
@@ -217,7 +220,6 @@ void server_free(server *s)
     connections_end(s);
     if (s->events)
         event_base_free(s->events);
-    scheduler_free(s->scheduler);
     served_close(&s->served);
     free(s);
 }

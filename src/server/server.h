@@ -29,5 +29,5 @@ int server_port(const server *s);
 bool server_open(server *s, error *err);
 bool server_run(server *s, error *err);
 
-/* Sends what is left to send, stops listening and saves the cache. Accepts NULL. */
+/* Sends what is left to send, and stops listening. Accepts NULL. */
 void server_free(server *s);

@@ -1,4 +1,4 @@
-/* status.c - what the server says about itself. None of it waits for the engine. */
+/* status.c - what the server says about itself. None of it waits for the engine, or wakes it. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -7,15 +7,32 @@
 
 static const double PAGE_CHECK_SECONDS = 10;
 
+static const char *status_of(const server *s)
+{
+    static const char *const names[] = {
+        [MODEL_AWAKE] = "ok", [MODEL_ASLEEP] = "asleep", [MODEL_WAKING] = "waking"};
+    server_state state = s->state;
+    if (state != SERVER_OPEN)
+        return state == SERVER_LOADING ? "loading" : "stopping";
+    return names[scheduler_report(s->instance->scheduler).state];
+}
+
+static void write_status(buffer *json, const server *s, const char *status)
+{
+    json_write(json, "'status':%s", status);
+    if (is_one_of(status, "loading|waking"))
+        json_write(json, ",'progress':%f", (double)s->instance->progress);
+}
+
+/* A server whose model sleeps or wakes is healthy, since it takes requests. */
 void serve_health(server *s, http_request *q)
 {
     buffer json = {0};
-    server_state state = s->state;
-    if (state == SERVER_LOADING)
-        json_write(&json, "{'status':'loading','progress':%f}", (double)s->instance->progress);
-    else
-        json_write(&json, "{'status':%s}", state == SERVER_OPEN ? "ok" : "stopping");
-    http_send_json(s, q, state == SERVER_OPEN ? 200 : 503, &json);
+    const char *status = status_of(s);
+    json_write(&json, "{");
+    write_status(&json, s, status);
+    json_write(&json, "}");
+    http_send_json(s, q, is_one_of(status, "loading|stopping") ? 503 : 200, &json);
 }
 
 /* With the members that either SDK wants. */
@@ -57,8 +74,7 @@ typedef void metric_writer(buffer *out, const metric *m);
 
 static void write_metrics(buffer *out, server *s, metric_writer *write)
 {
-    scheduler_stats f = scheduler_report(s->scheduler);
-    const engine_counters *d = &f.device;
+    scheduler_stats f = scheduler_report(s->instance->scheduler);
     const metric metrics[] = {
         {"prompt_tokens_total", "Prompt tokens that were read", (double)f.prompt_tokens},
         {"cached_tokens_total", "Prompt tokens that came from the cache", (double)f.cached_tokens},
@@ -67,18 +83,20 @@ static void write_metrics(buffer *out, server *s, metric_writer *write)
         {"accepted_tokens_total", "Drafts that were right", (double)f.accepted},
         {"prefill_seconds_total", "Time spent reading prompts", f.prompt_seconds},
         {"decode_seconds_total", "Time spent generating", f.decode_seconds},
-        {"experts_hit_total", "Experts found in VRAM", (double)d->experts_hit},
-        {"experts_missed_total", "Experts computed on the CPU or copied",
-         (double)(d->experts_cpu + d->experts_copied)},
+        {"experts_hit_total", "Experts found in VRAM", (double)f.experts_hit},
+        {"experts_missed_total", "Experts computed on the CPU or copied", (double)f.experts_missed},
+        {"sleeps_total", "Times that the model has gone to sleep", (double)f.sleeps},
         {"client_errors_total", "Replies with a 4xx status", (double)s->replies[4]},
         {"server_errors_total", "Replies with a 5xx status", (double)s->replies[5]},
+        {"asleep", "1 while the model sleeps or wakes", f.state != MODEL_AWAKE},
         {"requests_running", "Requests on the engine", f.running},
         {"requests_queued", "Requests that wait for a slot", f.queued},
         {"checkpoints", "Places where a prompt can resume", f.cache.checkpoints},
         {"cache_ram_bytes", "RAM that the prompt cache holds", (double)f.cache.ram},
         {"cache_disk_bytes", "Disk space that the prompt cache holds", (double)f.cache.disk},
         {"ram_peak_bytes", "The most RAM that the server has held", (double)ram_peak()},
-        {"vram_bytes", "VRAM in use by all programs", (double)d->vram_in_use},
+        {"vram_bytes", "VRAM in use by all programs, or 0 while the model sleeps",
+         (double)f.vram_in_use},
     };
     for (size_t i = 0; i < COUNT_OF(metrics); i++)
         write(out, &metrics[i]);
@@ -126,7 +144,7 @@ static void write_experts(buffer *json, server *s)
     uint8_t *places = count ? malloc(count) : NULL;
     if (!places)
         return;
-    scheduler_expert_map(s->scheduler, places);
+    scheduler_expert_map(s->instance->scheduler, places);
     if (clock_seconds() > s->next_page_check)
         check_pages(s);
     for (size_t i = 0; i < count; i++)
@@ -142,8 +160,9 @@ static void write_experts(buffer *json, server *s)
 void serve_status(server *s, http_request *q)
 {
     buffer json = {0};
-    json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b", s->served.name,
+    json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b,", s->served.name,
                s->instance->device.name, s->served.context, s->served.style->can_think);
+    write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
     json_write(&json, ",'experts':[");
     write_experts(&json, s);

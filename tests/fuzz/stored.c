@@ -120,6 +120,7 @@ static void ignore_line(const char *line)
 static void write_checkpoints(const engine *e, slice input)
 {
     file_header h;
+    checkpoint_form form = checkpoint_form_of(e);
     for (size_t at = 0; at + sizeof h <= input.length && at < 16 * sizeof h; at += sizeof h) {
         char name[64];
         memcpy(&h, input.data + at, sizeof h);
@@ -128,7 +129,7 @@ static void write_checkpoints(const engine *e, slice input)
                  l->part == PART_CELLS ? "cells" : "carried");
         bool fits = 0 <= l->from && l->from <= l->to && l->to <= TINY_CONTEXT;
         scratch_write(name, (slice){input.data + at, sizeof h},
-                      fits ? checkpoint_file_bytes(e, l) : 0);
+                      fits ? checkpoint_file_bytes(&form, l) : 0);
     }
 }
 

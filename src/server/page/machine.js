@@ -64,11 +64,16 @@ function showExperts(layers) {
   list("places", counts);
 }
 
+function activity(now) {
+  if (now.status === "asleep") return "asleep; a message wakes it";
+  if (now.status === "waking") return `waking: ${percent(now.progress)}`;
+  return now.requests_running ? `${now.requests_running} running, ${now.requests_queued} waiting` : "idle";
+}
+
 function showStatus(now) {
-  const busy = `${now.requests_running} running, ${now.requests_queued} waiting`;
   byId("model").textContent = now.model;
   byId("effort").hidden = !now.thinks;
-  byId("state").textContent = `${now.device} · ${now.requests_running ? busy : "idle"}`;
+  byId("state").textContent = `${now.device} · ${activity(now)}`;
   showSpeed(now);
   list("memory", {
     "VRAM in use": now.vram_bytes && size(now.vram_bytes),
