@@ -1,4 +1,4 @@
-/* bump.h - cuts buffers from one block. Run the same cuts twice: with no block, to learn its
+/* bump.h - a bump allocator over one block. Run the same layout twice: with no block, to learn its
  * size, and then with it. So a plan and the allocation it predicts cannot disagree. */
 #pragma once
 #include "base/common.h"

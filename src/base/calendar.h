@@ -7,5 +7,5 @@
 /* The local time by strftime's `format`. Returns its length, which is 0 if it does not fit. */
 size_t calendar_format(char *out, size_t size, const char *format);
 
-/* The same for a given time, in UTC. */
+/* As calendar_format, for a given time in UTC. */
 size_t calendar_format_utc(char *out, size_t size, const char *format, time_t when);

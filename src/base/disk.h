@@ -20,7 +20,7 @@ bool temp_file_make_private(temp_file *f, error *err); /* only this user may rea
 /* Flushes the file to the disk, renames it to `path` and closes it. On failure it stays open. */
 bool temp_file_commit(temp_file *f, const char *path, error *err);
 
-/* Both do nothing to a closed file. The first keeps any content for a later run. */
+/* Neither touches a closed file. temp_file_close keeps any content for a later run. */
 void temp_file_close(temp_file *f);
 void temp_file_discard(temp_file *f);
 
@@ -33,7 +33,7 @@ typedef struct {
 
 bool file_may_replace(const char *path, file_kind kind, error *err);
 
-/* Opens a stream that writes such a file from its start. A pipe or a device will do too. */
+/* Opens a stream that writes a file of the kind from its start. A pipe or a device will do too. */
 FILE *file_create(const char *path, file_kind kind, error *err);
 
 /* Fails, with the numbers, unless the file system that holds `path` has `bytes` free. */
@@ -48,8 +48,8 @@ bool folder_create_for(const char *file, error *err); /* the one that is to hold
 void file_touch(const char *path);                    /* dates it now, if possible */
 void file_remove(const char *path);                   /* a file or an empty folder, if possible */
 
-/* Each replaces `name` with another name of the file `target`, and is false if it cannot. The
- * first makes a hard link where it can; the second always makes a symbolic one. */
+/* Each replaces `name` with another name of the file `target`, and is false if it cannot.
+ * file_share makes a hard link where it can; file_point always makes a symbolic one. */
 bool file_share(const char *target, const char *name);
 bool file_point(const char *target, const char *name);
 

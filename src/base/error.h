@@ -15,7 +15,7 @@ void error_write(error *err, const char *format, ...) __attribute__((format(prin
 void error_write_list(error *err, const char *format, va_list args);
 void error_prepend(error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Both are false, for `return error_set(...)`. The second puts "context: " before the text. */
+/* Both are false, for `return error_set(...)`. error_prefix puts "context: " before the text. */
 #define error_set(...) (error_write(__VA_ARGS__), error_result())
 #define error_prefix(...) (error_prepend(__VA_ARGS__), error_result())
 

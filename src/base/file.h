@@ -30,8 +30,8 @@ void file_unmap(mapping *m); /* accepts a zeroed mapping */
 typedef enum {
     ACCESS_SCATTERED, /* read no more than the page that is touched */
     ACCESS_SOON,      /* start reading now, without waiting */
-    ACCESS_NOW,       /* read and map every page, and wait for that */
-    ACCESS_WRITE,     /* give every page RAM of its own, likewise */
+    ACCESS_NOW,       /* read and map every page, and wait */
+    ACCESS_WRITE,     /* give every page RAM of its own, and wait */
     ACCESS_DONE,      /* this process no longer needs the pages */
 } access_hint;
 

@@ -21,7 +21,7 @@ struct disk_read {
     void (*done)(void *context, int failure);
     void *context;
 
-    size_t got; /* these are the reader's */
+    size_t got; /* `got` and `work` are the reader's */
     queued_task work;
 };
 

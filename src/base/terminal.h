@@ -5,6 +5,6 @@
 
 bool stream_is_terminal(FILE *stream);
 
-/* While this is on, the first Ctrl-C is only noted. A second ends the process as usual. */
+/* While `on`, the first Ctrl-C is only noted. A second ends the process as usual. */
 void interrupt_catch(bool on);
-bool interrupt_was_caught(void); /* since the last call of the above */
+bool interrupt_was_caught(void); /* since the last interrupt_catch */

@@ -7,7 +7,7 @@
 
 bool text_tidy(buffer *text, size_t first_line, error *err);
 
-/* These two fill an empty buffer, and refuse more than `limit` bytes. */
+/* The two readers fill an empty buffer, and refuse more than `limit` bytes. */
 bool text_read_file(const char *path, size_t limit, buffer *text, error *err);
 
 /* Reads up to the end of the stream, or up to and with the byte `last`, which may be EOF. */

@@ -18,5 +18,5 @@ bool convert_checkpoint(const conversion *job, error *err);
 /* Checks config.json and the tokenizer alone, before the weights are there. */
 bool convert_check_settings(const char *folder, error *err);
 
-/* What a 16-bit checkpoint of `bytes` comes to, roughly. 0 if `type` is none of those above. */
+/* What a 16-bit checkpoint of `bytes` comes to, roughly. 0 if `type` is unknown. */
 uint64_t convert_estimate(const char *type, uint64_t bytes);

@@ -182,7 +182,7 @@ static const tensor_rule *choose_rule(const planner *p, const place *at, size_t 
         source_name(at, rule, 0, source);
         if (safetensors_find(p->weights, source))
             chosen = rule;
-        else if (!(rule->flags & OPTIONAL))
+        else if (!(rule->flags & IF_PRESENT))
             memcpy(absent, source, NAME_BYTES);
     }
     return chosen;
@@ -293,7 +293,8 @@ static bool plan_layers(planner *p)
         if (!plan_place(p, &at))
             return false;
     }
-    /* The weights decide: transformers drops this layer but keeps its setting. */
+    /* The weights decide whether there is a draft layer: transformers drops it but keeps its
+     * setting. */
     bool has_draft = p->recipe->family->parts & HYBRID &&
                      safetensors_find(p->weights, "mtp.pre_fc_norm_embedding.weight");
     recipe_put_layers(p->recipe, has_draft, p->writer);

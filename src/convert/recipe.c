@@ -30,7 +30,7 @@ static const struct {
     {LAYERS,       0,                "num_hidden_layers"},
     {HIDDEN,       0,                "hidden_size"},
     {VOCABULARY,   0,                "vocab_size"},
-    {CONTEXT,      0,                "max_position_embeddings"},
+    {CONTEXT_LENGTH, 0,              "max_position_embeddings"},
     {HEADS,        0,                "num_attention_heads"},
     {KV_HEADS,     0,                "num_key_value_heads"},
     {KV_HEADS,     0,                "num_attention_heads"},
@@ -64,7 +64,7 @@ static const struct {
     unsigned parts;
     size_id size;
 } size_keys[] = {
-    {".context_length",                    0,                CONTEXT},
+    {".context_length",                    0,                CONTEXT_LENGTH},
     {".embedding_length",                  0,                HIDDEN},
     {".attention.head_count",              0,                HEADS},
     {".attention.head_count_kv",           0,                KV_HEADS},
@@ -277,7 +277,7 @@ static bool read_ngram_settings(recipe *r, gguf_writer *w, error *err)
     r->layer_parts[r->ngram_layer] |= AT_NGRAM;
     gguf_put_array(w, ".ple.layers", GGUF_I32, 1);
     gguf_item_integer(w, GGUF_I32, layer - 1);
-    /* Of several, the model hashes with the first. */
+    /* Of several ids, the model hashes with the first. */
     if (!count_from(items_in(ends) ? item_of(ends, 0) : ends, r->size[VOCABULARY] - 1, &token))
         return error_set(err, "eos_token_id is %.40s; the n-gram hash needs it", as_json(ends));
     gguf_put_integer(w, ".ple.eos_token_id", GGUF_U32, token);

@@ -15,7 +15,7 @@ typedef enum {
     SHARED_EXPERT = 1 << 7,
     SCALED = 1 << 8,  /* Granite's four multipliers */
     PLAIN = 1 << 9,   /* not hybrid: every layer attends */
-    BIASES = 1 << 10, /* projections may have them */
+    BIASES = 1 << 10, /* projections may have biases */
 
     AT_TOP = 1 << 16, /* outside the layers */
     AT_LAYER = 1 << 17,
@@ -29,11 +29,11 @@ typedef enum {
 typedef enum {
     NO_SIZE,
     /* Read from config.json */
-    LAYERS, HIDDEN, VOCABULARY, CONTEXT, HEADS, KV_HEADS, HEAD_SIZE, FFN_WIDTH, N_EXPERTS,
+    LAYERS, HIDDEN, VOCABULARY, CONTEXT_LENGTH, HEADS, KV_HEADS, HEAD_SIZE, FFN_WIDTH, N_EXPERTS,
     USED_EXPERTS, EXPERT_WIDTH, SHARED_WIDTH, KEY_HEADS, VALUE_HEADS, STATE_SIZE, VALUE_SIZE,
     DELTA_TAPS, N_STREAMS, MIXER_RANK, INDEX_HEADS, INDEX_SIZE, INDEX_BUDGET, BLOCK_TOKENS,
     NGRAM_SIZE, NGRAM_HEADS, NGRAM_TAPS, NGRAM_WIDTH,
-    /* Worked out from those */
+    /* Derived sizes */
     ONE, TWO_HIDDEN, ALL_STREAMS, ALL_HEADS, QUERY_ROWS, KV_ROWS, ROTATED, ROTATED_PAIRS,
     GATE_UP_ROWS, DELTA_VALUES, DELTA_CHANNELS, INDEX_QUERIES, INDEX_ROWS, TABLE_HEADS, TABLE_WIDTH,
     /* Known once the hash constants are read */

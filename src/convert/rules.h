@@ -18,7 +18,7 @@ typedef enum {
     OF_COLUMNS = 1 << 7,  /* the order applies to columns instead */
 
     LAST_ROWS = 1 << 8, /* of a source that holds two matrices, the second */
-    OPTIONAL = 1 << 9,
+    IF_PRESENT = 1 << 9,
     FROM_ROOT = 1 << 10, /* the source's name takes no prefix */
     TO_ROOT = 1 << 11,   /* nor does the tensor's */
 } rule_flag;

@@ -32,7 +32,7 @@ static void move_items(transfer *t, paged array, int seq_id, int from, int to)
     }
 }
 
-/* Layer after layer: the KV cells, then the keys of the blocks that end in the range. */
+/* Layer after layer: the KV entries, then the keys of the blocks that end in the range. */
 static size_t move_cells(transfer t, int seq_id, int from, int to)
 {
     const attention_shape *a = &t.e->model->shape.attention;
@@ -53,18 +53,19 @@ size_t sequence_cell_bytes(const engine *e, int from, int to)
 
 void sequence_save_cells(const sequence *s, int from, int to, void *out)
 {
-    move_cells((transfer){s->engine, SAVE, out, 0}, s->seq_id, from, to);
+    move_cells((transfer){.e = s->engine, .way = SAVE, .host = out}, s->seq_id, from, to);
 }
 
 bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err)
 {
     if (!kv_cache_grow(s->engine, s->seq_id, to, err))
         return false;
-    move_cells((transfer){s->engine, LOAD, (uint8_t *)saved, 0}, s->seq_id, from, to);
+    move_cells((transfer){.e = s->engine, .way = LOAD, .host = (uint8_t *)saved}, s->seq_id, from,
+               to);
     return true;
 }
 
-/* The carried bytes are followed by `committed`. */
+/* The recurrent state is followed by `committed`. */
 size_t sequence_recurrent_bytes(const engine *e)
 {
     return e->recurrent.step + sizeof(int);
@@ -72,14 +73,14 @@ size_t sequence_recurrent_bytes(const engine *e)
 
 void sequence_save_recurrent(const sequence *s, void *out)
 {
-    transfer t = {s->engine, SAVE, out, 0};
+    transfer t = {.e = s->engine, .way = SAVE, .host = out};
     move(&t, of_sequence(s->engine->recurrent, s->seq_id), s->engine->recurrent.step);
     memcpy(t.host + t.bytes, &s->committed, sizeof s->committed);
 }
 
 void sequence_restore(sequence *s, engine_prompt prompt, int position, const void *recurrent)
 {
-    transfer t = {s->engine, LOAD, (uint8_t *)recurrent, 0};
+    transfer t = {.e = s->engine, .way = LOAD, .host = (uint8_t *)recurrent};
     move(&t, of_sequence(s->engine->recurrent, s->seq_id), s->engine->recurrent.step);
     memcpy(&s->committed, t.host + t.bytes, sizeof s->committed);
     memcpy(s->tokens, prompt.tokens, (size_t)position * sizeof *s->tokens);

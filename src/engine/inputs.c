@@ -1,9 +1,9 @@
-/* inputs.c - what the host works out for each row: its place, its rotary angles, and its rows of
+/* inputs.c - what the host works out for each token: its place, its rotary angles, and its rows of
  * the two tables that are too large for a device. */
 #include "base/libc.h"
 #include "engine/pass.h"
 
-enum { POOL_ROWS = 16 }; /* fewer rows are not worth waking the workers for */
+enum { POOL_TOKENS = 16 }; /* fewer tokens are not worth waking the workers for */
 
 int ngram_rows(const ngram_shape *shape, const int32_t *tokens, int position, uint64_t *rows)
 {
@@ -36,64 +36,67 @@ static void write_ngrams(const model *m, const int32_t *tokens, int position, fl
         quant_decode(table.type, row_of(table, rows[i]), (size_t)table.cols, out + i * table.cols);
 }
 
-static void write_rope(const model *m, int position, float *turn)
+static void write_rope(const model *m, int position, float *cos_sin)
 {
     int half = m->shape.attention.rope_span / 2;
     for (int j = 0; j < half; j++)
-        sin_cos((float)position * m->rope_frequencies[j], &turn[half + j], &turn[j]);
+        sin_cos((float)position * m->rope_frequencies[j], &cos_sin[half + j], &cos_sin[j]);
 }
 
 typedef struct {
     engine *e;
     const pass *p;
-} row_writer;
+} token_writer;
 
-static void write_row(void *context, int index, int worker)
+static void write_token(void *context, int index, int worker)
 {
     (void)worker;
-    const row_writer *w = context;
+    const token_writer *w = context;
     const model *m = w->e->model;
     const attention_shape *a = &m->shape.attention;
     const pass_io *io = &w->e->io;
-    size_t row = (size_t)index, hidden = (size_t)m->shape.hidden;
-    int position = io->places[row].position;
+    size_t at = (size_t)index, hidden = (size_t)m->shape.hidden;
+    int position = io->places[at].position;
     const span *s = w->p->spans;
-    while (s->seq_id != io->places[row].seq_id)
+    while (s->seq_id != io->places[at].seq_id)
         s++;
 
-    float *rope_cos_sin = io->rope_cos_sin + row * 2 * (size_t)a->rope_span;
+    float *rope_cos_sin = io->rope_cos_sin + at * 2 * (size_t)a->rope_span;
     write_rope(m, position, rope_cos_sin);
     if (a->index_heads && (position + 1) % a->index_block == 0)
         write_rope(m, position + 1 - a->index_block, rope_cos_sin + a->rope_span);
 
     bool drafts = w->p->kind != PASS_MODEL;
     matrix table = drafts ? m->draft_embedding : m->embedding;
-    float *embedding = io->embeddings + row * hidden;
+    float *embedding = io->embeddings + at * hidden;
     quant_decode(table.type, row_of(table, (uint64_t)s->tokens[position + drafts]), hidden,
                  embedding);
     for (size_t d = 0; m->shape.embedding_scale != 1 && d < hidden; d++)
         embedding[d] *= m->shape.embedding_scale;
     if (!drafts && m->ngram_table.data)
-        write_ngrams(m, s->tokens, position, io->ngrams + row * (size_t)m->outer.ngram.key.cols);
+        write_ngrams(m, s->tokens, position, io->ngrams + at * (size_t)m->outer.ngram.key.cols);
 }
 
 int inputs_write(engine *e, const pass *p)
 {
-    int rows = 0;
+    int n_tokens = 0;
     for (const span *s = p->spans; s < p->spans + p->n_spans; s++)
-        for (int t = 0; t < s->count; t++, rows++) {
-            e->io.places[rows] =
-                (token_place){s->seq_id, s->position + t, t, s->count - 1 - t, s->committed, 0};
-            e->io.sources[rows] = s->source + t;
+        for (int t = 0; t < s->count; t++, n_tokens++) {
+            e->io.places[n_tokens] = (token_place){.seq_id = s->seq_id,
+                                                   .position = s->position + t,
+                                                   .before = t,
+                                                   .after = s->count - 1 - t,
+                                                   .committed = s->committed};
+            e->io.sources[n_tokens] = s->source + t;
         }
     for (int i = 0, first = 0; i < p->n_spans; first += p->spans[i++].count)
         e->io.places[i].span_start = first;
 
-    row_writer writer = {e, p};
-    if (rows >= POOL_ROWS)
-        pool_run(e->workers, rows, write_row, &writer);
+    token_writer writer = {.e = e, .p = p};
+    if (n_tokens >= POOL_TOKENS)
+        pool_run(e->workers, n_tokens, write_token, &writer);
     else
-        for (int row = 0; row < rows; row++)
-            write_row(&writer, row, 0);
-    return rows;
+        for (int at = 0; at < n_tokens; at++)
+            write_token(&writer, at, 0);
+    return n_tokens;
 }

@@ -10,25 +10,25 @@
 
 enum {
     HINT_THREADS = 4,
-    ORDER_TOKENS = 32,
-    WARY_TOKENS = 256, /* whose idle hints cost about what a window of unannounced reads does */
+    REQUEST_TOKENS = 32,
+    TOKENS_AFTER_READ = 256, /* needless hints for this many cost about one step without hints */
 };
 
 typedef struct {
     queued_task work;
     atomic_bool waiting;
     const model *model;
-    int first, end; /* those before the first are there for its n-grams */
-    int32_t tokens[MAX_NGRAM - 1 + ORDER_TOKENS];
-} order;
+    int first, end; /* tokens before `first` only complete its n-grams */
+    int32_t tokens[MAX_NGRAM - 1 + REQUEST_TOKENS];
+} hint_request;
 
 struct ngram_hints {
     const model *model;
     work_queue *threads;
     uint64_t disk_activity;
-    int wary_tokens; /* still to get hints, unless the disk reads again */
-    int n_orders, next;
-    order orders[]; /* a ring */
+    int tokens_to_hint; /* decoded tokens that still get hints; a disk read renews the count */
+    int n_requests, next;
+    hint_request requests[]; /* a ring */
 };
 
 static void hint_rows(const model *m, const int32_t *tokens, int from, int to, access_hint hint)
@@ -46,45 +46,45 @@ static void hint_rows(const model *m, const int32_t *tokens, int from, int to, a
 /* A prompt's rows are also mapped, which spares its batch a page fault for each. */
 static void give_hints(void *context)
 {
-    order *o = context;
-    hint_rows(o->model, o->tokens, o->first, o->end, ACCESS_SOON);
-    hint_rows(o->model, o->tokens, o->first, o->end, ACCESS_NOW);
-    o->waiting = false;
+    hint_request *r = context;
+    hint_rows(r->model, r->tokens, r->first, r->end, ACCESS_SOON);
+    hint_rows(r->model, r->tokens, r->first, r->end, ACCESS_NOW);
+    r->waiting = false;
 }
 
-void ngram_hints_for_prompt(ngram_hints *h, const int32_t *tokens, int from, int to)
+void ngram_hints_for_prefill(ngram_hints *h, const int32_t *tokens, int from, int to)
 {
-    for (; h && from < to && !h->orders[h->next].waiting; from += ORDER_TOKENS) {
-        order *o = &h->orders[h->next];
-        h->next = (h->next + 1) % h->n_orders;
-        o->work = (queued_task){.run = give_hints, .context = o};
-        o->waiting = true;
-        o->model = h->model;
-        o->first = MIN(from, MAX_NGRAM - 1);
-        o->end = o->first + MIN(to - from, ORDER_TOKENS);
-        memcpy(o->tokens, tokens + from - o->first, (size_t)o->end * sizeof *tokens);
-        work_queue_add(h->threads, &o->work);
+    for (; h && from < to && !h->requests[h->next].waiting; from += REQUEST_TOKENS) {
+        hint_request *r = &h->requests[h->next];
+        h->next = (h->next + 1) % h->n_requests;
+        r->work = (queued_task){.run = give_hints, .context = r};
+        r->waiting = true;
+        r->model = h->model;
+        r->first = MIN(from, MAX_NGRAM - 1);
+        r->end = r->first + MIN(to - from, REQUEST_TOKENS);
+        memcpy(r->tokens, tokens + from - r->first, (size_t)r->end * sizeof *tokens);
+        work_queue_add(h->threads, &r->work);
     }
 }
 
-void ngram_hints_for_window(ngram_hints *h, const int32_t *tokens, int position)
+void ngram_hints_for_decode(ngram_hints *h, const int32_t *tokens, int position)
 {
     if (!h)
         return;
     uint64_t activity = disk_activity();
     if (activity != h->disk_activity)
-        h->wary_tokens = WARY_TOKENS;
+        h->tokens_to_hint = TOKENS_AFTER_READ;
     h->disk_activity = activity;
-    if (h->wary_tokens) {
-        h->wary_tokens--;
+    if (h->tokens_to_hint) {
+        h->tokens_to_hint--;
         hint_rows(h->model, tokens, position, position + 1, ACCESS_SOON);
     }
 }
 
 ngram_hints *ngram_hints_new(const model *m, int tokens, error *err)
 {
-    int n_orders = DIV_UP(tokens, ORDER_TOKENS);
-    ngram_hints *h = calloc(1, sizeof *h + (size_t)n_orders * sizeof(order));
+    int n_requests = DIV_UP(tokens, REQUEST_TOKENS);
+    ngram_hints *h = calloc(1, sizeof *h + (size_t)n_requests * sizeof(hint_request));
     if (!h) {
         error_write(err, "out of memory");
         return NULL;
@@ -92,7 +92,7 @@ ngram_hints *ngram_hints_new(const model *m, int tokens, error *err)
     *h = (ngram_hints){.model = m,
                        .threads = work_queue_new(HINT_THREADS, err),
                        .disk_activity = disk_activity(),
-                       .n_orders = n_orders};
+                       .n_requests = n_requests};
     if (h->threads)
         return h;
     free(h);

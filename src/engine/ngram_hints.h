@@ -11,11 +11,11 @@ typedef struct ngram_hints ngram_hints;
 /* With room for about `tokens` that wait; more are dropped. Borrows the model, which has a table.
  */
 ngram_hints *ngram_hints_new(const model *m, int tokens, error *err);
-void ngram_hints_free(ngram_hints *h); /* this and those below accept NULL */
+void ngram_hints_free(ngram_hints *h); /* all functions from here on accept NULL */
 
-/* For positions `from` to `to` - 1 of a sequence's tokens. Threads of its own give these. */
-void ngram_hints_for_prompt(ngram_hints *h, const int32_t *tokens, int from, int to);
+/* For positions `from` to `to` - 1 of a sequence's tokens. Background threads give the hints. */
+void ngram_hints_for_prefill(ngram_hints *h, const int32_t *tokens, int from, int to);
 
-/* For one position, and only if the disk has been in use lately. The caller gives these itself: in
- * a virtual machine, waking a thread takes several times as long. */
-void ngram_hints_for_window(ngram_hints *h, const int32_t *tokens, int position);
+/* For one position, and only if the disk has been in use lately. The caller gives the hints itself:
+ * in a virtual machine, waking a thread takes several times as long. */
+void ngram_hints_for_decode(ngram_hints *h, const int32_t *tokens, int position);

@@ -21,10 +21,10 @@ typedef struct {
     void *context;
 } token_filter;
 
-/* A zeroed one is greedy. Penalties count the tokens of the reply, not those of the prompt. */
+/* Zeroed settings are greedy. Penalties count the tokens of the reply, not those of the prompt. */
 typedef struct {
     float temperature;
-    int top_k; /* 0 is off, as for the next five */
+    int top_k; /* 0 turns off top-k, top-p, min-p and each penalty */
     float top_p, min_p;
     float presence_penalty, frequency_penalty, repeat_penalty;
     uint64_t seed;
@@ -46,10 +46,10 @@ enum {
     SAMPLE_FAILED = -2,    /* err is set */
 };
 
-/* The token at `position`. Where the first decides, it decides as the second does. */
+/* The token at `position`. Where sample_top_k decides, it agrees with sample_logits. */
 int32_t sample_top_k(const sampler *s, const candidate *top_k, int position, error *err);
 int32_t sample_logits(const sampler *s, const float *logits, int position, error *err);
 
-/* A guess at that token from a draft's top-k list, or a negative number. `confidence` is its share
- * of the probability that the top-k list holds. */
+/* A guess at the token at `position`, from a draft's top-k list, or a negative number. `confidence`
+ * is its share of the probability that the top-k list holds. */
 int32_t sample_draft(const sampler *s, const candidate *top_k, int position, float *confidence);

@@ -1,4 +1,4 @@
-/* sequence.c - reading prompts, and verifying windows of drafts. */
+/* sequence.c - prefill, and speculative decoding: steps that verify drafts. */
 #include <assert.h>
 #include <string.h>
 
@@ -160,7 +160,8 @@ bool sequence_wants_step(const sequence *s)
     return can_step(s);
 }
 
-/* Samples the next token from a picked row, appends it, and notes whether the reply goes on. */
+/* Samples the next token from an output of the last pass, appends it, and notes whether the reply
+ * goes on. */
 static void emit(sequence *s, int output)
 {
     engine *e = s->engine;
@@ -185,11 +186,11 @@ typedef struct {
     prompt_watch watch;
     const span *read;
     double start;
-} reading;
+} prefill_progress;
 
 static bool ask_watch(void *context, double done)
 {
-    const reading *r = context;
+    const prefill_progress *r = context;
     return !r->watch.goes_on ||
            r->watch.goes_on(r->watch.context, r->read->position + (int)(done * r->read->count),
                             (clock_seconds() - r->start) * (1 - done) / done);
@@ -203,8 +204,8 @@ bool sequence_read(sequence *s, int limit, error *err)
     int pending = s->length - s->position, count = MIN(MIN(pending, limit), e->plan.chunk);
     if (count <= 0)
         return true;
-    ngram_hints_for_prompt(e->hints, s->tokens, s->position,
-                           s->position + MIN(pending, HINTED_BATCHES * count));
+    ngram_hints_for_prefill(e->hints, s->tokens, s->position,
+                            s->position + MIN(pending, HINTED_BATCHES * count));
     bool samples = count == pending;
     span read = span_of(s, s->position, count);
     pass p = {.kind = PASS_MODEL,
@@ -214,7 +215,8 @@ bool sequence_read(sequence *s, int limit, error *err)
               .n_outputs = samples,
               .outputs = {count - 1},
               .goes_on = ask_watch,
-              .context = &(reading){s->reply.watch, &read, start}};
+              .context =
+                  &(prefill_progress){.watch = s->reply.watch, .read = &read, .start = start}};
     if (!pass_run(e, &p, err))
         return false;
     if (hooks->on_logits && hooks->every_row) {
@@ -238,7 +240,7 @@ bool sequence_read(sequence *s, int limit, error *err)
 }
 
 /* The pending token and as many drafts as there is room for. */
-static span open_window(sequence *s, int most_rows)
+static span span_to_verify(sequence *s, int most_tokens)
 {
     const reply_hooks *hooks = &s->reply.hooks;
     assert(sequence_wants_step(s));
@@ -248,17 +250,17 @@ static span open_window(sequence *s, int most_rows)
         for (int i = 0; i < s->drafts; i++)
             sequence_expect(s, s->length + i);
     }
-    s->drafts = MIN(s->drafts, MIN(most_rows, s->engine->plan.context - s->length) - 1);
+    s->drafts = MIN(s->drafts, MIN(most_tokens, s->engine->plan.context - s->length) - 1);
     return span_of(s, s->position, 1 + s->drafts);
 }
 
-/* Samples from row after row for as long as the drafts turn out right. Returns the rows kept. */
-static int verify(sequence *s, int first_row)
+/* Samples from one output after another while the drafts are right. Returns the tokens kept. */
+static int verify(sequence *s, int first_output)
 {
     int kept = 0;
     for (bool right = true; right && kept <= s->drafts; kept++) {
         int32_t draft = s->tokens[s->length];
-        emit(s, first_row + kept);
+        emit(s, first_output + kept);
         right = !s->faulted && s->tokens[s->length - 1] == draft;
         if (kept < s->guesses)
             cost_model_saw_draft(&s->engine->costs, s->classes[kept], right);
@@ -279,7 +281,7 @@ bool sequences_step(sequence *const *all, int count, error *err)
     span spans[MAX_STEP_TOKENS];
     pass p = {.kind = PASS_MODEL, .spans = spans, .n_spans = count};
     for (int i = 0; i < count; i++) {
-        spans[i] = open_window(all[i], MAX_STEP_TOKENS / count);
+        spans[i] = span_to_verify(all[i], MAX_STEP_TOKENS / count);
         spans[i].source = p.n_outputs;
         p.n_outputs += spans[i].count;
     }
@@ -291,7 +293,7 @@ bool sequences_step(sequence *const *all, int count, error *err)
         tokens += spans[i].count;
     }
     double verified = clock_seconds();
-    cost_model_saw_window(&e->costs, p.n_outputs, verified - start);
+    cost_model_saw_verify(&e->costs, p.n_outputs, verified - start);
 
     bool ok = drafter_follow(all, spans, count, false, err);
     double end = clock_seconds();

@@ -23,18 +23,18 @@ typedef struct {
     void (*on_logits)(void *context, int position, const float *logits);
     bool every_row;
 
-    /* The same for every cell of the draft layer over a prompt, and for each cell that drafts.
+    /* The draft layer's logits: for every position of a prompt, and for each that gives a draft.
      * Not for an engine with a draft_script. */
-    void (*on_draft_logits)(void *context, int cell, const float *logits);
+    void (*on_draft_logits)(void *context, int position, const float *logits);
 
-    /* Sees the drafts for `position` onwards before they are verified, and returns the count of
-     * those that it leaves or puts there, at most MAX_DRAFTS. */
+    /* Sees the drafts for `position` onwards before they are verified, and may change them. Returns
+     * their new count, at most MAX_DRAFTS. */
     int (*edit_drafts)(void *context, int position, int32_t *drafts, int count);
 
     void *context;
 } reply_hooks;
 
-/* Called between the layers of a prompt's batch, with the position that the work so far is worth
+/* Called between the layers of a prefill batch, with the position that the work so far is worth
  * and the time that the batch still needs. False fails sequence_read at once. */
 typedef struct {
     bool (*goes_on)(void *context, int position, double seconds_left); /* may be NULL */
@@ -43,7 +43,7 @@ typedef struct {
 
 typedef struct {
     sampling sampling;
-    int drafts;        /* a window: 0, a fixed most, or DRAFTS_AUTO for as many as pay */
+    int drafts;        /* for a step: 0, a fixed most, or DRAFTS_AUTO for as many as pay */
     float draft_min_p; /* the draft layer stops below this confidence */
     reply_hooks hooks;
     prompt_watch watch;
@@ -52,10 +52,10 @@ typedef struct {
 /* Since the reply began. */
 typedef struct {
     int prompt_tokens, generated, windows, drafted, accepted, draft_passes;
-    double prompt_seconds, decode_seconds, draft_seconds; /* the third is part of the second */
+    double prompt_seconds, decode_seconds, draft_seconds; /* decoding includes drafting */
 } reply_stats;
 
-/* Takes one of the engine's slots. */
+/* Takes one of the engine's sequence ids. */
 sequence *sequence_new(engine *e, error *err);
 void sequence_free(sequence *s);  /* accepts NULL */
 void sequence_clear(sequence *s); /* also gives back the memory of its KV */
@@ -83,7 +83,7 @@ int sequence_position(const sequence *s);
 void sequence_begin_reply(sequence *s, const reply_settings *settings);
 const reply_stats *sequence_stats(const sequence *s);
 
-/* Reads up to `limit` pending tokens as a prompt, and at most one chunk. If none is then left, it
+/* Prefills up to `limit` pending tokens, and at most one chunk. If none is then left, it
  * samples a token. Appending tokens in the middle of a reply and reading them is fine. */
 bool sequence_read(sequence *s, int limit, error *err);
 
@@ -91,14 +91,14 @@ bool sequence_read(sequence *s, int limit, error *err);
  * nothing else is pending, and the context has room. */
 bool sequence_wants_step(const sequence *s);
 
-/* One window for all of these sequences together; each gets one token or more. A fault of one
+/* One decode step for all the sequences together; each gets one token or more. A fault of one
  * sequence, such as a NaN, only ends its reply: see sequence_fault. */
 bool sequences_step(sequence *const *all, int count, error *err);
 const error *sequence_fault(const sequence *s); /* of this reply, or NULL */
 
-/* ---- Checkpoints. A sequence's state is a carried part of fixed size, which belongs to one
- * position, and cells, which belong to earlier positions and never change. Both are plain bytes
- * that suit engines with the same model, device and KV type. */
+/* ---- Checkpoints. A sequence's state is its recurrent state, which has a fixed size and belongs
+ * to one position, and its KV entries (cells), which belong to earlier positions and never change.
+ * Both are plain bytes that suit engines with the same model, device and KV type. */
 
 size_t sequence_recurrent_bytes(const engine *e);
 size_t sequence_cell_bytes(const engine *e, int from, int to); /* ranges that meet add up */
@@ -107,9 +107,10 @@ void sequence_save_recurrent(const sequence *s, void *out);
 void sequence_save_cells(const sequence *s, int from, int to, void *out); /* to <= position */
 bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err);
 
-/* Clears the sequence, but leaves its cells in place until it next reads a prompt. */
+/* Clears the sequence, but leaves its KV entries in place until it next reads a prompt. */
 void sequence_rewind(sequence *s);
 
 /* Puts the sequence where it was when `recurrent` was saved, with nothing pending. It had then
- * read `prompt` up to `position`. Those cells must be in place: still there, or loaded. */
+ * read `prompt` up to `position`. The KV entries up to there must be in place: still there, or
+ * loaded. */
 void sequence_restore(sequence *s, engine_prompt prompt, int position, const void *recurrent);

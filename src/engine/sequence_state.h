@@ -20,14 +20,18 @@ struct sequence {
     error fault;
 
     lookup lookup;
-    int drafts;  /* for the next window */
-    int guesses; /* those, and perhaps one more that was not worth a row but can still be scored */
+    int drafts;  /* for the next step */
+    int guesses; /* the drafts, and perhaps one more that is scored but not verified */
     draft_class classes[MAX_DRAFTS];
 };
 
 static inline span span_of(const sequence *s, int position, int count)
 {
-    return (span){s->seq_id, position, count, s->committed, s->tokens, 0};
+    return (span){.seq_id = s->seq_id,
+                  .position = position,
+                  .count = count,
+                  .committed = s->committed,
+                  .tokens = s->tokens};
 }
 
 static inline bool can_step(const sequence *s)
@@ -35,12 +39,12 @@ static inline bool can_step(const sequence *s)
     return s->replying && s->length == s->position + 1 && s->length < s->engine->plan.context;
 }
 
-/* The next window will have the token at this position. */
+/* The next decode step will have the token at this position. */
 static inline void sequence_expect(const sequence *s, int position)
 {
-    ngram_hints_for_window(s->engine->hints, s->tokens, position);
+    ngram_hints_for_decode(s->engine->hints, s->tokens, position);
 }
 
 /* drafter.c: lets the draft layer catch up with the pass that just ran, and drafts for the next
- * window. spans[i] are the positions that sequence i kept, and their first row in that pass. */
-bool drafter_follow(sequence *const *all, const span *spans, int count, bool prompt, error *err);
+ * step. spans[i] has the positions that sequence i kept, and their place in that pass. */
+bool drafter_follow(sequence *const *all, const span *spans, int count, bool prefill, error *err);

@@ -62,7 +62,7 @@ const gguf_value *gguf_find(const gguf *g, const char *key);          /* or NULL
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name); /* or NULL */
 
 /* Item i. False if `v` is NULL, too short or of another sort. Integers of any width and booleans
- * count as integers; these and floats count as numbers. */
+ * count as integers; integers and floats count as numbers. */
 bool gguf_integer(const gguf_value *v, size_t i, int64_t *out);
 bool gguf_number(const gguf_value *v, size_t i, double *out);
 bool gguf_text(const gguf_value *v, slice *out);

@@ -18,7 +18,7 @@ const char *member_text(const json_object *object, const char *key); /* "" unles
 bool member_is_true(const json_object *object, const char *key);
 
 const char *text_of(const json_object *value);   /* "" unless a string */
-slice slice_of_string(const json_object *value); /* the same, but it may hold NUL */
+slice slice_of_string(const json_object *value); /* the text may hold NUL */
 size_t items_in(const json_object *array);       /* 0 unless an array */
 json_object *item_of(const json_object *array, size_t i);
 

@@ -25,9 +25,10 @@ extern const draft_source flash_next_draft;
 const catalog_entry *catalog_find(const char *name);  /* in any case; or NULL */
 double catalog_gigabytes(const catalog_entry *entry); /* the whole download */
 
-/* Memory is RAM and VRAM together, in GB. The first is what holds the whole model; the second is
- * the share of its experts that `gigabytes` hold. */
+/* The GB of RAM and VRAM together that hold the whole model. */
 double catalog_memory(const catalog_entry *entry);
+
+/* The share of the model's experts that `gigabytes` of such memory hold. */
 double catalog_share_held(const catalog_entry *entry, double gigabytes);
 
 /* The largest Flash-Next that fits whole; or the smallest, if half fits; or the starter. */

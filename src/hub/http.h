@@ -14,7 +14,7 @@ typedef struct {
     temp_file *file;
     uint64_t bytes;
 
-    /* Without one, the answer comes here. The caller frees both. */
+    /* Without a file, the answer comes here. The caller frees both. */
     buffer body;
     buffer next_page; /* the query of the following page, from its "?", if there is one */
 } http_request;

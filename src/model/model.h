@@ -62,16 +62,16 @@ typedef struct {
 } expert_set;
 
 typedef struct {
-    gguf *file, *draft_file; /* the second is NULL unless the draft layer has a file of its own */
-    uint64_t samples;        /* model_file_samples of the first */
+    gguf *file, *draft_file; /* draft_file is NULL unless the draft layer has its own */
+    uint64_t samples;        /* model_file_samples(file) */
     const family *family;
     model_shape shape;
-    bool has_draft; /* then it follows the others in `layers` and `experts` */
+    bool has_draft; /* the draft layer then comes last in `layers` and `experts` */
     layer_weights *layers;
     expert_set *experts;
     outer_weights outer;
 
-    /* The host reads rows of these; they never go to a device. */
+    /* Tables that the host reads rows of, and that never go to a device. */
     matrix embedding, draft_embedding, ngram_table;
     float rope_frequencies[MAX_HEAD_SIZE / 2];
     arena memory;

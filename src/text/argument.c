@@ -167,7 +167,7 @@ bool argument_ends(argument_scan *s, slice text, bool whole)
     return false;
 }
 
-/* ---- What it stands for */
+/* ---- What a value stands for */
 
 unsigned argument_types(unsigned allowed)
 {

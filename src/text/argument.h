@@ -6,7 +6,7 @@
 #include "text/schema.h"
 #include "text/tags.h"
 
-/* Set the first five; it may be copied. */
+/* The caller sets the fields up to `at`, and zeroes the rest. The struct may be copied. */
 typedef struct {
     json_object *schema; /* of the tool's arguments */
     const buffer *given; /* the call's keys so far, each between two '\n' */

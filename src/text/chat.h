@@ -10,7 +10,7 @@ enum { CHAT_TEMPLATE_LIMIT = 1 << 20 }; /* bytes of source */
 
 typedef struct chat_template chat_template;
 
-/* Both copy what they need. The second reads the model's own template, and gives it bos_token and
+/* Both copy what they need. A template from a model's file also gets bos_token and
  * eos_token. On failure: NULL, err set, nothing held. */
 chat_template *chat_template_new(slice source, error *err);
 chat_template *chat_template_of(const gguf *g, const tokenizer *t, error *err);

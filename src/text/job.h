@@ -26,7 +26,7 @@ typedef struct {
 
 bool job_run(job *j, void (*work)(job *j, void *context), void *context, error *err);
 
-/* These are for `work` and what it calls. */
+/* The rest of this header is for `work` and what it calls. */
 _Noreturn void job_fail(job *j, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void *job_alloc(job *j, size_t count, size_t size) __attribute__((returns_nonnull)); /* zeroed */
 void job_spend(job *j, size_t steps);

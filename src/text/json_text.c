@@ -17,13 +17,13 @@ enum {
     STRING,
     ESCAPE,
     HEX,
-    WORD,
+    LITERAL,
     /* The parts of a number, named by what was read last. */
     MINUS,
     ZERO,
     DIGIT,
-    POINT,
-    DECIMAL,
+    DECIMAL_POINT,
+    FRACTION,
     EXPONENT_MARK,
     EXPONENT_SIGN,
     EXPONENT,
@@ -40,14 +40,14 @@ static const struct {
     {VALUE, DIGIT, DIGITS},
     {MINUS, ZERO, "0"},
     {MINUS, DIGIT, DIGITS},
-    {ZERO, POINT, "."},
+    {ZERO, DECIMAL_POINT, "."},
     {ZERO, EXPONENT_MARK, "eE"},
     {DIGIT, DIGIT, DIGITS},
-    {DIGIT, POINT, "."},
+    {DIGIT, DECIMAL_POINT, "."},
     {DIGIT, EXPONENT_MARK, "eE"},
-    {POINT, DECIMAL, DIGITS},
-    {DECIMAL, DECIMAL, DIGITS},
-    {DECIMAL, EXPONENT_MARK, "eE"},
+    {DECIMAL_POINT, FRACTION, DIGITS},
+    {FRACTION, FRACTION, DIGITS},
+    {FRACTION, EXPONENT_MARK, "eE"},
     {EXPONENT_MARK, EXPONENT_SIGN, "+-"},
     {EXPONENT_MARK, EXPONENT, DIGITS},
     {EXPONENT_SIGN, EXPONENT, DIGITS},
@@ -93,7 +93,7 @@ static bool scan_value(json_scanner *s, char c)
     s->in_key = false;
     s->word = c == 't' ? "rue" : c == 'f' ? "alse" : c == 'n' ? "ull" : NULL;
     if (s->word)
-        return move(s, WORD);
+        return move(s, LITERAL);
     return c == '"' ? move(s, STRING) : scan_number(s, VALUE, c);
 }
 
@@ -122,7 +122,7 @@ static bool scan_after_value(json_scanner *s, char c)
 
 static bool value_may_end(int state)
 {
-    return state == AFTER_VALUE || state == ZERO || state == DIGIT || state == DECIMAL ||
+    return state == AFTER_VALUE || state == ZERO || state == DIGIT || state == FRACTION ||
            state == EXPONENT;
 }
 
@@ -150,8 +150,8 @@ bool json_scan(json_scanner *s, char c)
         return c && strchr("\"\\/bfnrtu", c) && move(s, c == 'u' ? HEX : STRING);
     case HEX:
         return isxdigit((uint8_t)c) && move(s, --s->hex_digits ? HEX : STRING);
-    case WORD:
-        return s->word && c == *s->word && move(s, *++s->word ? WORD : AFTER_VALUE);
+    case LITERAL:
+        return s->word && c == *s->word && move(s, *++s->word ? LITERAL : AFTER_VALUE);
     default:
         return scan_number(s, s->state, c) || (value_may_end(s->state) && scan_after_value(s, c));
     }

@@ -213,7 +213,7 @@ static int32_t marker_at(const tokenizer *t, slice text, const uint8_t *origins,
         if (marker.length > text.length - at ||
             memcmp(text.data + at, marker.data, marker.length) != 0)
             continue;
-        bool is_control = t->flags[id] & (TOKEN_CONTROL | TOKEN_STOP);
+        bool is_control = t->flags[id] & (TOKEN_IS_CONTROL | TOKEN_IS_STOP);
         if (!origins || !(memchr(origins + at, ORIGIN_USER, marker.length) ||
                           (is_control && memchr(origins + at, ORIGIN_MODEL, marker.length))))
             return id;

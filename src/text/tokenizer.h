@@ -36,7 +36,7 @@ typedef enum {
     ORIGIN_USER,     /* none */
 } text_origin;
 
-/* The same, given a text_origin for each byte. */
+/* Encodes a text that has a text_origin for each byte. */
 bool tokenizer_encode_prompt(const tokenizer *t, slice text, const uint8_t *origins,
                              token_list *out, error *err);
 

@@ -148,20 +148,20 @@ static bool read_pre_tokenizer(tokenizer *t, const gguf *g, error *err)
 static uint8_t flags_of_type(int64_t type)
 {
     static const uint8_t flags[] = {
-        [GGUF_UNKNOWN] = TOKEN_MARKER | TOKEN_CONTROL,
-        [GGUF_CONTROL] = TOKEN_MARKER | TOKEN_CONTROL,
-        [GGUF_USER_DEFINED] = TOKEN_MARKER,
-        [GGUF_UNUSED] = TOKEN_UNUSED,
+        [GGUF_UNKNOWN] = TOKEN_IS_MARKER | TOKEN_IS_CONTROL,
+        [GGUF_CONTROL] = TOKEN_IS_MARKER | TOKEN_IS_CONTROL,
+        [GGUF_USER_DEFINED] = TOKEN_IS_MARKER,
+        [GGUF_UNUSED] = TOKEN_IS_UNUSED,
     };
     return (uint64_t)type < COUNT_OF(flags) ? flags[type] : 0;
 }
 
 static bool add_token(tokenizer *t, int32_t id, slice spelling, int64_t type, error *err)
 {
-    t->flags[id] = spelling.length ? flags_of_type(type) : TOKEN_UNUSED;
-    if (t->flags[id] & TOKEN_UNUSED) {
+    t->flags[id] = spelling.length ? flags_of_type(type) : TOKEN_IS_UNUSED;
+    if (t->flags[id] & TOKEN_IS_UNUSED) {
         t->pieces[id] = slice_of("");
-    } else if (t->flags[id] & TOKEN_MARKER) {
+    } else if (t->flags[id] & TOKEN_IS_MARKER) {
         if (t->n_markers == MAX_MARKERS)
             return error_set(err, "more than %d special tokens", MAX_MARKERS);
         t->pieces[id] = spelling;
@@ -265,12 +265,12 @@ static bool read_roles(tokenizer *t, const gguf *g, error *err)
         if (!read_id(t, g, stop_keys[i], &id, err))
             return false;
         if (id >= 0)
-            t->flags[id] |= TOKEN_STOP;
+            t->flags[id] |= TOKEN_IS_STOP;
     }
     for (size_t i = 0; i < COUNT_OF(stop_markers); i++) {
         id = tokenizer_find(t, stop_markers[i]);
         if (id >= 0)
-            t->flags[id] |= TOKEN_STOP;
+            t->flags[id] |= TOKEN_IS_STOP;
     }
     if (!read_id(t, g, KEY("bos_token_id"), &id, err))
         return false;
@@ -305,7 +305,7 @@ void tokenizer_free(tokenizer *t)
 
 static uint8_t flags_of(const tokenizer *t, int32_t id)
 {
-    return id >= 0 && id < t->count ? t->flags[id] : TOKEN_UNUSED;
+    return id >= 0 && id < t->count ? t->flags[id] : TOKEN_IS_UNUSED;
 }
 
 int tokenizer_count(const tokenizer *t)
@@ -320,22 +320,22 @@ slice tokenizer_piece(const tokenizer *t, int32_t id)
 
 bool tokenizer_is_stop(const tokenizer *t, int32_t id)
 {
-    return flags_of(t, id) & TOKEN_STOP;
+    return flags_of(t, id) & TOKEN_IS_STOP;
 }
 
 bool tokenizer_is_marker(const tokenizer *t, int32_t id)
 {
-    return flags_of(t, id) & TOKEN_MARKER;
+    return flags_of(t, id) & TOKEN_IS_MARKER;
 }
 
 bool tokenizer_is_control(const tokenizer *t, int32_t id)
 {
-    return flags_of(t, id) & TOKEN_CONTROL;
+    return flags_of(t, id) & TOKEN_IS_CONTROL;
 }
 
 bool tokenizer_is_unused(const tokenizer *t, int32_t id)
 {
-    return flags_of(t, id) & TOKEN_UNUSED;
+    return flags_of(t, id) & TOKEN_IS_UNUSED;
 }
 
 int32_t tokenizer_bos(const tokenizer *t)

@@ -6,7 +6,7 @@
 
 #include "text/tokenizer.h"
 
-enum { TOKEN_MARKER = 1, TOKEN_CONTROL = 2, TOKEN_STOP = 4, TOKEN_UNUSED = 8 };
+enum { TOKEN_IS_MARKER = 1, TOKEN_IS_CONTROL = 2, TOKEN_IS_STOP = 4, TOKEN_IS_UNUSED = 8 };
 
 /* How text is cut into words before merging. */
 typedef struct {

@@ -87,7 +87,7 @@ static void hints_name_the_rows_that_a_pass_will_read(void **state)
     ngram_hints *hints = ngram_hints_new(&m, TOKENS, &err);
     assert_ok(hints);
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
-        ngram_hints_for_prompt(hints, tokens, ranges[i][0], ranges[i][1]);
+        ngram_hints_for_prefill(hints, tokens, ranges[i][0], ranges[i][1]);
         for (int t = ranges[i][0]; t < ranges[i][1]; t++) {
             uint64_t rows[MAX_NGRAM_HEADS];
             for (int h = ngram_rows(&m.shape.ngram, tokens, t, rows); h--;)

@@ -27,7 +27,7 @@ static long hints_for(ngram_hints *h, const golden *g, int tokens)
 {
     hints_given = 0;
     for (int i = 0; i < tokens; i++)
-        ngram_hints_for_window(h, g->prompt, i % g->prompt_length);
+        ngram_hints_for_decode(h, g->prompt, i % g->prompt_length);
     return hints_given;
 }
 

@@ -4,13 +4,15 @@
 
 enum { PROBE_EVERY = 32 };
 
-static const double MEMORY = 0.98;         /* what an observation keeps of its weight at the next */
-static const double FIRST_ROW_SHARE = 0.2; /* a further row's cost, until windows have differed */
-static const double OUTLIER = 3;           /* a slower pass was disturbed, or was being recorded */
+static const double DECAY = 0.98; /* of an observation's weight, at each later one */
+static const double OUTLIER = 3;  /* a slower pass was disturbed, or was being recorded */
+
+/* What one more token adds to a pass, until passes of different sizes have been timed. */
+static const double EXTRA_TOKEN_SHARE = 0.2;
 
 static void observe(average *a, double sum, double weight)
 {
-    *a = (average){a->sum * MEMORY + sum, a->weight * MEMORY + weight};
+    *a = (average){.sum = a->sum * DECAY + sum, .weight = a->weight * DECAY + weight};
 }
 
 static double mean(average a)
@@ -18,7 +20,7 @@ static double mean(average a)
     return a.weight > 0 ? a.sum / a.weight : 0;
 }
 
-static double calmed(average a, double seconds)
+static double without_outlier(average a, double seconds)
 {
     return a.weight > 0 ? MIN(seconds, OUTLIER * mean(a)) : seconds;
 }
@@ -37,75 +39,76 @@ draft_class class_of_match(int length)
     return CONFIDENCE_CLASSES + index;
 }
 
-void cost_model_start(cost_model *e)
+void cost_model_start(cost_model *costs)
 {
     static const double lookup[LOOKUP_CLASSES] = {0.3, 0.5, 0.65, 0.8, 0.9, 0.95};
-    *e = (cost_model){0};
+    *costs = (cost_model){0};
     for (int i = 0; i < CONFIDENCE_CLASSES; i++)
-        observe(&e->accepted[i], 3 * (i + 0.5) / CONFIDENCE_CLASSES, 3);
+        observe(&costs->accepted[i], 3 * (i + 0.5) / CONFIDENCE_CLASSES, 3);
     for (int i = 0; i < LOOKUP_CLASSES; i++)
-        observe(&e->accepted[CONFIDENCE_CLASSES + i], 3 * lookup[i], 3);
-    observe(&e->layer_accepted, 3 * 0.7, 3);
+        observe(&costs->accepted[CONFIDENCE_CLASSES + i], 3 * lookup[i], 3);
+    observe(&costs->layer_accepted, 3 * 0.7, 3);
 }
 
-void cost_model_saw_window(cost_model *e, int rows, double seconds)
+void cost_model_saw_verify(cost_model *costs, int tokens, double seconds)
 {
-    seconds = rows * calmed(e->seconds, seconds / rows);
-    observe(&e->rows, rows, 1);
-    observe(&e->seconds, seconds, 1);
-    observe(&e->rows_squared, rows * rows, 1);
-    observe(&e->rows_seconds, rows * seconds, 1);
+    seconds = tokens * without_outlier(costs->seconds, seconds / tokens);
+    observe(&costs->tokens, tokens, 1);
+    observe(&costs->seconds, seconds, 1);
+    observe(&costs->tokens_squared, tokens * tokens, 1);
+    observe(&costs->tokens_seconds, tokens * seconds, 1);
 }
 
-void cost_model_saw_layer(cost_model *e, double seconds)
+void cost_model_saw_layer(cost_model *costs, double seconds)
 {
-    observe(&e->layer_seconds, calmed(e->layer_seconds, seconds), 1);
+    observe(&costs->layer_seconds, without_outlier(costs->layer_seconds, seconds), 1);
 }
 
-void cost_model_saw_step(cost_model *e, int tokens, double seconds)
+void cost_model_saw_step(cost_model *costs, int tokens, double seconds)
 {
-    observe(&e->tokens_per_second, tokens, seconds);
+    observe(&costs->tokens_per_second, tokens, seconds);
 }
 
-void cost_model_saw_draft(cost_model *e, draft_class kind, bool accepted)
+void cost_model_saw_draft(cost_model *costs, draft_class kind, bool accepted)
 {
-    observe(&e->accepted[kind], accepted, 1);
+    observe(&costs->accepted[kind], accepted, 1);
     if (kind < CONFIDENCE_CLASSES)
-        observe(&e->layer_accepted, accepted, 1);
+        observe(&costs->layer_accepted, accepted, 1);
 }
 
-double cost_model_chance(const cost_model *e, draft_class kind)
+double cost_model_chance(const cost_model *costs, draft_class kind)
 {
-    return mean(e->accepted[kind]);
+    return mean(costs->accepted[kind]);
 }
 
-double cost_model_layer_chance(const cost_model *e)
+double cost_model_layer_chance(const cost_model *costs)
 {
-    return mean(e->layer_accepted);
+    return mean(costs->layer_accepted);
 }
 
-/* The slope of seconds over rows, drawn towards the first guess while rows have hardly varied. */
-static double row_seconds(const cost_model *e)
+/* The slope of seconds over tokens, drawn towards the first guess while their count has hardly
+ * varied. */
+static double seconds_per_token(const cost_model *costs)
 {
     const double doubt = 0.1;
-    double rows = mean(e->rows), seconds = mean(e->seconds);
-    double guess = FIRST_ROW_SHARE * seconds / (1 + FIRST_ROW_SHARE * (rows - 1));
-    double slope = (mean(e->rows_seconds) - rows * seconds + doubt * guess) /
-                   (mean(e->rows_squared) - rows * rows + doubt);
+    double tokens = mean(costs->tokens), seconds = mean(costs->seconds);
+    double guess = EXTRA_TOKEN_SHARE * seconds / (1 + EXTRA_TOKEN_SHARE * (tokens - 1));
+    double slope = (mean(costs->tokens_seconds) - tokens * seconds + doubt * guess) /
+                   (mean(costs->tokens_squared) - tokens * tokens + doubt);
     return MAX(slope, guess / 8);
 }
 
-bool cost_model_token_pays(const cost_model *e, double chance)
+bool cost_model_token_pays(const cost_model *costs, double chance)
 {
-    if (e->rows.weight == 0)
-        return chance > 2 * FIRST_ROW_SHARE;
-    return chance > mean(e->tokens_per_second) * row_seconds(e);
+    if (costs->tokens.weight == 0)
+        return chance > 2 * EXTRA_TOKEN_SHARE;
+    return chance > mean(costs->tokens_per_second) * seconds_per_token(costs);
 }
 
-bool cost_model_layer_pays(cost_model *e, double reach, int sharers)
+bool cost_model_layer_pays(cost_model *costs, double reach, int sharers)
 {
-    double run = mean(e->tokens_per_second) * mean(e->layer_seconds) / sharers;
-    if (cost_model_token_pays(e, reach * cost_model_layer_chance(e) - run))
+    double run = mean(costs->tokens_per_second) * mean(costs->layer_seconds) / sharers;
+    if (cost_model_token_pays(costs, reach * cost_model_layer_chance(costs) - run))
         return true;
-    return reach == 1 && ++e->steps_unprobed % PROBE_EVERY == 0;
+    return reach == 1 && ++costs->steps_unprobed % PROBE_EVERY == 0;
 }

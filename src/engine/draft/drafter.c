@@ -1,10 +1,10 @@
-/* drafter.c - guesses at the next tokens: from the context where it repeats, else from the draft
- * layer.
+/* drafter.c - the drafts of speculative decoding: from the context where it repeats, else from the
+ * draft layer.
  *
- * The draft layer has a sequence of its own, whose cell i takes the model's hidden state at i and
- * token i + 1. After each pass, the cells of the positions that were kept are built from the
- * model's states, over any that a chain of drafts had left there. The last of them gives the first
- * draft. */
+ * The draft layer has a sequence of its own, whose position i takes the model's hidden state at i
+ * and token i + 1. After each pass, its KV entries for the positions that were kept are built from
+ * the model's states, over any that a chain of drafts had left there. The last such position gives
+ * the first draft. */
 #include <math.h>
 
 #include "base/system.h"
@@ -17,22 +17,21 @@ typedef struct {
     double reach; /* the chance that all so far are accepted */
 } chain;
 
-static bool is_thrifty(const sequence *s)
+static bool drafts_by_cost(const sequence *s)
 {
     return s->reply.drafts == DRAFTS_AUTO;
 }
 
 static chain start_chain(sequence *s, int sequences)
 {
-    int room = MIN(is_thrifty(s) ? MAX_DRAFTS : s->reply.drafts, MAX_DRAFTS);
+    int room = MIN(drafts_by_cost(s) ? MAX_DRAFTS : s->reply.drafts, MAX_DRAFTS);
     room = MIN(room, MIN(MAX_STEP_TOKENS / sequences, s->engine->plan.context - s->length) - 1);
     s->drafts = s->guesses = 0;
     sequence_expect(s, s->length - 1);
-    return (chain){s, can_step(s) ? room : 0, 1};
+    return (chain){.s = s, .room = can_step(s) ? room : 0, .reach = 1};
 }
 
-/* Notes a guess, and makes it a draft if it is worth a row. Returns whether there is room for more.
- */
+/* Notes a guess, and makes it a draft if it is worth verifying. True if more may follow. */
 static bool offer(chain *c, int32_t token, draft_class kind, bool confident)
 {
     sequence *s = c->s;
@@ -40,7 +39,7 @@ static bool offer(chain *c, int32_t token, draft_class kind, bool confident)
     s->tokens[s->length + s->guesses] = token;
     s->classes[s->guesses++] = kind;
     c->reach *= cost_model_chance(costs, kind);
-    if (!confident || (is_thrifty(s) && !cost_model_token_pays(costs, c->reach)))
+    if (!confident || (drafts_by_cost(s) && !cost_model_token_pays(costs, c->reach)))
         return false;
     sequence_expect(s, s->length + s->drafts);
     return ++s->drafts < c->room;
@@ -65,11 +64,12 @@ static bool draft_by_lookup(chain *c)
 
 static bool layer_pays(const chain *c, int sequences)
 {
-    return !is_thrifty(c->s) || cost_model_layer_pays(&c->s->engine->costs, c->reach, sequences);
+    return !drafts_by_cost(c->s) ||
+           cost_model_layer_pays(&c->s->engine->costs, c->reach, sequences);
 }
 
-/* A narrowed head lists its own rows, which become tokens here. The sampler gives up on a list
- * with a logit that is not finite. */
+/* A head with a reduced vocabulary lists its own row numbers, which become tokens here. The sampler
+ * gives up on a list with a logit that is not finite. */
 static const candidate *top_k_of(engine *e, int output)
 {
     candidate *list = e->io.top_k_lists + output * TOP_K;
@@ -78,8 +78,8 @@ static const candidate *top_k_of(engine *e, int output)
     return list;
 }
 
-/* Takes a draft from each picked row, and keeps the chains that go on, with their next cells. */
-static int extend_chains(chain *chains, int count, span *cells)
+/* Takes a draft from each output, and keeps the chains that go on, with their next spans. */
+static int extend_chains(chain *chains, int count, span *draft_spans)
 {
     int going = 0;
     for (int output = 0; output < count; output++) {
@@ -96,8 +96,8 @@ static int extend_chains(chain *chains, int count, span *cells)
         if (token >= 0 &&
             offer(&c, token, class_of_confidence(confidence), confidence >= s->reply.draft_min_p) &&
             layer_pays(&c, count)) {
-            cells[going] = span_of(s, position - 1, 1);
-            cells[going].source = output;
+            draft_spans[going] = span_of(s, position - 1, 1);
+            draft_spans[going].source = output;
             chains[going++] = c;
         }
     }
@@ -113,7 +113,7 @@ static bool run_timed(engine *e, const pass *p, error *err)
     return ok;
 }
 
-/* The same for a prompt whose cells someone wants to see. */
+/* Runs the draft layer over a prompt, and hands every position's logits to on_draft_logits. */
 static bool run_and_report(sequence *s, pass *p, error *err)
 {
     const reply_hooks *hooks = &s->reply.hooks;
@@ -125,31 +125,31 @@ static bool run_and_report(sequence *s, pass *p, error *err)
            (!p->n_outputs || pass_head(s->engine, p, err));
 }
 
-bool drafter_follow(sequence *const *all, const span *spans, int count, bool prompt, error *err)
+bool drafter_follow(sequence *const *all, const span *spans, int count, bool prefill, error *err)
 {
     engine *e = all[0]->engine;
     chain chains[MAX_STEP_TOKENS];
-    span cells[MAX_STEP_TOKENS];
-    pass p = {.kind = PASS_DRAFT, .prefill = prompt, .spans = cells};
-    bool reports = prompt && all[0]->reply.hooks.on_draft_logits;
-    for (int i = 0, rows = 0; i < count; i++) {
+    span draft_spans[MAX_STEP_TOKENS];
+    pass p = {.kind = PASS_DRAFT, .prefill = prefill, .spans = draft_spans};
+    bool reports = prefill && all[0]->reply.hooks.on_draft_logits;
+    for (int i = 0, n_tokens = 0; i < count; i++) {
         chain c = start_chain(all[i], count);
         bool wants_drafts = c.room > 0 && !draft_by_lookup(&c);
         if (!e->model->has_draft || all[i]->faulted || !(all[i]->reply.drafts || reports))
             continue;
-        cells[p.n_spans++] = spans[i];
-        rows += spans[i].count;
+        draft_spans[p.n_spans++] = spans[i];
+        n_tokens += spans[i].count;
         if (wants_drafts && layer_pays(&c, count)) {
             chains[p.n_outputs] = c;
-            p.outputs[p.n_outputs++] = rows - 1;
+            p.outputs[p.n_outputs++] = n_tokens - 1;
         }
     }
     if (!p.n_spans)
         return true;
     bool ok = reports ? run_and_report(all[0], &p, err) : run_timed(e, &p, err);
-    while (ok && (p.n_outputs = extend_chains(chains, p.n_outputs, cells))) {
+    while (ok && (p.n_outputs = extend_chains(chains, p.n_outputs, draft_spans))) {
         p = (pass){.kind = PASS_DRAFT_CHAIN,
-                   .spans = cells,
+                   .spans = draft_spans,
                    .n_spans = p.n_outputs,
                    .n_outputs = p.n_outputs};
         for (int i = 0; i < p.n_outputs; i++)

@@ -42,7 +42,7 @@ lookup_match lookup_find(lookup *l, const int32_t *tokens, int count)
         while (length < MIN(end, LONGEST) && tokens[end - 1 - length] == tokens[count - 1 - length])
             length++;
         if (length >= LOOKUP_LEAST && length > best.length)
-            best = (lookup_match){end, length};
+            best = (lookup_match){.next = end, .length = length};
     }
     return best;
 }

@@ -1,5 +1,5 @@
-/* lookup.h - finds where the latest tokens have occurred before. What followed them there is a good
- * draft when a model quotes or edits its context. */
+/* lookup.h - prompt lookup: finds where the latest tokens have occurred before. What followed them
+ * there is a good draft when a model quotes or edits its context. */
 #pragma once
 #include "base/arena.h"
 

@@ -30,7 +30,7 @@ struct automaton {
     uint32_t least, most;
     char_set *classes; /* of characters that no pattern tells apart */
     size_t n_classes;
-    state *states; /* the first is the start */
+    state *states; /* state 0 is the start */
     size_t n_states;
 };
 

@@ -6,12 +6,12 @@
 
 #define YEAR "([1-9]\\d{3}|0[1-9]\\d\\d|00[1-9]\\d|000[1-9])"
 #define LEAP_YEAR "(\\d\\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
-#define DATE                                                                               \
+#define FULL_DATE                                                                          \
     "(" YEAR                                                                               \
     "-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)" \
     "|" LEAP_YEAR "-02-29)"
 #define CLOCK "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[-+]" CLOCK ")"
+#define FULL_TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[-+]" CLOCK ")"
 #define HOURS "T(\\d+H(\\d+M(\\d+S)?)?|\\d+M(\\d+S)?|\\d+S)"
 #define DAYS "(\\d+Y(\\d+M(\\d+D)?)?|\\d+M(\\d+D)?|\\d+D)"
 
@@ -37,9 +37,9 @@
 const string_format *format_by_name(const char *name)
 {
     static const string_format formats[] = {
-        {"date", "^" DATE "$", UNBOUNDED},
-        {"time", "^" TIME "$", UNBOUNDED},
-        {"date-time", "^" DATE "T" TIME "$", UNBOUNDED},
+        {"date", "^" FULL_DATE "$", UNBOUNDED},
+        {"time", "^" FULL_TIME "$", UNBOUNDED},
+        {"date-time", "^" FULL_DATE "T" FULL_TIME "$", UNBOUNDED},
         {"duration", "^P(" DAYS "(" HOURS ")?|" HOURS "|\\d+W)$", UNBOUNDED},
         {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", UNBOUNDED},
         {"ipv4", "^" OCTET "(\\." OCTET "){3}$", UNBOUNDED},

@@ -139,7 +139,7 @@ typedef struct {
 struct branch_index {
     json_object *branches;
     const char *key;         /* of that member, or NULL */
-    mark_list all, unmarked; /* the first is sorted */
+    mark_list all, unmarked; /* `all` is sorted by hash */
 };
 
 static uint64_t hash_of(json_object *value)

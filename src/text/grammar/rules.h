@@ -41,7 +41,7 @@ typedef struct {
 } builder;
 
 void builder_init(builder *b, job *j);
-void builder_guard_strings(builder *b, const char *guard); /* those that are made from now on */
+void builder_guard_strings(builder *b, const char *guard); /* all later strings */
 void rules_mark_live(builder *b);
 
 rule *rule_range(builder *b, int low, int high, rule *next);

@@ -7,8 +7,8 @@
 
 typedef enum {
     AS_JSON,
-    AS_JSON_OBJECT, /* the same, of objects alone */
-    AS_JSON_KEY,    /* the same, of strings alone */
+    AS_JSON_OBJECT, /* JSON objects alone */
+    AS_JSON_KEY,    /* JSON strings alone */
     AS_PARAMETERS,  /* an object as the <parameter=KEY> elements of a call */
     AS_VALUE,       /* what such an element holds: a string is raw, and the rest is JSON */
 } spelling;

@@ -18,7 +18,7 @@ value argument(const arguments *a, size_t position, const char *name, value abse
 /* `subject` is what is filtered, or whose method this is. */
 typedef value builtin_call(value subject, const arguments *a);
 
-/* A table of these ends with a NULL name. */
+/* A table of builtins ends with a NULL name. */
 typedef struct builtin {
     const char *name;
     builtin_call *call;

@@ -42,7 +42,7 @@ static binding *find_here(const scope *s, const char *name)
     return b;
 }
 
-static void bind(scope *s, const char *name, value v)
+static void bind_name(scope *s, const char *name, value v)
 {
     binding *b = find_here(s, name);
     if (!b) {
@@ -104,7 +104,7 @@ static value call_macro(value macro, const arguments *a)
     for (const node *p = definition->items; p; p = p->next, position++) {
         const value *given = find_argument(a, position, p->name);
         value absent = {.kind = VALUE_UNDEFINED, .missing = p->name};
-        bind(s, p->name, given ? *given : p->subject ? eval(s, p->subject) : absent);
+        bind_name(s, p->name, given ? *given : p->subject ? eval(s, p->subject) : absent);
         used += given != NULL;
     }
     if (used < a->positional.count + a->named.keys.count)
@@ -123,7 +123,7 @@ static value get_attribute(job *j, value subject, const char *name)
 
 static value eval_call(scope *s, const node *n)
 {
-    bool is_member = n->subject->kind == NODE_ATTRIBUTE;
+    bool is_member = n->subject->kind == NODE_MEMBER;
     value callee = eval(s, is_member ? n->subject->subject : n->subject);
     arguments a = eval_arguments(s, n->items);
     if (is_member) {
@@ -154,7 +154,7 @@ static value eval_dict(scope *s, const node *n)
 static value eval_on(scope *s, const node *n, value subject)
 {
     switch (n->kind) {
-    case NODE_ATTRIBUTE:
+    case NODE_MEMBER:
         return get_attribute(s->job, subject, n->name);
     case NODE_INDEX:
         return value_get(s->job, subject, eval(s, n->other));
@@ -220,8 +220,8 @@ static void assign(scope *s, const node *target, value v)
 {
     job_spend(s->job, 1);
     if (target->kind == NODE_NAME) {
-        bind(s, target->name, v);
-    } else if (target->kind == NODE_ATTRIBUTE) {
+        bind_name(s, target->name, v);
+    } else if (target->kind == NODE_MEMBER) {
         value space = eval(s, target->subject);
         if (space.kind != VALUE_NAMESPACE)
             fail_kind(s->job, space, "a namespace");
@@ -257,7 +257,7 @@ static flow run_for(scope *s, const node *n, writer *out)
     for (size_t i = 0; i < items.count; i++) {
         scope *pass = scope_inside(s);
         job_spend(s->job, 4); /* a scope costs more than other steps */
-        bind(pass, "loop", (value){.kind = VALUE_LOOP, .loop = {items, i}});
+        bind_name(pass, "loop", (value){.kind = VALUE_LOOP, .loop = {items, i}});
         assign(pass, n->target, items.items[i]);
         if (run_all(pass, n->body, out) == FLOW_BREAK)
             break;
@@ -282,7 +282,7 @@ static flow run(scope *s, const node *n, writer *out)
         return FLOW_NEXT;
     case NODE_MACRO:
         job_spend(s->job, 1);
-        bind(s, n->name, (value){.kind = VALUE_MACRO, .macro = {n, s}});
+        bind_name(s, n->name, (value){.kind = VALUE_MACRO, .macro = {n, s}});
         return FLOW_NEXT;
     default:
         write_value(out, eval(s, n->subject));

@@ -219,7 +219,7 @@ static node *parse_subscript(parser *p, node *subject)
 
 static node *parse_attribute(parser *p, node *subject)
 {
-    node *n = make(p, p->next->kind == LEX_CONSTANT ? NODE_INDEX : NODE_ATTRIBUTE, subject);
+    node *n = make(p, p->next->kind == LEX_CONSTANT ? NODE_INDEX : NODE_MEMBER, subject);
     if (n->kind == NODE_INDEX)
         n->other = parse_constant(p);
     else
@@ -421,7 +421,7 @@ static node *parse_target(parser *p)
         node *n = parse_name(p);
         if (!takes(p, "."))
             return n;
-        n = make(p, NODE_ATTRIBUTE, n);
+        n = make(p, NODE_MEMBER, n);
         n->name = expect_name(p);
         return n;
     }

@@ -83,7 +83,7 @@ bool is_list(value v); /* or a tuple */
 bool is_true(value v);
 bool values_equal(job *j, value a, value b);
 
-/* These fail on a value of the wrong kind. */
+/* Conversions, which fail on a value of the wrong kind. */
 _Noreturn void fail_kind(job *j, value v, const char *wanted);
 int64_t as_integer(job *j, value v);
 double as_real(job *j, value v);
@@ -101,7 +101,7 @@ value value_get(job *j, value container, value key); /* x[key] and x.key; undefi
 value value_slice(job *j, value v, value start, value stop, value step);
 
 void write_value(writer *w, value v); /* as Python's str */
-text value_text(job *j, value v);     /* the same */
+text value_text(job *j, value v);     /* as Python's str */
 
 /* The arguments of Python's json.dumps. */
 typedef struct {
