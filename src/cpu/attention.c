@@ -1,7 +1,7 @@
 /* attention.c - queries read the KV cache.
  *
  * Keys and values become floats a tile of positions at a time, once for all the queries that see
- * them: the heads that share a KV head, in neighbouring rows. A query's arithmetic is its own
+ * them: the heads that share a KV head, in neighbouring tokens. A query's arithmetic is its own
  * whatever travels with it, so the work can be cut to suit the number of workers. */
 #include <string.h>
 
@@ -16,17 +16,17 @@ enum {
 
 typedef struct {
     const attend_op *op;
-    int item_rows, head_parts;
+    int item_tokens, head_parts;
 } attention;
 
-/* Heads of one KV head in adjacent rows, each of which sees one position more than the last. */
+/* Heads of one KV head in adjacent tokens, each of which sees one position more than the last. */
 typedef struct {
     const attend_op *op;
     const cpu_kernels *kernels;
-    int row, rows, head, heads;
-    int seq_id, offered, seen; /* `seen` is the last row's */
+    int token, tokens, head, heads;
+    int seq_id, offered, seen; /* `seen` is the last token's */
     const int32_t *chosen;
-    float *scores; /* [rows][heads][seen] */
+    float *scores; /* [tokens][heads][seen] */
 } queries;
 
 /* A worker's scratch is the heap of cpu_best_of, the chosen blocks, and then scores. */
@@ -37,13 +37,13 @@ size_t cpu_attend_scratch(const attention_shape *shape, int context)
            MAX((size_t)context, (size_t)seen * MOST_QUERIES) * sizeof(float);
 }
 
-/* Zeros fill a query and the keys up to the length that a product needs. */
+/* Zeros fill a query and the keys up to the length that a matmul needs. */
 static void score_blocks(const queries *q)
 {
     const attention_shape *s = &q->op->shape;
     size_t size = (size_t)s->index_size, cols = ROUND_UP(size, GROUP);
     int tile = MIN(KEY_TILE, 1 << q->op->block_keys.shift);
-    const float *row = q->op->index_q + (size_t)q->row * (size_t)s->index_heads * size;
+    const float *heads = q->op->index_q + (size_t)q->token * (size_t)s->index_heads * size;
     _Alignas(64) uint16_t padded[KEY_TILE * MAX_INDEX_SIZE] = {0};
     _Alignas(64) float query[MAX_INDEX_SIZE] = {0};
     memset(q->scores, 0, (size_t)q->offered * sizeof *q->scores);
@@ -54,7 +54,7 @@ static void score_blocks(const queries *q)
             memcpy(padded + b * cols, keys + b * size, size * sizeof *keys);
         for (size_t h = 0; h < (size_t)s->index_heads; h++) {
             float dots[KEY_TILE];
-            const void *input = memcpy(query, row + h * size, size * sizeof *row);
+            const void *input = memcpy(query, heads + h * size, size * sizeof *heads);
             q->kernels->matmul_part(TYPE_F16, (const uint8_t *)(cols > size ? padded : keys), count,
                                     (int)cols, &input, 1, dots, KEY_TILE, NULL);
             for (int b = 0; b < count; b++)
@@ -86,16 +86,16 @@ static void load_tile(const queries *q, kv_place head, int first, int count, flo
 
 static int seen_by(const queries *q, int r)
 {
-    return q->seen - (q->rows - 1 - r);
+    return q->seen - (q->tokens - 1 - r);
 }
 
 static void score_keys(const queries *q, kv_place head)
 {
-    int size = q->op->shape.head_size, n = q->rows * q->heads;
+    int size = q->op->shape.head_size, n = q->tokens * q->heads;
     _Alignas(64) float tile[TILE_FLOATS];
     const void *inputs[MOST_QUERIES];
     for (int t = 0; t < n; t++)
-        inputs[t] = query_of(q->op, q->row + t / q->heads, q->head + t % q->heads);
+        inputs[t] = query_of(q->op, q->token + t / q->heads, q->head + t % q->heads);
     for (int first = 0, count; first < q->seen; first += count) {
         count = MIN(q->seen - first, TILE_FLOATS / size);
         load_tile(q, head, first, count, tile);
@@ -104,18 +104,18 @@ static void score_keys(const queries *q, kv_place head)
     }
 }
 
-/* sums is [rows][heads][head_size]. What the first row sees, all take together. */
+/* sums is [tokens][heads][head_size]. What the first token sees, all take together. */
 static void add_values(const queries *q, kv_place head, float *sums)
 {
     int size = q->op->shape.head_size;
     size_t stride = (size_t)q->seen;
     _Alignas(64) float tile[TILE_FLOATS];
-    memset(sums, 0, (size_t)q->rows * (size_t)q->heads * (size_t)size * sizeof *sums);
+    memset(sums, 0, (size_t)q->tokens * (size_t)q->heads * (size_t)size * sizeof *sums);
     for (int first = 0, count; first < q->seen; first += count) {
         count = MIN(q->seen - first, TILE_FLOATS / size);
         load_tile(q, head, first, count, tile);
-        int together = first + count <= seen_by(q, 0) ? q->rows : 1;
-        for (int r = 0; r < q->rows; r += together) {
+        int together = first + count <= seen_by(q, 0) ? q->tokens : 1;
+        for (int r = 0; r < q->tokens; r += together) {
             size_t t = (size_t)r * (size_t)q->heads;
             q->kernels->add_weighted(sums + t * (size_t)size, q->scores + t * stride + first,
                                      stride, together * q->heads, tile,
@@ -127,7 +127,7 @@ static void add_values(const queries *q, kv_place head, float *sums)
 static void attend(const queries *q)
 {
     const attention_shape *s = &q->op->shape;
-    int size = s->head_size, which = q->head / (s->heads / s->kv_heads), n = q->rows * q->heads;
+    int size = s->head_size, which = q->head / (s->heads / s->kv_heads), n = q->tokens * q->heads;
     _Alignas(64) float sums[MOST_QUERIES * MAX_HEAD_SIZE];
     float totals[MOST_QUERIES];
     kv_type type = q->op->kv.type;
@@ -139,45 +139,49 @@ static void attend(const queries *q)
     if (kv_is_rotated(type, KV_VALUES))
         cpu_rotate(sums, n * size);
     for (int t = 0; t < n; t++) {
-        int row = q->row + t / q->heads, head = q->head + t % q->heads;
-        float *out = q->op->out.x + (size_t)(row * s->heads + head) * (size_t)size;
+        int token = q->token + t / q->heads, head = q->head + t % q->heads;
+        float *out = q->op->out.x + (size_t)(token * s->heads + head) * (size_t)size;
         float share = 1 / totals[t];
         for (int d = 0; d < size; d++)
             out[d] = sums[t * size + d] * share;
         if (s->gated)
-            q->kernels->gate(out, query_of(q->op, row, head) + size, out, size);
+            q->kernels->gate(out, query_of(q->op, token, head) + size, out, size);
     }
 }
 
-/* How many rows from `row` on, up to `most`, can travel together. One that chooses goes alone. */
-static int rows_alike(const attend_op *op, int row, int most)
+/* How many tokens from `token` on, up to `most`, can travel together. One that chooses goes alone.
+ */
+static int tokens_alike(const attend_op *op, int token, int most)
 {
-    token_place place = op->batch.places[row];
-    int rows = 1;
-    while (rows < MIN(most, place.after + 1) && !blocks_on_offer(&op->shape, place.position + rows))
-        rows++;
-    return rows;
+    token_place place = op->batch.places[token];
+    int tokens = 1;
+    while (tokens < MIN(most, place.after + 1) &&
+           !blocks_on_offer(&op->shape, place.position + tokens))
+        tokens++;
+    return tokens;
 }
 
-/* The last rows see most, so they start first. */
-static void run_item(void *context, int item, int worker)
+/* The last tokens see most, so they start first. */
+static void attend_item(void *context, int item, int worker)
 {
     const cpu_call *call = context;
     const attention *a = call->op;
     const attention_shape *s = &a->op->shape;
-    int end = a->op->batch.n_tokens - item / a->head_parts * a->item_rows;
+    int end = a->op->batch.n_tokens - item / a->head_parts * a->item_tokens;
     int part = item % a->head_parts, group = s->heads / s->kv_heads;
     int last_head = pool_cut(s->heads, 1, a->head_parts, part + 1);
     uint64_t *heap = cpu_scratch(call, worker);
     int32_t *chosen = (int32_t *)(heap + s->index_budget);
-    queries q = {a->op, call->cpu->kernels, .chosen = chosen,
+    queries q = {.op = a->op,
+                 .kernels = call->cpu->kernels,
+                 .chosen = chosen,
                  .scores = (float *)(chosen + s->index_budget)};
-    for (q.row = MAX(end - a->item_rows, 0); q.row < end; q.row += q.rows) {
-        token_place place = a->op->batch.places[q.row];
-        q.rows = rows_alike(a->op, q.row, end - q.row);
+    for (q.token = MAX(end - a->item_tokens, 0); q.token < end; q.token += q.tokens) {
+        token_place place = a->op->batch.places[q.token];
+        q.tokens = tokens_alike(a->op, q.token, end - q.token);
         q.seq_id = place.seq_id;
         q.offered = blocks_on_offer(s, place.position);
-        q.seen = positions_seen(s, place.position + q.rows - 1);
+        q.seen = positions_seen(s, place.position + q.tokens - 1);
         if (q.offered)
             choose_blocks(&q, heap, chosen);
         for (q.head = pool_cut(s->heads, 1, a->head_parts, part); q.head < last_head;
@@ -195,8 +199,8 @@ void cpu_attend(device *d, const attend_op *op)
         return;
     const attention_shape *s = &op->shape;
     int workers = pool_workers(((cpu_device *)d)->workers);
-    attention a = {op, .item_rows = MOST_QUERIES / (s->heads / s->kv_heads)};
-    int row_parts = DIV_UP(op->batch.n_tokens, a.item_rows);
-    a.head_parts = MIN(DIV_UP(workers, row_parts), s->heads);
-    cpu_parallel(d, &a, row_parts * a.head_parts, run_item);
+    attention a = {.op = op, .item_tokens = MOST_QUERIES / (s->heads / s->kv_heads)};
+    int token_parts = DIV_UP(op->batch.n_tokens, a.item_tokens);
+    a.head_parts = MIN(DIV_UP(workers, token_parts), s->heads);
+    cpu_parallel(d, &a, token_parts * a.head_parts, attend_item);
 }

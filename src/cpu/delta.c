@@ -11,7 +11,8 @@ static const float zeros[3 * D];
 static delta_update logged_update(const delta_head *head, int position)
 {
     int entry = position % MAX_WINDOW;
-    return (delta_update){head->decays[entry], head->keys[entry], head->changes[entry]};
+    return (delta_update){
+        .decay = head->decays[entry], .key = head->keys[entry], .change = head->changes[entry]};
 }
 
 static void apply(const cpu_kernels *kernels, delta_head *head, int position)
@@ -26,7 +27,7 @@ static delta_update catch_up(const cpu_kernels *kernels, delta_head *head, token
     if (!start.committed)
         memset(head->s, 0, sizeof head->s);
     if (start.committed >= start.position)
-        return (delta_update){1, zeros, zeros};
+        return (delta_update){.decay = 1, .key = zeros, .change = zeros};
     for (int at = start.committed; at < start.position - 1; at++)
         apply(kernels, head, at);
     return logged_update(head, start.position - 1);
@@ -35,8 +36,8 @@ static delta_update catch_up(const cpu_kernels *kernels, delta_head *head, token
 /* A head's convolution, with its channels side by side. */
 typedef struct {
     float taps[CONV_TAPS][3 * D];
-    const float *raw[3]; /* its q, k and v in the first row of the projection */
-    size_t width;        /* of such a row */
+    const float *raw[3]; /* its q, k and v for the first token */
+    size_t width;        /* from one token to the next */
 } convolution;
 
 static void find_convolution(convolution *restrict conv, const delta_op *op, int h)
@@ -52,8 +53,8 @@ static void find_convolution(convolution *restrict conv, const delta_op *op, int
     }
 }
 
-/* The head's q, k and v of one row. The raw values go to its ring. */
-static void convolve(const convolution *conv, delta_head *head, int row, int position,
+/* The head's q, k and v of one token. The raw values go to its ring. */
+static void convolve(const convolution *conv, delta_head *head, int token, int position,
                      float *restrict qkv)
 {
     _Static_assert(CONV_TAPS == 4, "the sum below has four terms");
@@ -62,7 +63,7 @@ static void convolve(const convolution *conv, delta_head *head, int row, int pos
     for (int tap = 0, at = position - CONV_TAPS + 1; tap < CONV_TAPS - 1; tap++, at++)
         past[tap] = at < 0 ? zeros : head->inputs[at % DELTA_RING];
     for (int part = 0; part < 3; part++) {
-        const float *raw = conv->raw[part] + (size_t)row * conv->width;
+        const float *raw = conv->raw[part] + (size_t)token * conv->width;
         for (int i = 0, c = part * D; i < D; i++, c++) {
             qkv[c] = conv->taps[0][c] * past[0][c] + conv->taps[1][c] * past[1][c] +
                      conv->taps[2][c] * past[2][c] + conv->taps[3][c] * raw[i];
@@ -71,26 +72,27 @@ static void convolve(const convolution *conv, delta_head *head, int row, int pos
     }
 }
 
-/* A head's values lie too far apart from row to row for the hardware to foresee. */
-static void prefetch_row(const delta_op *op, const convolution *conv, int h, int row)
+/* A head's values lie too far apart from token to token for the hardware to foresee. */
+static void prefetch_token(const delta_op *op, const convolution *conv, int h, int token)
 {
-    size_t at = (size_t)row * (size_t)op->shape.value_heads + (size_t)h;
+    size_t at = (size_t)token * (size_t)op->shape.value_heads + (size_t)h;
     for (int c = 0; c < D; c += 64 / sizeof(float)) {
         for (int part = 0; part < 3; part++)
-            __builtin_prefetch(conv->raw[part] + (size_t)row * conv->width + c, 0, 2);
+            __builtin_prefetch(conv->raw[part] + (size_t)token * conv->width + c, 0, 2);
         __builtin_prefetch(op->gate + at * D + c, 0, 2);
         __builtin_prefetch(op->out.x + at * D + c, 0, 2);
     }
 }
 
-/* One row, given what its q and k read from the S before it: writes the output, logs the update. */
-static void step(const cpu_call *call, delta_head *head, int h, int row, const float *qkv,
+/* One token, given what its q and k read from the S before it: writes the output, logs the update.
+ */
+static void step(const cpu_call *call, delta_head *head, int h, int token, const float *qkv,
                  const float *read)
 {
     const delta_op *op = call->op;
     const float *q = qkv, *k = q + D, *v = k + D, *by_q = read, *by_k = read + D;
-    size_t at = (size_t)row * (size_t)op->shape.value_heads + (size_t)h;
-    int entry = op->batch.places[row].position % MAX_WINDOW;
+    size_t at = (size_t)token * (size_t)op->shape.value_heads + (size_t)h;
+    int entry = op->batch.places[token].position % MAX_WINDOW;
     float decay = expf(op->decay[h] * softplus(op->alpha[at] + op->step_bias[h]));
     float beta = sigmoid(op->beta[at]), overlap = dot(q, k, D);
     float k_scale = 1 / sqrtf(dot(k, k, D) + 1e-6f);
@@ -123,13 +125,13 @@ static void run_head(void *context, int item, int worker)
     convolution conv;
     find_convolution(&conv, op, h);
 
-    /* A window's own updates may be taken back, so they go to a copy. */
+    /* A decode step's own updates may be taken back, so they go to a copy. */
     float *s = head->s, *copy = op->batch.prefill ? head->s : cpu_scratch(call, worker);
     for (int t = 0; t <= start.after; t++) {
         float qkv[3 * D], read[2 * D], *next = t ? copy : s;
         convolve(&conv, head, first + t, start.position + t, qkv);
         if (t < start.after)
-            prefetch_row(op, &conv, h, first + t + 1);
+            prefetch_token(op, &conv, h, first + t + 1);
         kernels->gate(qkv, qkv, qkv, 3 * D);
         kernels->sweep(next, s, pending, qkv, read);
         step(call, head, h, first + t, qkv, read);

@@ -1,11 +1,11 @@
-/* experts.c - one run of the pool, whose items come in three stages:
+/* experts.c - one run of the pool, whose items come in three kinds:
  *
- *   input   a row of x, prepared for each type of gate and up in the call
- *   widen   some rows of one job's gate and up; whoever finishes a job's last part prepares its h
- *   narrow  some rows of every job's down, summed in private and then stored once
+ *   input    a token of x, prepared for each type of gate and up in the call
+ *   gate_up  some rows of one job's gate and up; whoever finishes a job's last part prepares its h
+ *   down     some rows of every job's down, summed in private and then stored once
  *
- * There is no barrier between the stages. An item waits only for what it is about to read, so the
- * first downs overlap the last gates. */
+ * There is no barrier between the kinds. An item waits only for what it is about to read, so the
+ * first downs overlap the last gates. Bound by RAM when an expert has few tokens. */
 #include "cpu/experts.h"
 
 #include <assert.h>
@@ -15,8 +15,8 @@
 
 enum {
     TILE = 16,       /* rows that the kernels take at once */
-    MOST_ROWS = 256, /* of a matrix, in one product */
-    MOST_USES = 128, /* in one product */
+    MOST_ROWS = 256, /* of a matrix, in one matmul */
+    MOST_USES = 128, /* in one matmul */
 };
 
 typedef struct {
@@ -26,17 +26,17 @@ typedef struct {
 
 typedef struct {
     float y[MOST_USES * MOST_ROWS];
-    int64_t sums[]; /* [n_rows][rows of this item] */
+    int64_t sums[]; /* [n_tokens][rows of this item] */
 } scratch;
 
 struct cpu_experts {
     pool *workers;
     const cpu_kernels *kernels;
-    int hidden, max_width, max_rows, max_uses;
+    int hidden, max_width, max_tokens, max_uses;
     size_t x_bytes, h_bytes, scratch_bytes, all_bytes;
 
     /* One mapping, most of which is never touched. */
-    uint8_t *x_inputs; /* [types in the call][n_rows][x_bytes] */
+    uint8_t *x_inputs; /* [types in the call][n_tokens][x_bytes] */
     uint8_t *h_inputs; /* [uses][h_bytes] */
     uint8_t *scratch;  /* [workers][scratch_bytes] */
     float *h;          /* [uses][max_width] */
@@ -44,24 +44,24 @@ struct cpu_experts {
 };
 
 typedef struct {
-    atomic_int rows_prepared;
+    atomic_int tokens_prepared;
     const cpu_experts *e;
     const expert_job *jobs;
     const float *x;
     int64_t *sums;
     bool adds;
-    int n_jobs, n_rows, widen_parts, narrow_parts;
+    int n_jobs, n_tokens, gate_up_parts, down_parts;
     uint8_t *x_inputs[TYPE_COUNT]; /* NULL for a type that no gate or up has */
 } call;
 
-static void prepare_row(call *c, int row)
+static void input_item(call *c, int token)
 {
     const cpu_experts *e = c->e;
     for (weight_type type = 0; type < TYPE_COUNT; type++)
         if (c->x_inputs[type])
-            e->kernels->prepare(type, c->x_inputs[type] + (size_t)row * e->x_bytes,
-                                c->x + (size_t)row * (size_t)e->hidden, e->hidden);
-    atomic_fetch_add(&c->rows_prepared, 1);
+            e->kernels->prepare(type, c->x_inputs[type] + (size_t)token * e->x_bytes,
+                                c->x + (size_t)token * (size_t)e->hidden, e->hidden);
+    atomic_fetch_add(&c->tokens_prepared, 1);
 }
 
 static const uint8_t *row_of(const uint8_t *weights, weight_type type, int cols, int row)
@@ -90,19 +90,19 @@ static void await_fetching(const atomic_int *count, int target, const uint8_t *w
     pool_await(count, target);
 }
 
-static void widen(call *c, int j, int part, scratch *s)
+static void gate_up_item(call *c, int j, int part, scratch *s)
 {
     const cpu_experts *e = c->e;
     const expert_job *job = &c->jobs[j];
     job_state *state = &e->states[j];
     size_t stride = (size_t)e->max_width;
     float *h = e->h + (size_t)state->first_use * stride;
-    int first = pool_cut(job->width, TILE, c->widen_parts, part);
-    int rows = pool_cut(job->width, TILE, c->widen_parts, part + 1) - first;
+    int first = pool_cut(job->width, TILE, c->gate_up_parts, part);
+    int rows = pool_cut(job->width, TILE, c->gate_up_parts, part + 1) - first;
     const uint8_t *gate_rows = row_of(job->gate, job->gate_type, e->hidden, first);
     const uint8_t *up_rows = row_of(job->up, job->up_type, e->hidden, first);
 
-    await_fetching(&c->rows_prepared, c->n_rows, gate_rows,
+    await_fetching(&c->tokens_prepared, c->n_tokens, gate_rows,
                    (size_t)rows * type_bytes(job->gate_type, (size_t)e->hidden));
     for (int use = 0; rows && use < job->n_uses; use += MOST_USES) {
         int n = MIN(job->n_uses - use, MOST_USES);
@@ -112,7 +112,7 @@ static void widen(call *c, int j, int part, scratch *s)
         for (int t = 0; t < n; t++, gate += stride, up += rows)
             e->kernels->swiglu(gate, gate, up, rows);
     }
-    if (atomic_fetch_add(&state->parts_done, 1) + 1 < c->widen_parts)
+    if (atomic_fetch_add(&state->parts_done, 1) + 1 < c->gate_up_parts)
         return;
     for (int use = 0; use < job->n_uses; use++, h += stride)
         e->kernels->prepare(job->down_type,
@@ -133,7 +133,7 @@ static void add_down(const call *c, int j, int first, int rows, scratch *s)
     const uint8_t *down = down_rows(job, first);
     const uint8_t *then = j + 1 < c->n_jobs ? down_rows(job + 1, first) : NULL;
 
-    await_fetching(&e->states[j].parts_done, c->widen_parts + 1, down,
+    await_fetching(&e->states[j].parts_done, c->gate_up_parts + 1, down,
                    (size_t)rows * type_bytes(job->down_type, (size_t)job->width));
     for (int use = 0; use < job->n_uses; use += MOST_USES) {
         int n = MIN(job->n_uses - use, MOST_USES);
@@ -150,18 +150,18 @@ static void add_down(const call *c, int j, int first, int rows, scratch *s)
     }
 }
 
-static void narrow(const call *c, int part, scratch *s)
+static void down_item(const call *c, int part, scratch *s)
 {
-    int hidden = c->e->hidden, first = pool_cut(hidden, TILE, c->narrow_parts, part);
-    size_t rows = (size_t)(pool_cut(hidden, TILE, c->narrow_parts, part + 1) - first);
-    memset(s->sums, 0, (size_t)c->n_rows * rows * sizeof *s->sums);
-    for (size_t row = 0; c->adds && row < (size_t)c->n_rows; row++)
-        memcpy(s->sums + row * rows, c->sums + row * (size_t)hidden + first,
+    int hidden = c->e->hidden, first = pool_cut(hidden, TILE, c->down_parts, part);
+    size_t rows = (size_t)(pool_cut(hidden, TILE, c->down_parts, part + 1) - first);
+    memset(s->sums, 0, (size_t)c->n_tokens * rows * sizeof *s->sums);
+    for (size_t token = 0; c->adds && token < (size_t)c->n_tokens; token++)
+        memcpy(s->sums + token * rows, c->sums + token * (size_t)hidden + first,
                rows * sizeof *s->sums);
     for (int j = 0; j < c->n_jobs; j++)
         add_down(c, j, first, (int)rows, s);
-    for (size_t row = 0; row < (size_t)c->n_rows; row++)
-        memcpy(c->sums + row * (size_t)hidden + first, s->sums + row * rows,
+    for (size_t token = 0; token < (size_t)c->n_tokens; token++)
+        memcpy(c->sums + token * (size_t)hidden + first, s->sums + token * rows,
                rows * sizeof *s->sums);
 }
 
@@ -169,13 +169,13 @@ static void run_item(void *context, int item, int worker)
 {
     call *c = context;
     scratch *s = (scratch *)(c->e->scratch + (size_t)worker * c->e->scratch_bytes);
-    int after_rows = item - c->n_rows, widen_items = c->n_jobs * c->widen_parts;
-    if (after_rows < 0)
-        prepare_row(c, item);
-    else if (after_rows < widen_items)
-        widen(c, after_rows / c->widen_parts, after_rows % c->widen_parts, s);
+    int after_inputs = item - c->n_tokens, gate_up_items = c->n_jobs * c->gate_up_parts;
+    if (after_inputs < 0)
+        input_item(c, item);
+    else if (after_inputs < gate_up_items)
+        gate_up_item(c, after_inputs / c->gate_up_parts, after_inputs % c->gate_up_parts, s);
     else
-        narrow(c, after_rows - widen_items, s);
+        down_item(c, after_inputs - gate_up_items, s);
 }
 
 /* Into how many parts to cut each of `matrices`: long ones stream best, so the fewest that are
@@ -188,11 +188,11 @@ static int count_parts(int rows, int matrices, int workers)
     return MIN(parts, DIV_UP(rows, TILE));
 }
 
-static void run(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x, int n_rows,
-                int64_t *sums, bool adds)
+static void run_jobs(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x,
+                     int n_tokens, int64_t *sums, bool adds)
 {
-    assert(n_rows <= e->max_rows && n_jobs <= e->max_uses);
-    call c = {.e = e, .jobs = jobs, .n_jobs = n_jobs, .x = x, .n_rows = n_rows, .adds = adds};
+    assert(n_tokens <= e->max_tokens && n_jobs <= e->max_uses);
+    call c = {.e = e, .jobs = jobs, .n_jobs = n_jobs, .x = x, .n_tokens = n_tokens, .adds = adds};
     c.sums = sums;
     int uses = 0, widest = 1, workers = pool_workers(e->workers);
     size_t types = 0;
@@ -204,47 +204,47 @@ static void run(cpu_experts *e, const expert_job *jobs, int n_jobs, const float 
         for (int i = 0; i < 2; i++) {
             uint8_t **inputs = &c.x_inputs[i ? jobs[j].up_type : jobs[j].gate_type];
             if (!*inputs)
-                *inputs = e->x_inputs + types++ * (size_t)n_rows * e->x_bytes;
+                *inputs = e->x_inputs + types++ * (size_t)n_tokens * e->x_bytes;
         }
     }
     assert(uses <= e->max_uses && widest <= e->max_width);
-    c.widen_parts = count_parts(widest, n_jobs, workers);
-    c.narrow_parts = count_parts(e->hidden, 1, workers);
-    pool_run(e->workers, n_rows + n_jobs * c.widen_parts + c.narrow_parts, run_item, &c);
+    c.gate_up_parts = count_parts(widest, n_jobs, workers);
+    c.down_parts = count_parts(e->hidden, 1, workers);
+    pool_run(e->workers, n_tokens + n_jobs * c.gate_up_parts + c.down_parts, run_item, &c);
 }
 
-void cpu_experts_run(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x, int n_rows,
-                     int64_t *sums)
+void cpu_experts_run(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x,
+                     int n_tokens, int64_t *sums)
 {
-    run(e, jobs, n_jobs, x, n_rows, sums, false);
+    run_jobs(e, jobs, n_jobs, x, n_tokens, sums, false);
 }
 
-void cpu_experts_add(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x, int n_rows,
-                     int64_t *sums)
+void cpu_experts_add(cpu_experts *e, const expert_job *jobs, int n_jobs, const float *x,
+                     int n_tokens, int64_t *sums)
 {
-    run(e, jobs, n_jobs, x, n_rows, sums, true);
+    run_jobs(e, jobs, n_jobs, x, n_tokens, sums, true);
 }
 
 cpu_experts *cpu_experts_new(pool *workers, const cpu_kernels *kernels, int hidden, int max_width,
-                             int max_rows, int max_uses, error *err)
+                             int max_tokens, int max_uses, error *err)
 {
-    size_t rows = (size_t)max_rows, uses = (size_t)max_uses;
+    size_t tokens = (size_t)max_tokens, uses = (size_t)max_uses;
     cpu_experts plan = {
         .workers = workers,
         .kernels = kernels,
         .hidden = hidden,
         .max_width = max_width,
-        .max_rows = max_rows,
+        .max_tokens = max_tokens,
         .max_uses = max_uses,
         .x_bytes = cpu_input_bytes(hidden),
         .h_bytes = cpu_input_bytes(max_width),
-        .scratch_bytes = sizeof(scratch) + rows * MOST_ROWS * sizeof(int64_t),
+        .scratch_bytes = sizeof(scratch) + tokens * MOST_ROWS * sizeof(int64_t),
     };
     size_t states = ROUND_UP(sizeof plan, 64), h_inputs = states + uses * sizeof(job_state);
     size_t scratches = h_inputs + uses * plan.h_bytes;
     size_t h = scratches + (size_t)pool_workers(workers) * plan.scratch_bytes;
     size_t x_inputs = h + ROUND_UP(uses * (size_t)max_width * sizeof(float), 64);
-    plan.all_bytes = x_inputs + TYPE_COUNT * rows * plan.x_bytes;
+    plan.all_bytes = x_inputs + TYPE_COUNT * tokens * plan.x_bytes;
 
     uint8_t *memory = pages_alloc(plan.all_bytes, "the experts' activations", err);
     if (!memory)

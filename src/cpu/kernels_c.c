@@ -40,10 +40,10 @@ static void block_row(weight_type type, const uint8_t *row, int cols, const void
             int dot = 0;
             for (int i = 0; i < GROUP; i++)
                 dot += w.k[i] * x->q[i];
-            float term = w.scale * (float)dot;
+            float group_dot = w.scale * (float)dot;
             if (w.has_min)
-                term = fmaf(w.min_scale, (float)(w.min * x->sum), term);
-            y[t] = fmaf(term, x->scale, y[t]);
+                group_dot = fmaf(w.min_scale, (float)(w.min * x->sum), group_dot);
+            y[t] = fmaf(group_dot, x->scale, y[t]);
         }
     }
 }

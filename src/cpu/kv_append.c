@@ -1,13 +1,13 @@
 /* kv_append.c - the first part of attention on the CPU: keys and values go into the cache, and the
- * queries are normed and turned in place. */
+ * queries get their norm and RoPE in place. */
 #include <string.h>
 
 #include "cpu/internal.h"
 #include "device/kv_lines.h"
 
-/* Norms a head, if there are weights, and turns it. `out` may be `head`. */
+/* Norms a head, if there are weights, and applies RoPE. `out` may be `head`. */
 static void norm_and_rope(const attend_op *op, float *out, const float *head, int size,
-                          const float *weights, const float *turn)
+                          const float *weights, const float *cos_sin)
 {
     if (weights)
         rms_norm(out, head, weights, size, op->eps);
@@ -17,8 +17,8 @@ static void norm_and_rope(const attend_op *op, float *out, const float *head, in
     int step = op->shape.rope_paired ? 2 : 1, apart = op->shape.rope_paired ? 1 : half;
     for (int j = 0; j < half; j++, out += step) {
         float first = out[0], second = out[apart];
-        out[0] = first * turn[j] - second * turn[half + j];
-        out[apart] = second * turn[j] + first * turn[half + j];
+        out[0] = first * cos_sin[j] - second * cos_sin[half + j];
+        out[apart] = second * cos_sin[j] + first * cos_sin[half + j];
     }
 }
 
@@ -76,49 +76,49 @@ static void store_head(const attend_op *op, uint8_t *cell, kv_part part, int ind
             ((uint16_t *)(cell + place.at))[i] = float_to_f16(head[i]);
 }
 
-static void close_block(const attend_op *op, int row, const float *turn)
+static void close_block(const attend_op *op, int token, const float *cos_sin)
 {
-    token_place place = op->batch.places[row];
+    token_place place = op->batch.places[token];
     int size = op->shape.index_size, block = op->shape.index_block;
     const float *ring = (const float *)of_sequence(op->open_keys, place.seq_id);
     float key[MAX_INDEX_SIZE] = {0};
     for (int i = 0; i < size; i++) {
         for (int back = block - 1; back >= 0; back--)
-            key[i] += look_back(op->index_k + i, ring + i, INDEX_RING, size, row, place, back);
+            key[i] += look_back(op->index_k + i, ring + i, INDEX_RING, size, token, place, back);
         key[i] /= (float)block;
     }
-    norm_and_rope(op, key, key, size, op->index_k_norm, turn);
+    norm_and_rope(op, key, key, size, op->index_k_norm, cos_sin);
     uint16_t *stored = (uint16_t *)item_of(&op->block_keys, place.seq_id, place.position / block);
     for (int i = 0; i < size; i++)
         stored[i] = float_to_f16(key[i]);
 }
 
-static void append_token(void *context, int row, int worker)
+static void append_token(void *context, int token, int worker)
 {
     (void)worker;
     const attend_op *op = ((cpu_call *)context)->op;
     const attention_shape *s = &op->shape;
-    token_place place = op->batch.places[row];
-    const float *turn = op->rope_cos_sin + row * 2 * s->rope_span;
+    token_place place = op->batch.places[token];
+    const float *cos_sin = op->rope_cos_sin + token * 2 * s->rope_span;
     uint8_t *cell = item_of(&op->kv.vram, place.seq_id, place.position);
     float key[MAX_HEAD_SIZE] = {0};
     for (int g = 0; g < s->kv_heads; g++) {
-        size_t at = (size_t)(row * s->kv_heads + g) * (size_t)s->head_size;
-        norm_and_rope(op, key, op->k + at, s->head_size, op->k_norm, turn);
+        size_t at = (size_t)(token * s->kv_heads + g) * (size_t)s->head_size;
+        norm_and_rope(op, key, op->k + at, s->head_size, op->k_norm, cos_sin);
         store_head(op, cell, KV_KEYS, g, key);
         store_head(op, cell, KV_VALUES, g, op->v + at);
     }
     if (s->index_heads && (place.position + 1) % s->index_block == 0)
-        close_block(op, row, turn + s->rope_span);
+        close_block(op, token, cos_sin + s->rope_span);
     for (int h = 0; op->out.x && h < s->heads; h++) {
-        float *query = query_of(op, row, h);
-        norm_and_rope(op, query, query, s->head_size, op->q_norm, turn);
+        float *query = query_of(op, token, h);
+        norm_and_rope(op, query, query, s->head_size, op->q_norm, cos_sin);
         if (kv_is_rotated(op->kv.type, KV_KEYS))
             cpu_rotate(query, s->head_size);
     }
     for (int h = 0; op->out.x && h < s->index_heads; h++) {
-        float *query = op->index_q + (row * s->index_heads + h) * s->index_size;
-        norm_and_rope(op, query, query, s->index_size, op->index_q_norm, turn);
+        float *query = op->index_q + (token * s->index_heads + h) * s->index_size;
+        norm_and_rope(op, query, query, s->index_size, op->index_q_norm, cos_sin);
     }
 }
 

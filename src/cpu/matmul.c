@@ -3,8 +3,8 @@
 #include "cpu/internal.h"
 
 enum {
-    TILE = 32,               /* parts are multiples of this many rows, */
-    MOST_RESULTS = 32 << 10, /* and give at most this many values in one product */
+    TILE = 32,               /* a part is a multiple of this many rows */
+    MOST_RESULTS = 32 << 10, /* of one call of a kernel */
     MOST_INPUTS = 128,
     ITEMS_PER_WORKER = 4,
     LEAST_ITEM_BYTES = 128 << 10, /* the start and the end of an item leave memory idle */
@@ -14,16 +14,16 @@ typedef struct {
     const matmul_op *op;
     int forms, parts[MAX_MATMULS];
     weight_type form_types[MAX_MATMULS];
-    atomic_int prepared; /* rows */
-} projection;
+    atomic_int prepared; /* tokens */
+} matmul_run;
 
 size_t cpu_matmul_scratch(void)
 {
     return sizeof(float[MOST_RESULTS]);
 }
 
-/* Its index among the forms; p->forms if it is not one of them. */
-static int form_of(const projection *p, weight_type type)
+/* The input is prepared in one form for each block type. This is the type's, or else p->forms. */
+static int form_of(const matmul_run *p, weight_type type)
 {
     int form = 0;
     while (form < p->forms && p->form_types[form] != type)
@@ -31,20 +31,20 @@ static int form_of(const projection *p, weight_type type)
     return form;
 }
 
-static float *row_of(const matmul_op *op, int row)
+static float *floats_of(const matmul_op *op, int token)
 {
-    return op->in.x + (size_t)row * (size_t)op->parts->weights.cols;
+    return op->in.x + (size_t)token * (size_t)op->parts->weights.cols;
 }
 
-static void *input_of(const cpu_device *cpu, const projection *p, int form, int row)
+static void *input_of(const cpu_device *cpu, const matmul_run *p, int form, int token)
 {
     if (form == p->forms)
-        return row_of(p->op, row);
+        return floats_of(p->op, token);
     return cpu->inputs + (size_t)form * cpu->input_step +
-           (size_t)row * cpu_input_bytes(p->op->parts->weights.cols);
+           (size_t)token * cpu_input_bytes(p->op->parts->weights.cols);
 }
 
-static void multiply_part(const cpu_device *cpu, projection *p, int which, int part, float *y)
+static void multiply_part(const cpu_device *cpu, matmul_run *p, int which, int part, float *y)
 {
     const matmul_part *job = &p->op->parts[which];
     matrix w = job->weights;
@@ -69,15 +69,15 @@ static void multiply_part(const cpu_device *cpu, projection *p, int which, int p
     }
 }
 
-static void run_item(void *context, int item, int worker)
+static void matmul_item(void *context, int item, int worker)
 {
     const cpu_call *call = context;
-    projection *p = (projection *)call->op;
+    matmul_run *p = (matmul_run *)call->op;
     int part = item - (p->forms ? p->op->n_tokens : 0), which = 0;
     if (part < 0) {
         for (int form = 0; form < p->forms; form++)
             call->cpu->kernels->prepare(p->form_types[form], input_of(call->cpu, p, form, item),
-                                        row_of(p->op, item), p->op->parts->weights.cols);
+                                        floats_of(p->op, item), p->op->parts->weights.cols);
         atomic_fetch_add(&p->prepared, 1);
         return;
     }
@@ -97,7 +97,7 @@ static int count_parts(matrix w, int inputs, size_t bytes, size_t items)
 void cpu_matmul(device *d, const matmul_op *op)
 {
     cpu_device *cpu = (cpu_device *)d;
-    projection p = {.op = op};
+    matmul_run p = {.op = op};
     size_t bytes = 0, workers = (size_t)pool_workers(cpu->workers);
     for (int i = 0; i < op->count; i++) {
         weight_type type = op->parts[i].weights.type;
@@ -113,5 +113,5 @@ void cpu_matmul(device *d, const matmul_op *op)
         items += p.parts[i];
     }
     cpu->scope_bytes += bytes;
-    cpu_parallel(d, &p, items, run_item);
+    cpu_parallel(d, &p, items, matmul_item);
 }

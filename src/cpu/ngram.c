@@ -1,7 +1,7 @@
 /* ngram.c - the gate and the convolution of the n-gram embedding on the CPU. */
 #include "cpu/internal.h"
 
-/* Adds the gated value to one stream of one row, and leaves its norm in place of the key. */
+/* Adds the gated value to one stream of one token, and leaves its norm in place of the key. */
 static void gate_stream(void *context, int item, int worker)
 {
     (void)worker;
@@ -27,17 +27,17 @@ static void convolve_stream(void *context, int item, int worker)
 {
     (void)worker;
     const ngram_op *op = ((cpu_call *)context)->op;
-    int row = item / op->n_hc, first = item % op->n_hc * op->hidden;
+    int token = item / op->n_hc, first = item % op->n_hc * op->hidden;
     int wide = op->n_hc * op->hidden;
-    token_place place = op->batch.places[row];
+    token_place place = op->batch.places[token];
     const float *ring = (const float *)of_sequence(op->history, place.seq_id);
     for (int c = first; c < first + op->hidden; c++) {
         float sum = 0;
         for (int k = 0; k < CONV_TAPS; k++)
             sum += op->taps[CONV_TAPS * c + k] *
-                   look_back(op->key + c, ring + c, NGRAM_RING(op->dilation), wide, row, place,
+                   look_back(op->key + c, ring + c, NGRAM_RING(op->dilation), wide, token, place,
                              (CONV_TAPS - 1 - k) * op->dilation);
-        op->residual[(size_t)row * (size_t)wide + (size_t)c] += silu(sum);
+        op->residual[(size_t)token * (size_t)wide + (size_t)c] += silu(sum);
     }
 }
 

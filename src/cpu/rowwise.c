@@ -3,14 +3,14 @@
 
 #include "cpu/internal.h"
 
-void cpu_deliver(destination out, int row, int width, int first, const float *y, int count)
+void cpu_deliver(destination out, int token, int width, int first, const float *y, int count)
 {
     if (!out.n_hc) {
-        float *to = out.to + (size_t)row * (size_t)width + first;
+        float *to = out.to + (size_t)token * (size_t)width + first;
         for (int d = 0; d < count; d++)
             to[d] = out.scale * y[d];
     }
-    for (int stream = row * out.n_hc; stream < (row + 1) * out.n_hc; stream++) {
+    for (int stream = token * out.n_hc; stream < (token + 1) * out.n_hc; stream++) {
         float *to = out.to + (size_t)stream * (size_t)width + first;
         float gain = out.gain ? out.gain[stream] * out.scale : out.scale;
         for (int d = 0; d < count; d++)
@@ -78,11 +78,11 @@ static void blend_piece(void *context, int item, int worker)
     const cpu_call *call = context;
     const hc_op *op = call->op;
     size_t hidden = (size_t)op->hidden, pieces = DIV_UP(hidden, BLEND_PIECE);
-    size_t row = (size_t)item / pieces, first = (size_t)item % pieces * BLEND_PIECE;
+    size_t token = (size_t)item / pieces, first = (size_t)item % pieces * BLEND_PIECE;
     int count = (int)MIN(hidden - first, (size_t)BLEND_PIECE);
-    float sum[BLEND_PIECE] = {0}, gated[BLEND_PIECE], *out = op->out.x + row * hidden + first;
+    float sum[BLEND_PIECE] = {0}, gated[BLEND_PIECE], *out = op->out.x + token * hidden + first;
     for (size_t c = 0; c < (size_t)op->n_hc; c++) {
-        size_t at = (row * (size_t)op->n_hc + c) * hidden + first;
+        size_t at = (token * (size_t)op->n_hc + c) * hidden + first;
         call->cpu->kernels->gate(gated, op->gates + at, op->normed + at, count);
         for (int d = 0; d < count; d++)
             sum[d] += gated[d];
@@ -96,12 +96,12 @@ void cpu_hc_blend(device *d, const hc_op *op)
     cpu_parallel(d, op, op->n_tokens * DIV_UP(op->hidden, BLEND_PIECE), blend_piece);
 }
 
-void cpu_remember(batch rows, const float *values, int width, per_sequence rings, int ring_size)
+void cpu_remember(batch tokens, const float *values, int width, per_sequence rings, int ring_size)
 {
-    for (int row = 0; row < rows.n_tokens; row++) {
-        token_place place = rows.places[row];
+    for (int token = 0; token < tokens.n_tokens; token++) {
+        token_place place = tokens.places[token];
         if (place.after < ring_size)
             memcpy((float *)of_sequence(rings, place.seq_id) + place.position % ring_size * width,
-                   values + (size_t)row * (size_t)width, (size_t)width * sizeof(float));
+                   values + (size_t)token * (size_t)width, (size_t)width * sizeof(float));
     }
 }

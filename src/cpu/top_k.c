@@ -39,7 +39,7 @@ static void top_k_row(void *context, int row, int worker)
     int count = cpu_best_of(logits, op->vocabulary, TOP_K, heap);
     for (int i = 0; i < count; i++) {
         int token = rank_key_index(heap[i]);
-        op->out[row * TOP_K + i] = (candidate){token, logits[token]};
+        op->out[row * TOP_K + i] = (candidate){.token = token, .logit = logits[token]};
     }
 }
 

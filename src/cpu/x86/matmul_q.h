@@ -83,7 +83,7 @@ INLINE void prefetch_group(block_type type, weight_rows *m)
     prefetch_next(&m->ahead, bytes, bytes);
 }
 
-/* Adds a group's term to y[input][tile], for `tiles` groups at `w` and n inputs. */
+/* Adds a group dot to y[input][tile], for `tiles` groups at `w` and n inputs. */
 INLINE void add_terms(layout form, floats y[][2], const tile_group *w, int tiles,
                       const input_group *const *x, int g, int n)
 {
@@ -101,10 +101,10 @@ INLINE void add_terms(layout form, floats y[][2], const tile_group *w, int tiles
     }
     EACH(t, n)
         EACH(i, tiles) {
-            floats term = w[i].scale * sums[t][i];
+            floats group_dot = w[i].scale * sums[t][i];
             if (form.has_min)
-                term = fused(w[i].min_scale, splat(x[t][g].sum), term);
-            y[t][i] = fused(term, splat(x[t][g].scale), y[t][i]);
+                group_dot = fused(w[i].min_scale, splat(x[t][g].sum), group_dot);
+            y[t][i] = fused(group_dot, splat(x[t][g].scale), y[t][i]);
         }
 }
 

@@ -67,7 +67,7 @@ typedef struct {
 } layout;
 
 /* A group of a tile. A sub-scale of the whole group is multiplied into `scale`, and the min into
- * `min_scale`: both products are exact, so a term still rounds once. */
+ * `min_scale`: both products are exact, so a group dot still rounds once. */
 typedef struct {
     words quads[QUADS];
     floats scale;
