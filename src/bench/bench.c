@@ -1,6 +1,7 @@
 /* bench.c - `hearth bench`: prompts, windows of each size, and drafting, beside their floors. */
 #include <inttypes.h>
 
+#include "base/libc.h"
 #include "base/system.h"
 #include "bench/bench.h"
 #include "bench/report.h"
@@ -188,7 +189,7 @@ static bool run_bench(bench *b, error *err)
 
 bool bench_run(const options *o, error *err)
 {
-    setlinebuf(stdout);
+    stream_flush_each_line(stdout);
     bench b = {.o = o, .result = json_object_new_object()};
     bool ok = run_bench(&b, err);
     json_object_put(b.result);

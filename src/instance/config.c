@@ -1,7 +1,6 @@
 #include "instance/config.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/disk.h"
 #include "base/system.h"
@@ -15,7 +14,7 @@
 static bool is_among(const char *word, const char *const words[4])
 {
     for (int i = 0; i < 4; i++)
-        if (!strcasecmp(word, words[i]))
+        if (text_is_nocase(word, words[i]))
             return true;
     return false;
 }

@@ -334,7 +334,7 @@ static engine *wake_up(void *context, error *err)
     }
     drop_engine(inst);
     error_prepend(
-        err, "the model cannot wake; if another program holds the memory, close it and try again");
+        err, "the model cannot wake (if another program holds the memory, close it and try again)");
     log_line(inst, "asleep   %s", err->text);
     return NULL;
 }

@@ -2,13 +2,13 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/disk.h"
+#include "base/libc.h"
 #include "base/system.h"
 
 enum { NAME_BYTES = 64 };
@@ -25,21 +25,12 @@ bool is_one_of(const char *word, const char *words)
     return false;
 }
 
-/* With a decimal point, whatever locale the program that uses libhearth has set. */
-static double read_real(const char *text, char **end)
-{
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    double number = strtod_l(text, end, plain);
-    freelocale(plain);
-    return number;
-}
-
 static bool set_number(void *member, const option *opt, const char *text, error *err)
 {
     char *end;
     errno = 0;
     long long whole = opt->kind == OPT_REAL ? 0 : strtoll(text, &end, 10);
-    double number = opt->kind == OPT_REAL ? read_real(text, &end) : (double)whole;
+    double number = opt->kind == OPT_REAL ? number_parse(text, &end) : (double)whole;
     if (end == text || *end || errno || !(number >= opt->low && number <= opt->high))
         return error_set(err, "%s takes a %s from %.10g to %.10g, not \"%s\"", opt->name,
                          opt->kind == OPT_REAL ? "number" : "whole number", opt->low, opt->high,

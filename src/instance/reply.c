@@ -1,8 +1,8 @@
 #include "instance/reply.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "base/libc.h"
 #include "base/system.h"
 
 /* ---- Sampling */
@@ -36,12 +36,9 @@ static sampling as_stated(const gguf *file, sampling how)
 
 static bool template_has(const gguf *file, const char *word)
 {
-    slice rest = {0};
-    gguf_text(gguf_find(file, "tokenizer.chat_template"), &rest);
-    for (; rest.length; rest.data++, rest.length--)
-        if (slice_starts_with(rest, word))
-            return true;
-    return false;
+    slice source;
+    return gguf_text(gguf_find(file, "tokenizer.chat_template"), &source) &&
+           slice_find(source, slice_of(word));
 }
 
 bool reply_style_open(reply_style *style, const gguf *file, const tokenizer *t, error *err)

@@ -12,10 +12,10 @@
 #include "scheduler/checkpoint_store.h"
 
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/disk.h"
 #include "base/system.h"
 
 static const double QUIET_SECONDS = 10, POLL_SECONDS = 0.05, RETRY_SECONDS = 30;
@@ -143,10 +143,7 @@ static void limit_strays(checkpoint_store *s)
 static void write_files(void *context)
 {
     checkpoint_store *s = context;
-    sigset_t too_large; /* blocked, so that a limit on a file's size only fails the write */
-    sigemptyset(&too_large);
-    sigaddset(&too_large, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &too_large, NULL);
+    disk_survive_size_limit();
     for (; s->n_written < s->n_orders; s->n_written++) {
         const file_order *o = &s->orders[s->n_orders - 1 - s->n_written];
         if (!checkpoint_file_write(s->files, &o->label, o->source->keys,

@@ -11,7 +11,6 @@
 #include <event2/listener.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/listen.h"
 #include "base/system.h"
@@ -207,7 +206,7 @@ static int on_head(http_parser *parser)
         return stop_if(q, refusal_of(500, "out of memory"));
     const char *coding = http_header(q, "Transfer-Encoding"), *expect = http_header(q, "Expect");
     uint64_t length = http_header(q, "Content-Length") ? parser->content_length : 0;
-    if (coding && strcasecmp(coding, "chunked") != 0)
+    if (coding && !text_is_nocase(coding, "chunked"))
         return stop_if(q, refusal_of(400, "the only Transfer-Encoding that is read is chunked"));
     q->is_last = !http_is_1_1(q) || !http_should_keep_alive(parser);
     if (!coding && !length)
@@ -216,7 +215,7 @@ static int on_head(http_parser *parser)
         (is_post(q) && stop_if(q, check_room(q, length, unsent_replies(s)))))
         return -1;
     q->admitted = true;
-    if (expect && !strcasecmp(expect, "100-continue") && http_is_1_1(q))
+    if (expect && text_is_nocase(expect, "100-continue") && http_is_1_1(q))
         connection_write(q->connection, slice_of("HTTP/1.1 100 Continue\r\n\r\n"));
     return 0;
 }
@@ -410,7 +409,7 @@ static void on_accept_error(struct evconnlistener *listener, void *unused)
 
 bool connections_start(server *s, error *err)
 {
-    int socket = listen_on(s->config.host, &s->config.port, err);
+    socket_handle socket = listen_on(s->config.host, &s->config.port, err);
     if (socket < 0)
         return error_prefix(err, "choose another --port or --host");
     s->listener = evconnlistener_new(s->events, on_accept, s,

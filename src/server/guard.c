@@ -5,7 +5,6 @@
  * its own name at this machine, by the Host. */
 #include <openssl/crypto.h>
 #include <string.h>
-#include <strings.h>
 
 #include "server/internal.h"
 
@@ -13,7 +12,8 @@ static bool is_listed(slice word, const char *list)
 {
     for (size_t n; list && *(list += strspn(list, ", ")); list += n) {
         n = strcspn(list, ", ");
-        if ((n == 1 && *list == '*') || (n == word.length && !strncasecmp(list, word.data, n)))
+        if ((n == 1 && *list == '*') ||
+            (n == word.length && !evutil_ascii_strncasecmp(list, word.data, n)))
             return true;
     }
     return false;
@@ -36,7 +36,7 @@ static bool is_our_host(const server_config *c, const char *host)
 static bool is_same_origin(const char *origin, const char *host)
 {
     const char *scheme_end = strstr(origin, "://");
-    return host && scheme_end && !strcasecmp(scheme_end + 3, host);
+    return host && scheme_end && text_is_nocase(scheme_end + 3, host);
 }
 
 static bool is_key(const char *given, const char *key)
@@ -47,7 +47,7 @@ static bool is_key(const char *given, const char *key)
 static bool has_key(http_request *q, const server_config *c)
 {
     const char *bearer = http_header(q, "Authorization");
-    bearer = bearer && !strncasecmp(bearer, "Bearer ", 7) ? bearer + 7 : NULL;
+    bearer = bearer && slice_starts_with_nocase(slice_of(bearer), "Bearer ") ? bearer + 7 : NULL;
     for (int i = 0; i < c->n_keys; i++)
         if (is_key(bearer, c->keys[i]) || is_key(http_header(q, "x-api-key"), c->keys[i]))
             return true;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/libc.h"
 #include "server/fields.h"
 #include "text/json_text.h"
 
@@ -140,8 +141,7 @@ void history_assistant(history *h, slice text)
     static const char open[] = "<think>", close[] = "</think>";
     begin_turn(h);
     slice rest = without_leading_space(text);
-    const char *end =
-        slice_starts_with(rest, open) ? memmem(rest.data, rest.length, close, strlen(close)) : NULL;
+    const char *end = slice_starts_with(rest, open) ? slice_find(rest, slice_of(close)) : NULL;
     if (end) {
         const char *start = rest.data + strlen(open);
         if (!h->thinking.length)

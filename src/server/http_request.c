@@ -1,7 +1,6 @@
 /* http_request.c - a request as its handler sees it, and its line in the log. */
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/calendar.h"
 #include "base/system.h"
@@ -33,7 +32,7 @@ const char *http_header(const http_request *q, const char *name)
         const char *value = at + strlen(at) + 1;
         if (value >= end)
             break;
-        if (!strcasecmp(at, name))
+        if (text_is_nocase(at, name))
             return value;
         at = value + strlen(value) + 1;
     }

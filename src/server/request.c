@@ -1,11 +1,11 @@
 #include "server/request.h"
 
 #include <limits.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/libc.h"
 #include "base/system.h"
 #include "server/json_write.h"
 #include "server/thinking.h"
@@ -69,7 +69,7 @@ static void drop_json(request *r)
     json_object_put(r->schema);
     r->body = r->kwargs = r->callable = r->schema = NULL;
     if (r->in.values > MANY_VALUES)
-        malloc_trim(0);
+        heap_trim();
     r->in.values = 0;
 }
 

@@ -1,36 +1,65 @@
 #include "server/response_store.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
+#include <xxhash.h>
 
 #include "base/thread.h"
 
-enum { OVERHEAD_BYTES = 128 }; /* of a kept text, its node in the tree and their allocations */
+enum {
+    BUCKETS = 1 << 16,
+    OVERHEAD_BYTES = 128, /* of a kept text and its allocation */
+};
 
 typedef struct kept {
-    const char *id; /* it and the text lie in `bytes` */
+    const char *id; /* it and the text lie in the same allocation, after this */
     slice text;
-    TAILQ_ENTRY(kept) link;
-    char bytes[];
+    struct kept *next_in_bucket, *older, *newer;
 } kept;
 
 struct response_store {
     monitor lock;
-    void *by_id;
-    TAILQ_HEAD(, kept) by_use; /* the oldest first */
+    kept ring; /* of all texts by their last use: `newer` than this is the oldest */
     size_t bytes;
+    kept *buckets[BUCKETS];
 };
 
-static int compare_ids(const void *a, const void *b)
+/* The link that leads to this id's text, or else the one at the end of its bucket. */
+static kept **link_to(response_store *s, const char *id)
 {
-    return strcmp(((const kept *)a)->id, ((const kept *)b)->id);
+    kept **link = &s->buckets[XXH3_64bits(id, strlen(id)) % BUCKETS];
+    while (*link && strcmp((*link)->id, id) != 0)
+        link = &(*link)->next_in_bucket;
+    return link;
+}
+
+static void join_ring(response_store *s, kept *e)
+{
+    e->newer = &s->ring;
+    e->older = s->ring.older;
+    e->older->newer = e->newer->older = e;
+}
+
+static void leave_ring(kept *e)
+{
+    e->older->newer = e->newer;
+    e->newer->older = e->older;
 }
 
 static size_t cost_of(const kept *e)
 {
     return strlen(e->id) + e->text.length + OVERHEAD_BYTES;
+}
+
+static void shrink_to(response_store *s, size_t bytes)
+{
+    for (kept *e = s->ring.newer, *next; s->bytes > bytes; e = next) {
+        next = e->newer;
+        leave_ring(e);
+        *link_to(s, e->id) = e->next_in_bucket;
+        s->bytes -= cost_of(e);
+        free(e);
+    }
 }
 
 response_store *response_store_new(error *err)
@@ -41,7 +70,7 @@ response_store *response_store_new(error *err)
         return NULL;
     }
     monitor_start(&s->lock);
-    TAILQ_INIT(&s->by_use);
+    s->ring.older = s->ring.newer = &s->ring;
     return s;
 }
 
@@ -49,20 +78,9 @@ void response_store_free(response_store *s)
 {
     if (!s)
         return;
-    tdestroy(s->by_id, free);
+    shrink_to(s, 0);
     monitor_end(&s->lock);
     free(s);
-}
-
-static void evict(response_store *s)
-{
-    for (kept *e = TAILQ_FIRST(&s->by_use), *next; s->bytes > RESPONSE_STORE_BYTES; e = next) {
-        next = TAILQ_NEXT(e, link);
-        TAILQ_REMOVE(&s->by_use, e, link);
-        tdelete(e, &s->by_id, compare_ids);
-        s->bytes -= cost_of(e);
-        free(e);
-    }
 }
 
 void response_store_put(response_store *s, const char *id, slice text)
@@ -71,16 +89,18 @@ void response_store_put(response_store *s, const char *id, slice text)
     kept *e = text.length <= MAX_STORED_BYTES ? malloc(sizeof *e + id_bytes + text.length) : NULL;
     if (!e)
         return;
-    e->id = memcpy(e->bytes, id, id_bytes);
-    e->text = (slice){memcpy(e->bytes + id_bytes, text.data, text.length), text.length};
+    char *bytes = (char *)(e + 1);
+    *e = (kept){.id = memcpy(bytes, id, id_bytes),
+                .text = {memcpy(bytes + id_bytes, text.data, text.length), text.length}};
     monitor_enter(&s->lock);
-    kept *const *placed = (kept *const *)tsearch(e, &s->by_id, compare_ids);
-    if (placed && *placed == e) {
-        TAILQ_INSERT_TAIL(&s->by_use, e, link);
-        s->bytes += cost_of(e);
-        evict(s);
-    } else {
+    kept **link = link_to(s, id);
+    if (*link) {
         free(e);
+    } else {
+        *link = e;
+        join_ring(s, e);
+        s->bytes += cost_of(e);
+        shrink_to(s, RESPONSE_STORE_BYTES);
     }
     monitor_leave(&s->lock);
 }
@@ -88,13 +108,12 @@ void response_store_put(response_store *s, const char *id, slice text)
 bool response_store_get(response_store *s, const char *id, buffer *out)
 {
     monitor_enter(&s->lock);
-    kept *const *found = (kept *const *)tfind(&(kept){.id = id}, &s->by_id, compare_ids);
-    if (found) {
-        kept *e = *found;
-        TAILQ_REMOVE(&s->by_use, e, link);
-        TAILQ_INSERT_TAIL(&s->by_use, e, link);
+    kept *e = *link_to(s, id);
+    if (e) {
+        leave_ring(e);
+        join_ring(s, e);
         buffer_append(out, e->text.data, e->text.length);
     }
     monitor_leave(&s->lock);
-    return found != NULL;
+    return e != NULL;
 }

@@ -1,10 +1,10 @@
 /* server.c - the routes, and the server's start and end. */
-#include <event2/thread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "base/listen.h"
 #include "server/internal.h"
 
 enum { PREPARERS = 2 };
@@ -149,7 +149,7 @@ static void run_loop(void *context)
 
 static bool make_events(server *s, error *err)
 {
-    if (evthread_use_pthreads() || !(s->events = event_base_new()) ||
+    if (!events_use_threads() || !(s->events = event_base_new()) ||
         !(s->signals[0] = evsignal_new(s->events, SIGINT, on_signal, s)) ||
         !(s->signals[1] = evsignal_new(s->events, SIGTERM, on_signal, s)) ||
         !(s->closer = evtimer_new(s->events, on_closing, s)))

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/calendar.h"
 #include "base/system.h"
 #include "server/internal.h"
 
@@ -39,8 +40,7 @@ void serve_health(server *s, http_request *q)
 static void write_model(buffer *json, const server *s)
 {
     char date[32];
-    struct tm parts;
-    (void)strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){(time_t)s->started}, &parts));
+    calendar_format_utc(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", (time_t)s->started);
     json_write(json,
                "{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
                "'display_name':%s,'created_at':%s,'max_input_tokens':%d}",

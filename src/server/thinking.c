@@ -100,8 +100,8 @@ static void read_kwarg_switch(request *r, json_object *kwargs, const char *key)
 {
     json_object *value = member_of(kwargs, key);
     const char *word = is_flag(value) || is_string(value) ? json_object_get_string(value) : "";
-    if (!strcasecmp(word, "true") || !strcasecmp(word, "false"))
-        set_thinking(r, !strcasecmp(word, "true"));
+    if (text_is_nocase(word, "true") || text_is_nocase(word, "false"))
+        set_thinking(r, text_is_nocase(word, "true"));
     else if (value && !strcmp(key, "enable_thinking"))
         refuse(&r->in, "chat_template_kwargs", "%s must be true or false", key);
 }
