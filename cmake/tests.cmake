@@ -13,8 +13,9 @@ add_dependencies(tests text_driver)
 add_executable(hearth-scripted EXCLUDE_FROM_ALL src/cli/main.c tests/scripted_model.c tests/failing_parts.c
     tests/odd_drivers.c tests/stand_in/pin_cap.c)
 target_link_libraries(hearth-scripted PRIVATE commands)
-foreach(name sequence_append sequence_read sequences_step engine_load temp_file_append clock_seconds cpu_best_of
-        reader_new reader_start message_is_whole message_add_checksums module_symbol installed_path glob cpu_experts_run)
+foreach(name sequence_append reply_read_prompt sequence_read sequences_step engine_load temp_file_append clock_seconds
+        cpu_best_of reader_new reader_start message_is_whole message_add_checksums
+        module_symbol installed_path glob cpu_experts_run)
     target_link_options(hearth-scripted PRIVATE LINKER:--wrap=${name})
 endforeach()
 add_dependencies(tests hearth-scripted)

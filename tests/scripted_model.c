@@ -27,6 +27,7 @@
 #include "base/system.h"
 #include "device/op_math.h"
 #include "engine/sequence_state.h"
+#include "instance/reply.h"
 #include "server/json_write.h"
 #include "wrap.h"
 
@@ -130,11 +131,9 @@ static bool crawl(void *context, int position, double seconds_left)
     return real->goes_on(real->context, position, seconds_left);
 }
 
-/* The scheduler appends the prompt just after it has begun the reply. */
-WRAP(bool, sequence_append, sequence *s, const int32_t *tokens, size_t count, error *err)
+/* For a sequence that has its prompt, and has begun its reply. */
+static void take_over(sequence *s)
 {
-    if (!__real_sequence_append(s, tokens, count, err))
-        return false;
     actor *a = &actors[s->seq_id];
     a->tokenizer = s->engine->tokenizer;
     a->real = s->reply.hooks;
@@ -159,7 +158,23 @@ WRAP(bool, sequence_append, sequence *s, const int32_t *tokens, size_t count, er
     a->lost = strstr(prompt, "@lost@");
     a->faulty = a->lost || strstr(prompt, "@fault@");
     buffer_free(&text);
+}
+
+/* The scheduler appends the prompt just after it has begun the reply. */
+WRAP(bool, sequence_append, sequence *s, const int32_t *tokens, size_t count, error *err)
+{
+    if (!__real_sequence_append(s, tokens, count, err))
+        return false;
+    take_over(s);
     return true;
+}
+
+/* `hearth run` follows a script only in a test that records its prompts. */
+WRAP(bool, reply_read_prompt, const reply_writer *w, sequence *s, prompt_watch watch, error *err)
+{
+    if (environment("TEST_PROMPTS"))
+        take_over(s);
+    return __real_reply_read_prompt(w, s, watch, err);
 }
 
 static _Atomic int leaps;

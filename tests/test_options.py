@@ -237,6 +237,12 @@ def test_help_and_the_manual_have_the_pages_options():
     assert set(re.findall(r"^\\fB(-[\w-]+)", manual, re.MULTILINE)) == options
 
 
+def test_help_starts_with_the_common_options_and_leaves_out_what_does_nothing():
+    text = hearth("run", "--help").stdout.decode()
+    assert re.findall(r"^  (-[\w-]+)", text, re.MULTILINE)[:2] == ["--max-context", "--device"]
+    assert not re.search(r"\bemu|--ple-gguf|--no-spec-split|--prefill-borrow", text)
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

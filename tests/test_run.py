@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from golden_models import QWEN4EXP, QWEN35MOE, expected
 from model_files import Gguf
-from serving import quick_model
+from serving import END, quick_model, script
 from support import BUILD, CARD, ROOT, hearth, refusal
 
 CASE = json.loads((QWEN4EXP / "case.json").read_text())
@@ -113,6 +113,29 @@ def test_text_that_is_not_utf8_gets_a_message(encoding, tmp_path):
 def test_an_argument_that_is_not_utf8_gets_a_message():
     for option in ["-p", "--system"]:
         assert f"{option}: line 2 is not UTF-8" in refusal("run", QWEN4EXP, option, "a\ncaf\udce9")
+
+
+def test_a_turn_that_only_thought_goes_on_to_an_answer(quick, tmp_path):
+    said = script(f"Hm.{END}Yes.{END}")
+    result = as_json("run", quick, "-p", said, *ON_CPU, driver={"TEST_PROMPTS": tmp_path / "log"})
+    assert result["text"] == "Hm.\n</think>\n\nYes."
+
+
+@pytest.mark.parametrize(
+    ("options", "sampling"),
+    [
+        ("", [1, 0.95, 20, 0]),
+        ("--no-think", [0.7, 0.8, 20, 1.5]),
+        ("--no-think --presence-penalty 0 --top-k 3", [0.7, 0.8, 3, 0]),
+        ("--raw", [0.7, 0.95, 20, 0]),
+    ],
+)
+def test_sampling_has_the_servers_defaults(options, sampling, quick, tmp_path):
+    log = tmp_path / "log"
+    hearth(
+        "run", quick, "-p", "a", "-n", 1, *options.split(), *ON_CPU, driver={"TEST_PROMPTS": log}
+    )
+    assert json.loads(log.read_text())["sampling"] == pytest.approx(sampling)
 
 
 def test_a_reply_that_ends_in_its_thinking_is_no_answer(tmp_path):

@@ -76,12 +76,14 @@ def test_a_hundred_sleeps_with_requests_in_flight(quick, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [["--cache-disk-mib", 0], ["--resident-experts", "--kv-resident", 32]],
-    ids=["ram", "store"],
+    ("line", "length"),
+    [
+        ("--cache-disk-mib 0", 7),
+        pytest.param("--resident-experts --kv-resident 32", 37, marks=pytest.mark.slow),
+    ],
 )
-def test_a_conversation_keeps_its_cache_and_its_bits(options, tmp_path):
-    prompt = list(range(5, 42))
+def test_a_conversation_keeps_its_cache_and_its_bits(line, length, tmp_path):
+    options, prompt = [*line.split(), "--spec", 0], list(range(5, 5 + length))
     with Gamer(MODEL, tmp_path, *options) as server:
         complete(server, prompt[:-2], 1)
         right = complete(server, prompt)

@@ -103,7 +103,7 @@ typedef struct {
 static const markup markdown = {
     .opening = "# Commands and options\n\n"
                "This page is the output of `hearth reference markdown`. "
-               "[config.md](config.md) covers config files.\n",
+               "[install.md](install.md#config-files) covers config files.\n",
     .closing = "",
     .heading = {"\n## ", "\n\n| Name | Meaning |\n|---|---|\n"},
     .row = {"| `", "` | ", " |\n"},
