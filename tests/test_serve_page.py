@@ -151,6 +151,14 @@ def test_key_is_asked_for_and_a_refused_message_is_kept(page, quick, tmp_path):
         expect(page.locator(".answer").last).to_have_text("Hello")
 
 
+def test_an_open_page_shows_sleep_and_does_not_prevent_it(page, quick, tmp_path):
+    with Server(quick, tmp_path, "--idle-sleep", 1.5) as server:
+        page.goto(server.url)
+        expect(page.locator("#state")).to_contain_text("asleep")
+        server.ask("/wake", b"")
+        expect(page.locator("#state")).to_contain_text("idle")
+
+
 def test_expert_map(page, tmp_path):
     options = ["--device", "emu", "--expert-cache", 20, "--mtp", "none", "--cache-disk-mib", 0]
     with Server(GOLDEN / "qwen4exp-tiny/model.gguf", tmp_path, *options) as server:

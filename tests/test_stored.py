@@ -1,5 +1,7 @@
 """Stored data is neither used when stale nor lost, and no command writes over a user's file."""
 
+import http.client
+import json
 import os
 import re
 import resource
@@ -12,7 +14,7 @@ import time
 import pytest
 from golden_models import QWEN4EXP, QWEN35MOE, expected, run, same_bits
 from model_files import Gguf
-from serving import ENDLESS, TEXT, Server, body_for, wait_for
+from serving import ENDLESS, TEXT, Server, body_for, raw_request, wait_for
 from support import BUILD, GOLDEN, hearth, refusal
 from test_serve_cache import FIRST, OTHER, complete, files, ids
 
@@ -190,14 +192,18 @@ def test_a_crash_leaves_the_last_turn_that_was_written(quick, tmp_path):
 
 
 def test_they_survive_a_read_that_fails(quick, tmp_path):
-    """The connection takes the server's last file descriptor."""
+    """The server runs out of file descriptors once it has accepted the connection."""
     saved = save(quick, tmp_path, FIRST)
-    with Server(quick, tmp_path) as server:
+    with Server(quick, tmp_path) as server, server.connect() as peer:
         pid = server.process.pid
-        free = sorted(set(range(256)) - set(map(int, os.listdir(f"/proc/{pid}/fd"))))
+        server.ask("/health")  # connections are accepted in order
         limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[1], limits[1]))
-        assert cached(server, FIRST) == 0 and "Too many open files" in server.log()
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        peer.sendall(raw_request(TEXT, {"prompt": FIRST, "max_tokens": 1}))
+        reply = http.client.HTTPResponse(peer)
+        reply.begin()
+        assert json.load(reply)["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+        assert "Too many open files" in server.log()
         resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
     assert set(saved) <= set(files(tmp_path))
 
