@@ -187,7 +187,7 @@ WRAP(double, clock_seconds, void)
 static bool graphs_are(const sequence *s, const char *what)
 {
     const char *script = environment("TEST_GRAPHS");
-    return script && !strcmp(script, what) && s->engine->device->about.graphs;
+    return script && !strcmp(script, what) && s->engine->shards->device->about.graphs;
 }
 
 /* A prompt's time is taken inside sequence_read, where only a hook can reach. */
@@ -220,7 +220,7 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
     bool slow = false;
     for (int i = 0; i < count; i++) {
         const actor *a = &actors[all[i]->seq_id];
-        device *d = all[i]->engine->device;
+        device *d = all[i]->engine->shards->device;
         slow |= a->slow;
         if (!a->faulty || all[i]->stats.windows < 2)
             continue;

@@ -11,7 +11,7 @@ from model_files import F32, Gguf, Tensor
 from serving import ENDLESS, TEXT, Server, body_for, wait_for
 from support import CARD, GOLDEN, hearth, refusal, unit_program
 
-EXPERTS = 256
+EXPERTS = 384
 
 on_a_card = pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
 

@@ -148,7 +148,7 @@ static void report_unusable(doctor *dr, const char *label, const error *why, boo
 static void examine_card(doctor *dr, const char *id, bool required)
 {
     error why;
-    device *d = gpu_device_new(id, dr->workers, 0, RESERVE_AUTO, &why);
+    device *d = gpu_device_new(id, NULL, 0, RESERVE_AUTO, &why);
     if (!d) {
         report_unusable(dr, id, &why, required);
         return;

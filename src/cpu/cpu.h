@@ -3,6 +3,10 @@
 #include "base/pool.h"
 #include "device/device.h"
 
+struct cpu_kernels;
+
+device_needs cpu_needs(const model *m, device_limits limits);
+
 /* The pool is borrowed. `kernels` may be NULL, for the best. */
 device *cpu_device_new(pool *workers, const struct cpu_kernels *kernels, error *err);
 

@@ -9,11 +9,6 @@ typedef struct {
     pool *workers;
     const cpu_kernels *kernels;
     const model *model;
-    struct cpu_block *blocks;
-    void *loan;
-    uint8_t *kv;
-    size_t kv_bytes, kv_held;
-    device_counters counters;
 
     const char *profile_scope;
     double scope_start;
@@ -30,8 +25,6 @@ typedef struct {
     expert_job *jobs;
     expert_use *uses;
     int64_t *sums;
-    uint32_t *demand;
-    int tail_skip; /* as in expert_policy, and every expert is a miss */
 } cpu_device;
 
 /* What a pool task of an operation gets. */
@@ -98,4 +91,5 @@ void cpu_delta(device *d, const delta_op *op);
 void cpu_kv_append(device *d, const attend_op *op); /* the first part of cpu_attend */
 void cpu_attend(device *d, const attend_op *op);
 void cpu_route(device *d, const experts_op *op);
+void cpu_join_experts(device *d, const experts_op *op);
 void cpu_top_k(device *d, const top_k_op *op);

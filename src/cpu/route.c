@@ -47,26 +47,25 @@ static int group_by_expert(cpu_device *cpu, const experts_op *op)
     const expert_set *set = &cpu->model->experts[op->layer];
     int used = cpu->model->shape.experts_used, pairs = op->n_tokens * used, jobs = 0;
     int next[MAX_EXPERTS] = {0};
-    uint32_t *demand = cpu->demand + op->layer * model_most_experts(cpu->model);
-    bool skips = cpu->tail_skip && !op->prefill, leads[MAX_EXPERTS] = {0};
+    bool skips = op->tail_skip, leads[MAX_EXPERTS] = {0};
     if (skips)
-        mark_leaders(cpu, op, cpu->tail_skip, leads);
+        mark_leaders(cpu, op, op->tail_skip, leads);
     for (int i = 0; i < pairs; i++)
         next[cpu->picks[i]]++;
     for (int e = 0, first = 0; e < set->count; e++) {
         int count = next[e];
         if (count && skips && !leads[e])
-            cpu->counters.experts_skipped++;
+            op->state->skipped++;
         else if (count)
             cpu->jobs[jobs++] = job_for(cpu, expert_at(set, e), cpu->uses + first, count);
-        demand[e] += (uint32_t)count;
+        op->demand[e] += (uint32_t)count;
         next[e] = first;
         first += count;
     }
     for (int i = 0; i < pairs; i++)
         cpu->uses[next[cpu->picks[i]]++] = (expert_use){i / used, cpu->routes[i]};
-    cpu->counters.experts_cpu += (uint64_t)jobs;
-    cpu->counters.bytes_missed += (uint64_t)jobs * expert_bytes(set);
+    op->state->on_cpu += (uint64_t)jobs;
+    op->state->bytes_missed += (uint64_t)jobs * expert_bytes(set);
     return jobs;
 }
 
@@ -101,5 +100,9 @@ void cpu_route(device *d, const experts_op *op)
             job_for(cpu, (expert_weights){op->gate, op->up, op->down}, uses, op->n_tokens);
     }
     cpu_experts_run(cpu->experts, cpu->jobs, jobs, op->in.x, op->n_tokens, cpu->sums);
+}
+
+void cpu_join_experts(device *d, const experts_op *op)
+{
     cpu_parallel(d, op, op->n_tokens, add_row);
 }

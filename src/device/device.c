@@ -1,18 +1,35 @@
 #include "device/device.h"
 
-#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-void device_notice(device *d, const char *format, ...)
+bool device_hold(device *d, held_block block)
 {
-    char line[sizeof d->notice];
-    size_t used = strlen(d->notice);
-    va_list args;
-    va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
-    va_end(args);
-    snprintf(d->notice + used, sizeof d->notice - used, "%s%s", used ? "\n" : "", line);
+    held_block *node = malloc(sizeof *node);
+    if (!node)
+        return false;
+    *node = block;
+    node->older = d->held;
+    d->held = node;
+    return true;
+}
+
+held_block device_let_go(device *d, const void *memory)
+{
+    held_block **link = &d->held;
+    while ((*link)->memory != memory)
+        link = &(*link)->older;
+    held_block block = **link;
+    free(*link);
+    *link = block.older;
+    return block;
+}
+
+void device_release_all(device *d)
+{
+    while (d->held)
+        d->ops->release(d, d->held->memory);
 }
 
 void device_record_scope(device *d, const char *name, double seconds, size_t bytes)

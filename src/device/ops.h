@@ -17,6 +17,12 @@ enum {
     TOP_K = 64,
 };
 
+typedef enum {
+    QUEUE_MAIN, /* kernels, and copies that are ordered with them */
+    QUEUE_SIDE, /* copies that overlap the kernels */
+    QUEUE_COUNT
+} device_queue;
+
 /* Where a row belongs. A sequence's rows are adjacent and in order: they form a span. */
 typedef struct {
     int32_t seq_id, position;
@@ -189,7 +195,9 @@ typedef struct {
     float eps;
 } attend_op;
 
-/* Routes each row, runs its experts and the shared one, and adds their sum to `out`. */
+/* `experts` routes each token and starts its experts and the shared one, asking the CPU for some.
+ * `join_experts` adds their sum to `out`. It waits for the CPU's share, but not for long: see
+ * routing_state.overdue. */
 typedef struct {
     int layer, n_tokens;
     bool prefill;
@@ -198,6 +206,12 @@ typedef struct {
     const float *shared_logit; /* NULL if the shared expert has no gate */
     matrix gate, up, down;     /* of the shared expert, if there is one */
     destination out;
+
+    int tail_skip;    /* if not 0, a miss that no token ranks among this many is left out */
+    uint32_t *demand; /* for each of the layer's experts, its uses ever */
+    routing_state *state;
+    expert_sources from; /* a device without VRAM reads the model's file instead */
+    bool cpu_was_late;   /* for the join, if the host has waited in its place */
 } experts_op;
 
 typedef struct {

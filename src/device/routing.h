@@ -69,3 +69,19 @@ typedef struct {
     uint64_t missed_at, miss_ns; /* the clock at this layer's plan, if it has a miss; else 0 */
     float split_biases[PREFILL_FEEDBACK + 1], *open_bias; /* see moe/balance.h */
 } routing_state;
+
+/* Where a card finds one layer's routed experts. */
+typedef struct {
+    const uint8_t *const *slots; /* for each expert, its copy in VRAM or NULL */
+    int slot_offsets[EXPERT_PARTS];
+    bool can_miss;
+
+    const uint8_t *host[EXPERT_PARTS]; /* the first expert, spaced as in the file; or NULL */
+    bool prefetched;                   /* `host` is a copy in VRAM of all that the slots lack */
+    const stored_expert *stored;       /* if set, it replaces `host` */
+    float pcie_share;                  /* of the misses; the CPU gets the rest */
+    int feedback; /* whose bias corrects that share: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
+
+    mailbox mail;
+    bool may_ask; /* the CPU, by that mailbox */
+} expert_sources;

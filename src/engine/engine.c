@@ -3,61 +3,36 @@
 #include <string.h>
 
 #include "base/machine.h"
+#include "base/system.h"
 #include "base/topology.h"
 #include "cpu/cpu.h"
 #include "cpu/kernels.h"
 #include "device/card_defaults.h"
 #include "engine/internal.h"
 #include "gpu/gpu.h"
+#include "text/scripts.h"
 
-/* While the CPU computes a card's misses, the engine's own thread spins until the card is done. */
-static bool start_workers(engine *e, bool for_card, error *err)
-{
-    const engine_config *c = &e->config;
-    int count = for_card && !c->workers ? topology_workers_for_card(c->affinity) : c->workers;
-    pool_free(e->workers);
-    e->workers = pool_new(count, c->affinity, err);
-    return e->workers;
-}
+/* ---- Opening and planning */
 
-static device *open_cpu(engine *e, const cpu_kernels *kernels, error *err)
+/* Without a name, it is the best card that opens, or else none. */
+static bool open_card(engine *e, const engine_config *c, error *err)
 {
-    return start_workers(e, false, err) ? cpu_device_new(e->workers, kernels, err) : NULL;
-}
-
-/* The best card that opens, or else the CPU. */
-static device *find_device(engine *e, const cpu_kernels *kernels, error *err)
-{
-    const engine_config *c = &e->config;
-    error why_not;
-    device *card = gpu_device_new("auto", e->workers, c->vram_budget, c->vram_reserve, &why_not);
-    if (card)
-        return card;
-    device *cpu = open_cpu(e, kernels, err);
-    if (cpu)
-        device_notice(cpu, "no GPU is used (%.200s); `hearth doctor` tells more", why_not.text);
-    return cpu;
-}
-
-static device *find_or_suppose_device(engine *e, const cpu_kernels *kernels, error *err)
-{
-    device *d = find_device(e, kernels, err);
-    if (!d || !e->config.only_plans || d->about.vram_budget >= e->config.vram_budget)
-        return d;
-    d->ops->free(d);
-    return gpu_device_supposed(e->config.vram_budget, err);
-}
-
-static device *open_device(engine *e, const cpu_kernels *kernels, error *err)
-{
-    const engine_config *c = &e->config;
-    if (c->device && !strcmp(c->device, "cpu"))
-        return open_cpu(e, kernels, err);
-    if (!start_workers(e, true, err))
-        return NULL;
-    if (!c->device || !strcmp(c->device, "auto"))
-        return find_or_suppose_device(e, kernels, err);
-    return gpu_device_new(c->device, e->workers, c->vram_budget, c->vram_reserve, err);
+    const char *name = c->device ? c->device : "auto";
+    bool named = strcmp(name, "auto") != 0;
+    if (!strcmp(name, "cpu"))
+        return true;
+    device *d = gpu_device_new(name, &e->notices, c->vram_budget, c->vram_reserve, err);
+    if (!named && c->only_plans && (d ? d->about.vram_budget : 0) < c->vram_budget) {
+        if (d)
+            d->ops->free(d);
+        e->card = gpu_typical_card(c->vram_budget);
+    } else if (d) {
+        e->card = d->about;
+        e->shards[e->n_shards++].device = d;
+    } else if (!named) {
+        notice(&e->notices, "no GPU is used (%.200s); `hearth doctor` tells more", err->text);
+    }
+    return d || !named;
 }
 
 static bool switched(engine_switch given, bool otherwise)
@@ -65,31 +40,79 @@ static bool switched(engine_switch given, bool otherwise)
     return given == SWITCH_AUTO ? otherwise : given == SWITCH_ON;
 }
 
-static void apply_card_defaults(engine *e)
+static void set_up_card(engine *e, plan_facts *facts)
 {
-    engine_config *c = &e->config;
-    device *d = e->device;
-    const card_defaults *row = card_defaults_for(d->about.architecture, system_name());
-    c->chunk = c->chunk ? c->chunk : row->prompt.chunk;
-    d->about.graphs = switched(c->graphs, d->about.graphs && row->decode.graphs);
-    d->about.host_experts =
-        switched(c->host_experts, d->about.host_experts && row->decode.host_experts);
-    d->about.checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
+    const engine_config *c = &e->config;
+    const card_defaults *row = card_defaults_for(e->card.architecture, system_name());
+    facts->device = e->card;
+    facts->device.graphs = switched(c->graphs, row->decode.graphs);
+    facts->device.host_experts = switched(c->host_experts, row->decode.host_experts);
+    facts->device.checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
+    facts->chunk = row->prompt.chunk;
 }
 
-static bool open_and_plan(engine *e, const engine_config *config, error *err)
+static bool set_up_cpu(engine *e, const cpu_kernels *kernels, plan_facts *facts, error *err)
+{
+    while (e->n_shards)
+        shard_free(&e->shards[--e->n_shards]);
+    device *d = cpu_device_new(e->workers, kernels, err);
+    if (!d)
+        return false;
+    e->shards[e->n_shards++].device = d;
+    facts->device = d->about;
+    return true;
+}
+
+/* While the CPU computes a card's misses, the engine's own thread spins until the card is done. */
+static bool start_workers(engine *e, error *err)
+{
+    const engine_config *c = &e->config;
+    bool spares_a_core = e->card.has_vram && !c->workers;
+    pool_free(e->workers);
+    e->workers = pool_new(spares_a_core ? topology_workers_for_card(c->affinity) : c->workers,
+                          c->affinity, err);
+    return e->workers;
+}
+
+static bool choose_derivations(engine *e, error *err)
+{
+    const char *script = e->config.draft_script;
+    int vocabulary = e->model->shape.vocabulary;
+    e->derived = (derivations){.hc_q8 = e->config.hc_q8};
+    if (!script || !e->model->has_draft)
+        return true;
+    int32_t *tokens = ARENA_NEW(&e->memory, int32_t, (size_t)vocabulary, err);
+    int count = tokens ? script_tokens(e->tokenizer, script, vocabulary, tokens, err) : -1;
+    e->derived.draft_tokens = tokens;
+    e->derived.n_draft_tokens = count;
+    return count >= TOP_K ||
+           (count >= 0 && error_set(err, "--draft-vocab %s leaves only %d tokens of %s", script,
+                                    count, e->model->file->path));
+}
+
+bool engine_replan(engine *e, const engine_config *config, error *err)
 {
     e->config = *config;
     e->config.n_seqs = MAX(config->n_seqs, 1);
-    const cpu_kernels *kernels = cpu_kernels_named(config->cpu_kernels, err);
-    e->device = kernels ? open_device(e, kernels, err) : NULL;
-    if (!e->device)
+    e->store.kernels = cpu_kernels_named(config->cpu_kernels, err);
+    if (!e->store.kernels || !start_workers(e, err) || !choose_derivations(e, err))
         return false;
-    if (e->device->about.has_vram)
-        apply_card_defaults(e);
-    e->device->profiling = config->profile;
-    e->device->cpu_kernels = kernels;
-    return memory_plan_make(e, err);
+    plan_facts facts = {.model = e->model,
+                        .ram = config->ram ? config->ram : ram_available(),
+                        .draft_tokens = e->derived.n_draft_tokens};
+    if (e->card.has_vram)
+        set_up_card(e, &facts);
+    else if (!set_up_cpu(e, e->store.kernels, &facts, err))
+        return false;
+    if (!plan_make(&facts, &e->config, &e->plan, err))
+        return false;
+    e->about = facts.device;
+    e->about.vram_budget = e->plan.vram_budget;
+    EACH_SHARD(s, e) {
+        s->device->about = e->about;
+        s->device->profiling = config->profile;
+    }
+    return true;
 }
 
 engine *engine_new(const model *m, const tokenizer *t, const engine_config *config, error *err)
@@ -104,18 +127,45 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
         return NULL;
     *e = (engine){.model = m, .tokenizer = t, .memory = memory};
     cost_model_start(&e->costs);
-    if (open_and_plan(e, config, err))
+    if (open_card(e, config, err) && engine_replan(e, config, err))
         return e;
     engine_free(e);
     return NULL;
 }
 
+/* ---- Loading and freeing */
+
+static void prepare_store(engine *e)
+{
+    expert_store *s = &e->store;
+    s->model = e->model;
+    s->policy = e->config.experts;
+    s->policy.stored = e->plan.stored;
+    s->policy.ram_bytes = e->plan.ram_for_experts;
+    s->unlent_vram = e->plan.unlent_experts;
+    s->workers = e->workers;
+    s->notices = &e->notices;
+    s->progress = e->config.progress;
+}
+
 bool engine_load(engine *e, error *err)
 {
-    if (e->model->ngram_table.data &&
-        !(e->hints = ngram_hints_new(e->model, HINTED_BATCHES * e->plan.chunk, err)))
+    const model *m = e->model;
+    const char *log = e->config.routing_log;
+    size_t vocabulary = (size_t)m->shape.vocabulary;
+    e->host_logits = ARENA_NEW(&e->memory, float, vocabulary, err);
+    e->candidates = ARENA_NEW(&e->memory, candidate, MAX(vocabulary, TOP_K), err);
+    if (!e->host_logits || !e->candidates ||
+        (log && !routing_log_open(&e->routing_log, log, m, &e->memory, err)))
         return false;
-    return routing_log_open(e, err) && memory_load(e, err);
+    if (m->ngram_table.data &&
+        !(e->hints = ngram_hints_new(m, HINTED_BATCHES * e->plan.chunk, err)))
+        return false;
+    prepare_store(e);
+    EACH_SHARD(s, e)
+        if (!shard_load(s, &e->config, &e->plan, &e->derived, &e->store, err))
+            return false;
+    return true;
 }
 
 void engine_free(engine *e)
@@ -123,15 +173,25 @@ void engine_free(engine *e)
     if (!e)
         return;
     ngram_hints_free(e->hints);
-    if (e->device && e->device->stuck)
+    if (e->store.stuck)
         return;
-    routing_log_close(e);
-    if (e->device)
-        e->device->ops->free(e->device);
+    routing_log_close(&e->routing_log);
+    store_close(&e->store);
+    EACH_SHARD(s, e)
+        shard_free(s);
     pool_free(e->workers);
     arena memory = e->memory;
     arena_free(&memory);
 }
+
+void engine_free_card(engine *e)
+{
+    for (int i = 0; e && i < e->n_shards; i++)
+        e->shards[i].device->resets = true;
+    engine_free(e);
+}
+
+/* ---- What it is */
 
 const memory_plan *engine_plan(const engine *e)
 {
@@ -140,7 +200,7 @@ const memory_plan *engine_plan(const engine *e)
 
 const device_facts *engine_device_facts(const engine *e)
 {
-    return &e->device->about;
+    return e->n_shards ? &e->shards->device->about : &e->about;
 }
 
 const engine_config *engine_settings(const engine *e)
@@ -153,77 +213,96 @@ const model *engine_model(const engine *e)
     return e->model;
 }
 
-void engine_free_card(engine *e)
+int engine_workers(const engine *e)
 {
-    if (e)
-        e->device->resets = true;
-    engine_free(e);
-}
-
-bool engine_replan(engine *e, const engine_config *config, error *err)
-{
-    e->device->ops->free(e->device);
-    e->device = NULL;
-    return open_and_plan(e, config, err);
+    return pool_workers(e->workers);
 }
 
 char *engine_notices(engine *e)
 {
-    return e->device->notice;
+    return e->notices.text;
 }
 
 bool engine_is_stuck(const engine *e)
 {
-    return e->device->stuck;
+    return e->store.stuck;
 }
+
+/* ---- Once it is loaded */
 
 bool engine_check(const engine *e, error *err)
 {
-    return e->device->ops->finish(e->device, err);
+    EACH_SHARD(s, (engine *)e)
+        if (!dispatch_check(&s->experts, err))
+            return false;
+    return true;
 }
 
 engine_counters engine_count(engine *e)
 {
-    return e->device->ops->counters(e->device);
+    engine_counters sum = {.disk =
+                               e->store.ram ? ram_cache_count(e->store.ram) : (disk_counters){0}};
+    EACH_SHARD(s, e) {
+        device_counters own = s->device->ops->counters(s->device);
+        routing_state routed = dispatch_count(&s->experts);
+        sum.kernel_launches += own.kernel_launches;
+        sum.kv_pages_fetched += own.kv_pages_fetched;
+        sum.vram_in_use += own.vram_in_use;
+        sum.overdue_runs += s->experts.overdue_runs;
+        sum.experts_swapped += s->experts.cache.swapped;
+        sum.experts_hit += routed.hit;
+        sum.experts_copied += routed.copied;
+        sum.experts_cpu += routed.on_cpu;
+        sum.experts_skipped += routed.skipped;
+        sum.bytes_hit += routed.bytes_hit;
+        sum.bytes_missed += routed.bytes_missed;
+        sum.miss_seconds += 1e-9 * (double)routed.miss_ns;
+    }
+    return sum;
 }
 
 machine_rates engine_measure(engine *e)
 {
-    return e->device->ops->measure(e->device);
+    shard *s = first_shard(e);
+    device *d = s->device;
+    machine_rates *rates = &e->store.rates;
+    store_measure_misses(&e->store);
+    store_measure_disk(&e->store);
+    if (rates->memory == 0)
+        rates->memory = d->card ? d->card->read_rate(d, s->pool.block, MIN(s->pool.bytes, 4 * GIB))
+                                : cpu_read_rate(e->workers);
+    return *rates;
 }
 
 scope_time *engine_profile(engine *e)
 {
-    return e->device->scopes;
+    return first_shard(e)->device->scopes;
 }
 
 bool engine_test_handshake(engine *e, error *err)
 {
-    return gpu_test_handshake(e->device, &(double){0}, err);
+    return gpu_test_handshake(first_shard(e)->device, &(double){0}, err);
 }
 
 bool engine_fill_experts(engine *e)
 {
-    return e->device->ops->fill && e->device->ops->fill(e->device);
+    bool more = false;
+    EACH_SHARD(s, e)
+        more |= s->experts.has_cache && vram_cache_fill_more(&s->experts.cache);
+    return more;
 }
 
 bool engine_caches_experts(const engine *e)
 {
-    return e->device->ops->save_profile && e->device->expert_slots;
+    return e->shards->experts.cache.policy.n_slots;
 }
 
 bool engine_save_profile(engine *e, const char *path, error *err)
 {
-    return e->device->ops->save_profile(e->device, path, err);
+    return vram_cache_save_profile(&first_shard(e)->experts.cache, path, err);
 }
 
 void engine_expert_map(engine *e, uint8_t *places)
 {
-    if (e->device->ops->expert_map)
-        e->device->ops->expert_map(e->device, places);
-}
-
-int engine_workers(const engine *e)
-{
-    return pool_workers(e->workers);
+    dispatch_map(&first_shard(e)->experts, places);
 }

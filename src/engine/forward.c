@@ -6,12 +6,12 @@
 
 #include "engine/pass.h"
 
-/* A long batch comes back to the host after this many rows times layers, or after each layer. */
+/* A long batch comes back to the host after this many tokens times layers, or after each layer. */
 enum { STRETCH_WORK = 128 };
 
 /* A pass while its operations are being issued. */
 typedef struct {
-    engine *e;
+    shard *shard;
     device *d;
     const model_shape *shape;
     const pass *p;
@@ -36,9 +36,9 @@ static destination onto_residual(const forward *f)
 }
 
 /* Absent matrices are left out. */
-static void matmul_tokens(const forward *f, activation in, int rows, const matmul_part *parts)
+static void matmul_tokens(const forward *f, activation in, int n_tokens, const matmul_part *parts)
 {
-    matmul_op op = {.in = in, .n_tokens = rows, .prefill = f->batch.prefill};
+    matmul_op op = {.in = in, .n_tokens = n_tokens, .prefill = f->batch.prefill};
     for (int i = 0; i < MAX_MATMULS; i++)
         if (parts[i].weights.data)
             op.parts[op.count++] = parts[i];
@@ -51,8 +51,13 @@ static void matmul_tokens(const forward *f, activation in, int rows, const matmu
 static void normalise(const forward *f, activation out, const float *x, matrix weights, int runs)
 {
     ISSUE(f, norm,
-          &(norm_op){out, x, floats(weights), f->batch.n_tokens * runs, weights.cols / runs, runs,
-                     f->shape->eps});
+          &(norm_op){.out = out,
+                     .x = x,
+                     .weights = floats(weights),
+                     .rows = f->batch.n_tokens * runs,
+                     .width = weights.cols / runs,
+                     .period = runs,
+                     .eps = f->shape->eps});
 }
 
 static activation floats_only(float *x)
@@ -95,19 +100,47 @@ static void hc_mix_input(const forward *f, const hc_weights *m)
     ISSUE(f, hc_blend, &op);
 }
 
-static void copy_rows(const forward *f, void *to, const void *from, int rows, int width)
+/* Each token gets a row of `width` floats: its own, or the one that `index` names. */
+static void copy_rows(const forward *f, void *to, const void *from, const int32_t *index, int width)
 {
-    ISSUE(f, gather, &(gather_op){to, from, NULL, rows, width, width, 1});
+    ISSUE(f, gather,
+          &(gather_op){.to = to,
+                       .from = from,
+                       .index = index,
+                       .rows = f->batch.n_tokens,
+                       .width = width,
+                       .to_step = width,
+                       .repeat = 1});
+}
+
+/* Each residual stream gets `hidden` floats, `to_step` apart: its own, or its token's. */
+static void fill_streams(const forward *f, float *to, int to_step, const float *from,
+                         bool per_token)
+{
+    const model_shape *s = f->shape;
+    ISSUE(f, gather,
+          &(gather_op){.to = to,
+                       .from = from,
+                       .rows = f->batch.n_tokens * s->n_hc,
+                       .width = s->hidden,
+                       .to_step = to_step,
+                       .repeat = per_token ? s->n_hc : 1});
+}
+
+/* Makes floats the input of a matmul. */
+static void quantise(const forward *f, activation out, const float *x, int width)
+{
+    ISSUE(f, activate,
+          &(activate_op){.out = out, .gate = x, .rows = f->batch.n_tokens, .width = width});
 }
 
 static void add_ngrams(const forward *f)
 {
-    const ngram_weights *n = &f->e->outer.ngram;
+    const ngram_weights *n = &f->shard->weights.outer.ngram;
     const workspace *w = f->w;
     float *key = w->wide.x, *value = w->projected[0];
     ISSUE(f, profile_scope, "n-grams");
-    ISSUE(f, activate,
-          &(activate_op){w->mixed, f->e->io.ngrams, NULL, f->batch.n_tokens, n->key.cols});
+    quantise(f, w->mixed, f->shard->io.ngrams, n->key.cols);
     MATMUL(f, w->mixed, {n->key, NULL, into(key)}, {n->value, NULL, into(value)});
     ISSUE(f, ngram,
           &(ngram_op){.batch = f->batch,
@@ -118,15 +151,16 @@ static void add_ngrams(const forward *f)
                       .query_norm = floats(n->query_norm),
                       .conv_norm = floats(n->conv_norm),
                       .taps = floats(n->taps),
-                      .history = f->e->ngram_history,
+                      .history = f->shard->recurrent.ngram_history,
                       .hidden = f->shape->hidden,
                       .n_hc = f->shape->n_hc,
                       .dilation = f->shape->ngram.longest,
                       .eps = f->shape->eps});
 }
 
-static void delta_net(const forward *f, const delta_weights *d, const layer_state *state)
+static void delta_net(const forward *f, int layer)
 {
+    const delta_weights *d = &f->shard->weights.layers[layer].delta;
     const workspace *w = f->w;
     float *qkv = w->projected[0], *gate = w->projected[1];
     float *beta = w->projected[2], *alpha = w->projected[3];
@@ -146,16 +180,17 @@ static void delta_net(const forward *f, const delta_weights *d, const layer_stat
                       .decay = floats(d->decay),
                       .step_bias = floats(d->step_bias),
                       .norm = floats(d->norm),
-                      .heads = state->delta_heads,
+                      .heads = f->shard->recurrent.layers[layer].delta_heads,
                       .eps = f->shape->eps});
     ISSUE(f, profile_scope, "delta out");
     MATMUL(f, w->mixed, {d->out, NULL, onto_residual(f)});
 }
 
-/* Without `reads`, the rows only leave their keys and values for later ones. */
-static void attention(const forward *f, const attention_weights *a, const layer_state *state,
-                      bool reads)
+/* Without `reads`, the tokens only leave their keys and values for later ones. */
+static void attention(const forward *f, int layer, bool reads)
 {
+    const attention_weights *a = &f->shard->weights.layers[layer].attention;
+    const kv_cache *kv = &f->shard->kv;
     const workspace *w = f->w;
     float *q = w->projected[0], *k = w->projected[1], *v = w->projected[2];
     float *index_q = w->projected[3], *index_k = w->projected[4];
@@ -179,9 +214,9 @@ static void attention(const forward *f, const attention_weights *a, const layer_
                        .index_q_norm = floats(a->index_q_norm),
                        .index_k_norm = floats(a->index_k_norm),
                        .rope_cos_sin = w->rope_cos_sin,
-                       .kv = kv_cache_store(f->e, state->kv_layer, f->kv_offloaded),
-                       .block_keys = kv_cache_keys(f->e, state->kv_layer),
-                       .open_keys = state->open_keys,
+                       .kv = kv_cache_store(kv, f->shard->kv_layer[layer], f->kv_offloaded),
+                       .block_keys = kv_cache_keys(kv, f->shard->kv_layer[layer]),
+                       .open_keys = f->shard->recurrent.layers[layer].open_keys,
                        .eps = f->shape->eps});
     if (!reads)
         return;
@@ -191,7 +226,7 @@ static void attention(const forward *f, const attention_weights *a, const layer_
 
 static void feed_forward(const forward *f, int index)
 {
-    const layer_weights *l = &f->e->layers[index];
+    const layer_weights *l = &f->shard->weights.layers[index];
     const workspace *w = f->w;
     float *first = w->projected[0], *second = w->projected[1];
     hc_mix_input(f, &l->ffn_hc);
@@ -200,116 +235,114 @@ static void feed_forward(const forward *f, int index)
         MATMUL(f, w->x, {l->dense.gate, floats(l->dense_gate_bias), into(first)},
                {l->dense.up, floats(l->dense_up_bias), into(second)});
         ISSUE(f, activate,
-              &(activate_op){w->mixed, first, second, f->batch.n_tokens, l->dense.gate.rows});
+              &(activate_op){.out = w->mixed,
+                             .gate = first,
+                             .up = second,
+                             .rows = f->batch.n_tokens,
+                             .width = l->dense.gate.rows});
         MATMUL(f, w->mixed, {l->dense.down, floats(l->dense_down_bias), onto_residual(f)});
         return;
     }
     ISSUE(f, profile_scope, "router");
     MATMUL(f, w->x, {l->router, NULL, into(first)}, {l->shared_gate, NULL, into(second)});
     ISSUE(f, profile_scope, "experts");
-    ISSUE(f, experts,
-          &(experts_op){.layer = index,
-                        .n_tokens = f->batch.n_tokens,
-                        .prefill = f->batch.prefill,
-                        .in = w->x,
-                        .logits = first,
-                        .shared_logit = l->shared_gate.data ? second : NULL,
-                        .gate = l->dense.gate,
-                        .up = l->dense.up,
-                        .down = l->dense.down,
-                        .out = onto_residual(f)});
+    dispatch_experts(&f->shard->experts,
+                     (experts_op){.layer = index,
+                                  .n_tokens = f->batch.n_tokens,
+                                  .prefill = f->batch.prefill,
+                                  .in = w->x,
+                                  .logits = first,
+                                  .shared_logit = l->shared_gate.data ? second : NULL,
+                                  .gate = l->dense.gate,
+                                  .up = l->dense.up,
+                                  .down = l->dense.down,
+                                  .out = onto_residual(f)});
 }
 
 static void model_body(const forward *f)
 {
     const model_shape *s = f->shape;
-    if (!f->first_layer)
-        ISSUE(f, gather,
-              &(gather_op){f->residual, f->e->io.embeddings, NULL, f->batch.n_tokens * s->n_hc,
-                           s->hidden, s->hidden, s->n_hc});
+    if (!f->first_layer) /* each token's embedding starts all its residual streams */
+        fill_streams(f, f->residual, s->hidden, f->shard->io.embeddings, true);
     for (int i = f->first_layer; i < f->end_layer; i++) {
-        const layer_weights *l = &f->e->layers[i];
+        const layer_weights *l = &f->shard->weights.layers[i];
         if (i == s->ngram.layer)
             add_ngrams(f);
         hc_mix_input(f, &l->attention_hc);
         if (l->delta.qkv.data)
-            delta_net(f, &l->delta, &f->e->state[i]);
+            delta_net(f, i);
         else
-            attention(f, &l->attention, &f->e->state[i], true);
+            attention(f, i, true);
         feed_forward(f, i);
     }
 }
 
-/* Joins each cell's hidden state to the next token's embedding, in place of the residual, and runs
- * the draft layer's attention. Its experts are left to the head, since only picked cells need them.
- */
+/* Joins each token's hidden state to the next token's embedding, in place of the residual, and runs
+ * the draft layer's attention. Its experts are left to the head, since only outputs need them. */
 static void draft_body(const forward *f)
 {
-    const engine *e = f->e;
-    const draft_weights *draft = &e->outer.draft;
+    const shard *s = f->shard;
+    const outer_weights *outer = &s->weights.outer;
     const workspace *w = f->w;
-    int hidden = f->shape->hidden, streams = f->shape->n_hc, wide = streams * hidden;
-    int rows = f->batch.n_tokens, last = f->shape->layers;
+    int hidden = f->shape->hidden, n_hc = f->shape->n_hc, layer = f->shape->layers;
     bool chained = f->p->kind == PASS_DRAFT_CHAIN;
 
-    ISSUE(f, gather,
-          &(gather_op){w->wide.x, chained ? e->output_residuals : f->residual, e->io.sources, rows,
-                       wide, wide, 1});
+    copy_rows(f, w->wide.x, chained ? s->decode.output_residuals : f->residual, s->io.sources,
+              n_hc * hidden);
     if (!f->shape->hc_rank) /* a plain model's hidden state is what its head reads */
         normalise(f, floats_only(w->wide.x), w->wide.x,
-                  chained ? draft->output_hc.norm : e->outer.output_hc.norm, 1);
-    normalise(f, floats_only(f->residual), w->wide.x, draft->hidden_norm, 1);
-    normalise(f, floats_only(w->x.x), e->io.embeddings, draft->token_norm, 1);
-    ISSUE(f, gather,
-          &(gather_op){w->wide.x, w->x.x, NULL, rows * streams, hidden, 2 * hidden, streams});
-    ISSUE(
-        f, gather,
-        &(gather_op){w->wide.x + hidden, f->residual, NULL, rows * streams, hidden, 2 * hidden, 1});
-    ISSUE(f, activate, &(activate_op){w->wide, w->wide.x, NULL, rows, 2 * wide});
-    matmul_tokens(f, w->wide, rows * streams,
-                  (matmul_part[MAX_MATMULS]){{draft->join, NULL, into(f->residual)}});
+                  chained ? outer->draft.output_hc.norm : outer->output_hc.norm, 1);
+    normalise(f, floats_only(f->residual), w->wide.x, outer->draft.hidden_norm, 1);
+    normalise(f, floats_only(w->x.x), s->io.embeddings, outer->draft.token_norm, 1);
 
-    hc_mix_input(f, &e->layers[last].attention_hc);
-    attention(f, &e->layers[last].attention, &e->state[last],
-              f->p->n_outputs || f->p->heads_follow);
+    /* For each stream, the join reads the embedding and the hidden state side by side. */
+    fill_streams(f, w->wide.x, 2 * hidden, w->x.x, true);
+    fill_streams(f, w->wide.x + hidden, 2 * hidden, f->residual, false);
+    quantise(f, w->wide, w->wide.x, 2 * n_hc * hidden);
+    matmul_tokens(f, w->wide, f->batch.n_tokens * n_hc,
+                  (matmul_part[MAX_MATMULS]){{outer->draft.join, NULL, into(f->residual)}});
+
+    hc_mix_input(f, &s->weights.layers[layer].attention_hc);
+    attention(f, layer, f->p->n_outputs || f->p->heads_follow);
 }
 
-/* Picked rows always go as a window, so a token's logits do not depend on who asks for them. */
+/* Outputs always take the decode kernels, so a token's logits do not depend on who asks. */
 static void issue_head(void *context)
 {
     forward f = *(const forward *)context;
-    engine *e = f.e;
+    const shard *s = f.shard;
+    const outer_weights *outer = &s->weights.outer;
     bool drafts = f.p->kind != PASS_MODEL;
-    int wide = f.shape->n_hc * f.shape->hidden;
-    f.w = &e->decode;
+    f.w = &s->decode.workspace;
     f.batch = (batch){.n_tokens = f.p->n_outputs};
     if (drafts || f.p->prefill) {
         ISSUE(&f, profile_scope, "inputs");
-        ISSUE(&f, gather,
-              &(gather_op){e->output_residuals, f.residual, e->io.outputs, f.batch.n_tokens, wide,
-                           wide, 1});
-        f.residual = e->output_residuals;
+        copy_rows(&f, s->decode.output_residuals, f.residual, s->io.outputs,
+                  f.shape->n_hc * f.shape->hidden);
+        f.residual = s->decode.output_residuals;
     }
     if (drafts)
         feed_forward(&f, f.shape->layers);
-    hc_mix_input(&f, drafts ? &e->outer.draft.output_hc : &e->outer.output_hc);
-    matrix output = drafts && e->outer.draft.output.data ? e->outer.draft.output : e->outer.output;
+    hc_mix_input(&f, drafts ? &outer->draft.output_hc : &outer->output_hc);
+    matrix head = drafts && outer->draft.output.data ? outer->draft.output : outer->output;
     ISSUE(&f, profile_scope, "head");
-    MATMUL(&f, f.w->x, {output, NULL, {.to = e->logits, .scale = f.shape->logit_scale}});
-    ISSUE(&f, profile_scope, "shortlist");
-    ISSUE(&f, top_k, &(top_k_op){e->io.top_k_lists, e->logits, f.batch.n_tokens, output.rows});
+    MATMUL(&f, f.w->x, {head, NULL, {.to = s->decode.logits, .scale = f.shape->logit_scale}});
+    ISSUE(&f, profile_scope, "top-k");
+    ISSUE(&f, top_k,
+          &(top_k_op){.out = s->io.top_k_lists,
+                      .logits = s->decode.logits,
+                      .n_tokens = f.batch.n_tokens,
+                      .vocabulary = head.rows});
 }
 
 static void issue_pass(void *context)
 {
     const forward *f = context;
-    const pass_io *io = &f->e->io;
+    const pass_io *io = &f->shard->io;
     if (!f->first_layer) {
         ISSUE(f, profile_scope, "inputs");
-        copy_rows(f, f->w->places, io->places, f->batch.n_tokens,
-                  sizeof(token_place) / sizeof(float));
-        copy_rows(f, f->w->rope_cos_sin, io->rope_cos_sin, f->batch.n_tokens,
-                  2 * f->shape->attention.rope_span);
+        copy_rows(f, f->w->places, io->places, NULL, sizeof(token_place) / sizeof(float));
+        copy_rows(f, f->w->rope_cos_sin, io->rope_cos_sin, NULL, 2 * f->shape->attention.rope_span);
     }
     if (f->p->kind == PASS_MODEL)
         model_body(f);
@@ -319,35 +352,38 @@ static void issue_pass(void *context)
         issue_head(context);
 }
 
-static forward start(engine *e, const pass *p, int rows)
+static forward start(engine *e, shard *s, const pass *p, int n_tokens)
 {
-    const workspace *w = p->prefill ? &e->prefill : &e->decode;
-    memcpy(e->io.outputs, p->outputs, sizeof p->outputs);
-    bool streams =
-        !p->prefill && e->config.n_seqs > 1 && e->plan.host_kv; /* for half as many graphs */
+    const workspace *w = p->prefill ? &s->prefill : &s->decode.workspace;
+    memcpy(s->io.outputs, p->outputs, sizeof p->outputs);
+    /* With several sequences, every step takes the form that can offload: half as many graphs. */
+    bool kv_offloaded = !p->prefill && e->config.n_seqs > 1 && e->plan.host_kv;
     for (int i = 0; i < p->n_spans; i++)
-        streams |= kv_is_offloaded(e, p->spans[i].seq_id);
-    return (forward){.e = e,
-                     .d = e->device,
+        kv_offloaded |= kv_is_offloaded(&s->kv, p->spans[i].seq_id);
+    return (forward){.shard = s,
+                     .d = s->device,
                      .shape = &e->model->shape,
                      .p = p,
                      .w = w,
                      .residual = w->residual,
-                     .batch = {w->places, rows, p->n_spans, p->prefill},
-                     .kv_offloaded = streams,
+                     .batch = {.places = w->places,
+                               .n_tokens = n_tokens,
+                               .spans = p->n_spans,
+                               .prefill = p->prefill},
+                     .kv_offloaded = kv_offloaded,
                      .end_layer = e->model->shape.layers};
 }
 
-/* A window that gave up on a missed expert is taken back like a rejected one, and runs again. Its
+/* A step that gave up on a missed expert is taken back like rejected drafts, and runs again. Its
  * first try has brought the delta nets up to its start. The draft layer's experts are in its head,
  * and its body cannot be repeated. */
-static bool run_again(forward f, error *err)
+static run_outcome run_again(forward f, error *err)
 {
-    token_place *places = f.e->io.places;
+    token_place *places = f.shard->io.places;
     for (int i = 0; i < f.batch.n_tokens; i++)
         places[i].committed = places[i].position - places[i].before;
-    ISSUE(&f, run, 0, f.p->kind == PASS_MODEL ? issue_pass : issue_head, &f);
-    return ISSUE(&f, finish, err);
+    return dispatch_run(&f.shard->experts, 0, f.p->kind == PASS_MODEL ? issue_pass : issue_head, &f,
+                        err);
 }
 
 static bool run(forward f, device_work *work, error *err)
@@ -355,8 +391,8 @@ static bool run(forward f, device_work *work, error *err)
     const pass *p = f.p;
     uint32_t key = (uint32_t)(f.batch.n_tokens | p->n_spans << 8 | p->n_outputs << 16 |
                               (int)p->kind << 24 | f.kv_offloaded << 28);
-    ISSUE(&f, run, p->prefill ? 0 : key, work, &f);
-    return ISSUE(&f, finish, err) || (f.d->overdue && run_again(f, err));
+    run_outcome outcome = dispatch_run(&f.shard->experts, p->prefill ? 0 : key, work, &f, err);
+    return (outcome == RUN_OVERDUE ? run_again(f, err) : outcome) == RUN_DONE;
 }
 
 static bool run_in_stretches(forward f, error *err)
@@ -372,50 +408,64 @@ static bool run_in_stretches(forward f, error *err)
     return true;
 }
 
-/* What lies behind a prompt is left from another text. Behind a window there may be drafts' cells,
- * whose page would be wanted again at once. */
+/* What lies behind a prompt is left from another text. Behind a decode step there may be drafts'
+ * cells, whose page would be wanted again at once. */
 static bool take_pages(engine *e, const pass *p, error *err)
 {
     for (const span *s = p->spans; s < p->spans + p->n_spans; s++) {
         if (p->prefill)
-            kv_cache_trim(e, s->seq_id, s->position + s->count);
-        if (!kv_cache_grow(e, s->seq_id, s->position + s->count, err))
+            engine_trim_kv(e, s->seq_id, s->position + s->count);
+        if (!engine_grow_kv(e, s->seq_id, s->position + s->count, err))
             return false;
     }
     return true;
 }
 
+static bool log_routing(engine *e, shard *s, const char *kind, error *err)
+{
+    return !e->routing_log.file ||
+           routing_log_pass(&e->routing_log, kind, dispatch_demand(&s->experts), err);
+}
+
 bool pass_run(engine *e, const pass *p, error *err)
 {
+    shard *s = first_shard(e);
     if (!take_pages(e, p, err))
         return false;
-    int rows = inputs_write(e, p);
+    int n_tokens = inputs_write(e, p);
     if (!p->prefill || p->kind != PASS_MODEL)
-        return run(start(e, p, rows), issue_pass, err) &&
-               routing_log_pass(e, p->kind == PASS_MODEL ? "window" : "draft", err);
-    memory_borrow_prefill(e, (batch_size){rows, p->spans->position + rows});
-    return run_in_stretches(start(e, p, rows), err) && routing_log_pass(e, "prompt", err);
+        return run(start(e, s, p, n_tokens), issue_pass, err) &&
+               log_routing(e, s, p->kind == PASS_MODEL ? "window" : "draft", err);
+    shard_borrow_prefill(s,
+                         (batch_size){.tokens = n_tokens, .depth = p->spans->position + n_tokens});
+    return run_in_stretches(start(e, s, p, n_tokens), err) && log_routing(e, s, "prompt", err);
 }
 
 bool pass_head(engine *e, const pass *p, error *err)
 {
-    return run(start(e, p, 0), issue_head, err);
+    return run(start(e, last_shard(e), p, 0), issue_head, err);
+}
+
+candidate *pass_top_k(engine *e, int output)
+{
+    return last_shard(e)->io.top_k_lists + output * TOP_K;
 }
 
 const float *pass_logits(engine *e, int output)
 {
+    const shard *s = last_shard(e);
     size_t count = (size_t)e->model->shape.vocabulary;
-    const float *row = e->logits + (size_t)output * count;
-    if (!e->device->about.has_vram)
+    const float *row = s->decode.logits + (size_t)output * count;
+    if (!s->device->about.has_vram)
         return row;
-    e->device->ops->copy(e->device, e->host_logits, row, count * sizeof *row);
+    s->device->ops->copy(s->device, e->host_logits, row, count * sizeof *row);
     return e->host_logits;
 }
 
 bool pass_report(engine *e, pass *p, int rows, logits_sink *sink, void *context, error *err)
 {
     for (int first = 0; first < rows; first += p->n_outputs) {
-        p->n_outputs = MIN(rows - first, e->max_outputs);
+        p->n_outputs = MIN(rows - first, most_outputs(e->config.n_seqs));
         for (int i = 0; i < p->n_outputs; i++)
             p->outputs[i] = first + i;
         if (!pass_head(e, p, err))

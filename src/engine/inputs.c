@@ -54,7 +54,7 @@ static void write_token(void *context, int index, int worker)
     const token_writer *w = context;
     const model *m = w->e->model;
     const attention_shape *a = &m->shape.attention;
-    const pass_io *io = &w->e->io;
+    const pass_io *io = &w->e->shards->io;
     size_t at = (size_t)index, hidden = (size_t)m->shape.hidden;
     int position = io->places[at].position;
     const span *s = w->p->spans;
@@ -82,15 +82,15 @@ int inputs_write(engine *e, const pass *p)
     int n_tokens = 0;
     for (const span *s = p->spans; s < p->spans + p->n_spans; s++)
         for (int t = 0; t < s->count; t++, n_tokens++) {
-            e->io.places[n_tokens] = (token_place){.seq_id = s->seq_id,
-                                                   .position = s->position + t,
-                                                   .before = t,
-                                                   .after = s->count - 1 - t,
-                                                   .committed = s->committed};
-            e->io.sources[n_tokens] = s->source + t;
+            first_shard(e)->io.places[n_tokens] = (token_place){.seq_id = s->seq_id,
+                                                                .position = s->position + t,
+                                                                .before = t,
+                                                                .after = s->count - 1 - t,
+                                                                .committed = s->committed};
+            first_shard(e)->io.sources[n_tokens] = s->source + t;
         }
     for (int i = 0, first = 0; i < p->n_spans; first += p->spans[i++].count)
-        e->io.places[i].span_start = first;
+        first_shard(e)->io.places[i].span_start = first;
 
     token_writer writer = {.e = e, .p = p};
     if (n_tokens >= POOL_TOKENS)

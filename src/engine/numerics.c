@@ -4,6 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/libc.h"
 #include "engine/internal.h"
 #include "engine/sequence.h"
 
@@ -14,7 +15,7 @@ static uint64_t libm_sum(void)
     uint64_t sum = 0;
     for (int i = 1; i <= POINTS; i++) {
         float x = (float)i / 100, y[] = {0, 0, expf(-x), log1pf(x), powf(10000, -x / 10)};
-        sincosf((float)i * x, &y[0], &y[1]);
+        sin_cos((float)i * x, &y[0], &y[1]);
         sum = XXH3_64bits_withSeed(y, sizeof y, sum);
     }
     return sum;
@@ -23,7 +24,7 @@ static uint64_t libm_sum(void)
 uint64_t numerics_key(const engine *e)
 {
     const model *m = e->model;
-    const char *card = e->device->about.has_vram ? e->device->about.name : "";
+    const char *card = e->about.has_vram ? e->about.name : "";
     const uint64_t facts[] = {NUMERICS_VERSION,
                               libm_sum(),
                               XXH3_64bits(card, strlen(card)),

@@ -33,7 +33,7 @@ typedef struct {
     void *context;
 } pass;
 
-/* Runs body and head. Output i then has its logits in e->logits and its top-k list in e->io. */
+/* Runs body and head. Each output then has its logits and its top-k list. */
 bool pass_run(engine *e, const pass *p, error *err);
 
 /* The head alone, for other outputs of the prefill pass that ran last. */
@@ -43,9 +43,10 @@ bool pass_head(engine *e, const pass *p, error *err);
 typedef void logits_sink(void *context, int position, const float *logits);
 bool pass_report(engine *e, pass *p, int n_tokens, logits_sink *sink, void *context, error *err);
 
+candidate *pass_top_k(engine *e, int output);
 const float *pass_logits(engine *e, int output); /* on the host, until the next call */
 
-/* inputs.c: fills e->io for a pass, and returns its count of tokens. */
+/* inputs.c: fills the pass_io for a pass, and returns its count of tokens. */
 int inputs_write(engine *e, const pass *p);
 
 /* The rows of the n-gram table that the token at `position` reads. Returns their count. */

@@ -1,59 +1,39 @@
-/* routing_log.c - the experts that each pass used, as text for tools/replay_routing.c.
- *
- * The first line is "hearth-routing 1 LAYERS EXPERTS USED". Each further line is a pass: "prompt",
- * "window" or "draft", and then INDEX:USES for each expert, with INDEX = layer * EXPERTS + expert.
- */
+#include "engine/routing_log.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/internal.h"
+#include "base/disk.h"
 
-static int count_experts(const model *m)
+bool routing_log_open(routing_log *log, const char *path, const model *m, arena *memory, error *err)
 {
-    return model_blocks(m) * model_most_experts(m);
-}
-
-static bool cannot_write(const engine *e, error *err)
-{
-    return error_set(err, "cannot write %s: %s", e->config.routing_log, strerror(errno));
-}
-
-bool routing_log_open(engine *e, error *err)
-{
-    const model *m = e->model;
-    if (!e->config.routing_log)
-        return true;
+    const file_kind dump = {.name = "a routing dump", .start = "hearth-routing "};
     if (!m->shape.experts_used)
         return error_set(err, "%s has no experts, so there is no routing to write", m->file->path);
-    e->logged_demand = ARENA_NEW(&e->memory, uint32_t, (size_t)count_experts(m), err);
-    if (!e->logged_demand)
+    *log = (routing_log){.path = path, .n_experts = model_blocks(m) * model_most_experts(m)};
+    log->logged = ARENA_NEW(memory, uint32_t, (size_t)log->n_experts, err);
+    if (!log->logged || !(log->file = file_create(path, dump, err)))
         return false;
-    const file_kind dump = {.name = "a routing dump", .start = "hearth-routing "};
-    if (!(e->routing_log = file_create(e->config.routing_log, dump, err)))
-        return false;
-    fprintf(e->routing_log, "hearth-routing 1 %d %d %d\n", model_blocks(m), model_most_experts(m),
+    fprintf(log->file, "hearth-routing 1 %d %d %d\n", model_blocks(m), model_most_experts(m),
             m->shape.experts_used);
     return true;
 }
 
-bool routing_log_pass(engine *e, const char *kind, error *err)
+bool routing_log_pass(routing_log *log, const char *kind, const uint32_t *demand, error *err)
 {
-    if (!e->routing_log)
-        return true;
-    const uint32_t *demand = e->device->ops->demand(e->device);
-    fputs(kind, e->routing_log);
-    for (int i = 0, count = count_experts(e->model); i < count; i++) {
-        if (demand[i] != e->logged_demand[i])
-            fprintf(e->routing_log, " %d:%" PRIu32, i, demand[i] - e->logged_demand[i]);
-        e->logged_demand[i] = demand[i];
+    fputs(kind, log->file);
+    for (int i = 0; i < log->n_experts; i++) {
+        if (demand[i] != log->logged[i])
+            fprintf(log->file, " %d:%" PRIu32, i, demand[i] - log->logged[i]);
+        log->logged[i] = demand[i];
     }
-    fputc('\n', e->routing_log);
-    return !fflush(e->routing_log) || cannot_write(e, err);
+    fputc('\n', log->file);
+    return !fflush(log->file) || error_set(err, "cannot write %s: %s", log->path, strerror(errno));
 }
 
-void routing_log_close(engine *e)
+void routing_log_close(routing_log *log)
 {
-    if (e->routing_log)
-        fclose(e->routing_log);
+    if (log->file)
+        fclose(log->file);
 }

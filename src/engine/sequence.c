@@ -43,7 +43,7 @@ void sequence_free(sequence *s)
 {
     if (!s)
         return;
-    kv_cache_trim(s->engine, s->seq_id, 0);
+    engine_trim_kv(s->engine, s->seq_id, 0);
     s->engine->seq_taken[s->seq_id] = false;
     arena memory = s->memory;
     arena_free(&memory);
@@ -66,7 +66,7 @@ void sequence_rewind(sequence *s)
 void sequence_clear(sequence *s)
 {
     sequence_rewind(s);
-    kv_cache_trim(s->engine, s->seq_id, 0);
+    engine_trim_kv(s->engine, s->seq_id, 0);
 }
 
 static void push_token(sequence *s, int32_t token)
@@ -168,8 +168,7 @@ static void emit(sequence *s, int output)
     const reply_hooks *hooks = &s->reply.hooks;
     if (hooks->on_logits)
         hooks->on_logits(hooks->context, s->length - 1, pass_logits(e, output));
-    int32_t token =
-        sample_top_k(&s->sampler, e->io.top_k_lists + output * TOP_K, s->length, &s->fault);
+    int32_t token = sample_top_k(&s->sampler, pass_top_k(e, output), s->length, &s->fault);
     if (token == SAMPLE_UNDECIDED)
         token = sample_logits(&s->sampler, pass_logits(e, output), s->length, &s->fault);
     s->faulted = token == SAMPLE_FAILED;

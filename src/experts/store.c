@@ -1,233 +1,368 @@
-/* store.c - the store's slots, and who lives in them. */
-#include <math.h>
+#include "experts/store.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/system.h"
-#include "experts/store_internal.h"
 
-int store_free_slot(const expert_store *s, int size_class)
+enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+
+double store_timeout(const expert_store *s)
 {
-    const slot_class *c = &s->classes[size_class];
-    for (int slot = c->first; c->n_free && slot < c->end; slot++)
-        if (s->tenants[slot] == NOWHERE && !s->slots[slot].fed)
-            return slot;
-    return NOWHERE;
+    const double DEFAULT_SECONDS = 120; /* a prompt on a slow CPU and a cold disk needs several */
+    return s->policy.timeout > 0 ? s->policy.timeout : DEFAULT_SECONDS;
 }
 
-void store_move_in(expert_store *s, int slot, int expert)
+/* ---- Pins */
+
+const uint8_t *store_pinned_address(const expert_store *s, const uint8_t *weights)
 {
-    s->tenants[slot] = expert;
-    s->slot_of[expert] = slot;
-    s->classes[class_of(s, expert)].n_free--;
-}
-
-void store_move_out(expert_store *s, int slot)
-{
-    int expert = s->tenants[slot];
-    __atomic_store_n(&s->config.table[expert].ready, 0, __ATOMIC_RELEASE);
-    s->counted.ahead_unused += s->slots[slot].ahead;
-    s->slots[slot].ahead = false;
-    s->tenants[slot] = s->slot_of[expert] = NOWHERE;
-    s->classes[class_of(s, expert)].n_free++;
-}
-
-expert_weights store_weights(const expert_store *s, int slot)
-{
-    const ram_slot *in = &s->slots[slot];
-    const int *offset = in->offsets;
-    expert_weights weights = s->model->experts[in->expert / s->stride].first;
-    EACH_MATRIX(part, &weights)
-        part->data = in->memory + *offset++;
-    return weights;
-}
-
-/* ---- Keeping up with the cache */
-
-void store_learn(expert_store *s)
-{
-    const float *scores = s->config.cache->scores;
-    monitor_enter(&s->lock);
-    for (int e = 0; e < model_blocks(s->model) * s->stride; e++) {
-        bool used = scores[e] > s->heat[e]; /* a score only fades otherwise */
-        if (used && s->slot_of[e] != NOWHERE && s->slots[s->slot_of[e]].ahead &&
-            !s->slots[s->slot_of[e]].reads_left) {
-            s->slots[s->slot_of[e]].ahead = false;
-            s->counted.ahead_used++;
-        }
-        s->heat[e] = scores[e];
-    }
-    monitor_leave(&s->lock);
-}
-
-void store_left_vram(expert_store *s, int expert)
-{
-    monitor_enter(&s->lock);
-    s->covered[expert] = false;
-    monitor_leave(&s->lock);
-}
-
-/* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
-static bool covers(const expert_store *s, int slot_in_vram)
-{
-    return !s->holds_rest || (!s->holds_all && slot_in_vram < s->config.unlent_slots);
-}
-
-void store_entered_vram(expert_store *s, expert_move move)
-{
-    monitor_enter(&s->lock);
-    int slot = s->slot_of[move.expert];
-    s->covered[move.expert] = covers(s, move.slot);
-    if (slot != NOWHERE) {
-        s->slots[slot].reserved = false;
-        if (s->covered[move.expert] && !s->slots[slot].reads_left && !s->slots[slot].fed)
-            store_move_out(s, slot);
-    }
-    store_fill_ahead(s);
-    monitor_leave(&s->lock);
-}
-
-static bool is_ready(const expert_store *s, int expert)
-{
-    return s->slot_of[expert] != NOWHERE && !s->slots[s->slot_of[expert]].reads_left;
-}
-
-bool store_reserve(expert_store *s, int expert, expert_weights *weights)
-{
-    monitor_enter(&s->lock);
-    bool ready = is_ready(s, expert);
-    if (ready) {
-        s->slots[s->slot_of[expert]].reserved = true;
-        *weights = store_weights(s, s->slot_of[expert]);
-    }
-    monitor_leave(&s->lock);
-    return ready;
-}
-
-/* ---- Reports */
-
-bool store_has(expert_store *s, int expert)
-{
-    monitor_enter(&s->lock);
-    bool ready = is_ready(s, expert);
-    monitor_leave(&s->lock);
-    return ready;
-}
-
-void store_count(expert_store *s, device_counters *counters)
-{
-    monitor_enter(&s->lock);
-    counters->disk = s->counted;
-    monitor_leave(&s->lock);
-}
-
-bool store_check(expert_store *s, device *d, error *err)
-{
-    monitor_enter(&s->lock);
-    if (s->pack_fault.text[0])
-        device_notice(d, "%s; it is not used", s->pack_fault.text);
-    s->pack_fault.text[0] = 0;
-    bool failed = s->failed;
-    if (failed)
-        *err = s->fault;
-    d->stuck |= s->stalled;
-    monitor_leave(&s->lock);
-    return !failed;
-}
-
-/* ---- Making one */
-
-/* Counts in each class's `end` the experts outside the cache's first slots. Returns their bytes. */
-static size_t count_outsiders(expert_store *s, int cache_slots)
-{
-    const expert_cache *cache = s->config.cache;
-    size_t bytes = 0;
-    for (int i = 0; i < s->n_classes; i++)
-        s->classes[i].end = 0;
-    for (int layer = 0; layer < model_blocks(s->model); layer++)
-        s->classes[cache->class_of_layer[layer]].end += s->model->experts[layer].count;
-    for (int slot = 0; slot < cache_slots; slot++)
-        s->classes[cache->slots[slot].size_class].end--;
-    for (int i = 0; i < s->n_classes; i++)
-        bytes += (size_t)s->classes[i].end * s->classes[i].slot_bytes;
-    return bytes;
-}
-
-/* Each class gets the same share of what it needs. Returns the count of slots. */
-static int size_classes(expert_store *s)
-{
-    const expert_cache *cache = s->config.cache;
-    slot_class *transit = &s->classes[s->n_classes];
-    for (int layer = 0; layer < model_blocks(s->model); layer++) {
-        slot_class *c = &s->classes[cache->class_of_layer[layer]];
-        c->slot_bytes = MAX(c->slot_bytes, store_slot_bytes(&s->model->experts[layer]));
-        transit->slot_bytes = MAX(transit->slot_bytes, c->slot_bytes);
-    }
-    s->holds_all = s->config.prefers_all && count_outsiders(s, 0) <= s->config.ram_bytes;
-    size_t needed = count_outsiders(s, s->holds_all ? 0 : s->config.unlent_slots);
-    s->holds_rest = needed <= s->config.ram_bytes;
-    double share = s->holds_rest ? 1 : (double)s->config.ram_bytes / (double)needed;
-    int slots = 0;
-    for (slot_class *c = s->classes; c <= transit; c++) {
-        c->n_free = c == transit ? MIN(MAX(s->stride / 4, 2), MOST_TRANSIT) : (int)(c->end * share);
-        c->first = slots;
-        c->end = slots += c->n_free;
-    }
-    return slots;
-}
-
-static bool prepare(expert_store *s, error *err)
-{
-    const expert_cache *cache = s->config.cache;
-    size_t experts = (size_t)model_blocks(s->model) * (size_t)s->stride;
-    s->classes = ARENA_NEW(&s->memory, slot_class, (size_t)s->n_classes + 1, err);
-    size_t slots = s->classes ? (size_t)size_classes(s) : 0;
-    s->slots = ARENA_NEW(&s->memory, ram_slot, slots, err);
-    s->tenants = ARENA_NEW(&s->memory, int, slots, err);
-    s->slot_of = ARENA_NEW(&s->memory, int, experts, err);
-    s->heat = ARENA_NEW(&s->memory, float, experts, err);
-    s->covered = ARENA_NEW(&s->memory, bool, experts, err);
-    s->verified = ARENA_NEW(&s->memory, bool, experts, err);
-    if (!s->classes || !s->slots || !s->tenants || !s->slot_of || !s->heat || !s->covered ||
-        !s->verified || !store_prepare_feed(s, experts, err))
-        return false;
-    for (size_t e = 0; e < experts; e++) {
-        s->slot_of[e] = NOWHERE;
-        s->heat[e] = cache->scores[e];
-        s->covered[e] = cache->slot_of[e] != NOWHERE && covers(s, cache->slot_of[e]);
-    }
-    return store_take_blocks(s, err);
-}
-
-expert_store *store_new(const store_config *config, error *err)
-{
-    arena memory = {0};
-    expert_store *s = ARENA_NEW(&memory, expert_store, 1, err);
-    if (!s)
-        return NULL;
-    *s = (expert_store){.config = *config,
-                        .model = config->cache->model,
-                        .stride = config->cache->stride,
-                        .n_classes = config->cache->n_classes,
-                        .memory = memory};
-    monitor_start(&s->lock);
-    if (prepare(s, err))
-        return s;
-    store_free(s);
+    for (const host_range *r = s->ranges; r < s->ranges + s->n_pinned; r++)
+        if ((uintptr_t)weights - (uintptr_t)r->pages < r->bytes)
+            return r->on_device + (weights - r->pages);
     return NULL;
 }
 
-void store_free(expert_store *s)
+bool store_layer_is_pinned(const expert_store *s, int layer)
 {
-    if (!s)
+    const expert_weights *first = &s->model->experts[layer].first;
+    return store_pinned_address(s, first->gate.data) && store_pinned_address(s, first->up.data) &&
+           store_pinned_address(s, first->down.data);
+}
+
+/* Lists the range. Once the driver has refused one, it is not asked again. */
+static const uint8_t *add_range(expert_store *s, host_range range)
+{
+    bool writable = !model_file_of(s->model, range.pages); /* some drivers refuse read-only pins */
+    if (s->n_pinned == s->n_ranges)
+        range.on_device = s->device->card->pin(s->device, range.pages, range.bytes, writable);
+    s->ranges[s->n_ranges++] = range;
+    if (range.on_device) {
+        s->n_pinned++;
+        s->pinned_bytes += range.bytes;
+    }
+    return range.on_device;
+}
+
+static void unpin_coldest(expert_store *s)
+{
+    host_range *range = &s->ranges[--s->n_pinned];
+    if (s->ram)
+        ram_cache_unpin(s->ram, range->pages);
+    s->device->card->unpin(s->device, range->pages);
+    s->pinned_bytes -= range->bytes;
+    range->on_device = NULL;
+}
+
+static void forget_ranges(expert_store *s)
+{
+    while (s->n_pinned)
+        unpin_coldest(s);
+    s->n_ranges = 0;
+}
+
+static void touch_piece(void *context, int index, int worker)
+{
+    (void)worker;
+    const host_range *range = context;
+    size_t at = (size_t)index * HUGE_PAGE;
+    mapping_hint(range->pages + at, MIN(range->bytes - at, HUGE_PAGE), ACCESS_WRITE);
+}
+
+/* A driver would fault new pages in on one thread. */
+static void touch_pages(expert_store *s, host_range range)
+{
+    pool_run(s->workers, (int)DIV_UP(range.bytes, HUGE_PAGE), touch_piece, &range);
+}
+
+/* Only the CPU worker can serve what is no longer pinned. */
+static bool spare_a_pin(expert_store *s)
+{
+    if (!s->n_pinned || !s->worker)
+        return false;
+    s->device->card->wait(s->device, QUEUE_SIDE);
+    if (!s->ram)
+        s->device->card->drop_graphs(s->device); /* they hold the addresses */
+    unpin_coldest(s);
+    return true;
+}
+
+pinned_pages store_pin_other(expert_store *s, device *d, uint8_t *pages, size_t bytes)
+{
+    pinned_pages pinned;
+    touch_pages(s, (host_range){.pages = pages, .bytes = bytes});
+    do {
+        pinned.on_device = d->card->pin(d, pages, bytes, true);
+        pinned.of_driver = !pinned.on_device;
+        if (pinned.of_driver)
+            pinned.on_device = d->ops->alloc(d, MEMORY_PINNED, bytes, "", &(error){0});
+    } while (!pinned.on_device && spare_a_pin(s));
+    if (pinned.of_driver)
+        mapping_hint(pages, bytes, ACCESS_DONE);
+    return pinned;
+}
+
+/* ---- The file's own pages */
+
+/* Returns the bytes of all `count` matrices, which lie `step` apart. */
+static size_t map_now(matrix w, int count, size_t step)
+{
+    if (w.data && count)
+        mapping_hint(w.data, (size_t)(count - 1) * step + matrix_bytes(w), ACCESS_NOW);
+    return w.data ? (size_t)count * matrix_bytes(w) : 0;
+}
+
+/* One large request is far faster than a fault for each page in the first prompt. Weights that RAM
+ * cannot hold together are left to be read when they are used. */
+void store_map(expert_store *s)
+{
+    const model *m = s->model;
+    model_bytes bytes = model_count_bytes(m);
+    size_t available = ram_available(), done = 0;
+    bool experts = bytes.dense + bytes.experts <= available;
+    size_t total = bytes.dense + (experts ? bytes.experts : 0);
+    if (!experts)
+        notice(s->notices,
+               "the weights (%zu MiB) do not fit the free RAM (%zu MiB), so replies will "
+               "wait for the disk",
+               (bytes.dense + bytes.experts) / MIB, available / MIB);
+    if (total > available)
         return;
-    monitor_enter(&s->lock);
-    s->ahead_limit = 0;
-    while (s->wanted_reads + s->ahead_reads)
-        monitor_wait(&s->lock, INFINITY);
-    monitor_leave(&s->lock);
-    reader_free(s->reader);
-    for (int i = 0; i < s->n_blocks; i++)
-        pages_free(s->blocks[i].pages, s->blocks[i].bytes);
-    monitor_end(&s->lock);
-    arena memory = s->memory;
-    arena_free(&memory);
+    EACH_MATRIX(w, &m->outer)
+        done += map_now(*w, 1, 0);
+    for (int i = 0; i < model_blocks(m); i++) {
+        const expert_set *set = &m->experts[i];
+        EACH_MATRIX(w, &m->layers[i])
+            done += map_now(*w, 1, 0);
+        if (experts)
+            done += map_now(set->first.gate, set->count, set->gate_step) +
+                    map_now(set->first.up, set->count, set->up_step) +
+                    map_now(set->first.down, set->count, set->down_step);
+        if (s->progress)
+            s->progress("loading", done, total);
+    }
+}
+
+static int by_address(const void *a, const void *b)
+{
+    uintptr_t first = (uintptr_t)((const host_range *)a)->pages,
+              second = (uintptr_t)((const host_range *)b)->pages;
+    return (first > second) - (first < second);
+}
+
+/* The pages that hold experts, with those that overlap joined. Returns their count. */
+static int list_ranges(const model *m, host_range *ranges)
+{
+    int count = 0, joined = 0;
+    for (const expert_set *set = m->experts; set < m->experts + model_blocks(m); set++)
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            expert_part p = expert_part_of(set, part);
+            size_t lead = (uintptr_t)p.first.data % PAGE;
+            size_t bytes = (size_t)(set->count - 1) * p.step + matrix_bytes(p.first);
+            ranges[count++] =
+                (host_range){.pages = p.first.data - lead, .bytes = ROUND_UP(lead + bytes, PAGE)};
+        }
+    qsort(ranges, (size_t)count, sizeof *ranges, by_address);
+    for (int i = 1; i < count; i++) {
+        size_t apart = (uintptr_t)ranges[i].pages - (uintptr_t)ranges[joined].pages;
+        if (apart < ranges[joined].bytes)
+            ranges[joined].bytes = MAX(ranges[joined].bytes, apart + ranges[i].bytes);
+        else
+            ranges[++joined] = ranges[i];
+    }
+    return joined + 1;
+}
+
+static void read_range(void *ranges, int index, int worker)
+{
+    (void)worker;
+    const host_range *range = (const host_range *)ranges + index;
+    mapping_hint(range->pages, range->bytes, ACCESS_NOW);
+}
+
+static bool pins_a_page_of(expert_store *s, host_range range)
+{
+    bool pins = add_range(s, (host_range){.pages = range.pages, .bytes = PAGE});
+    forget_ranges(s);
+    return pins;
+}
+
+bool store_pin_file(expert_store *s, device *d, bool keeps_pages)
+{
+    host_range ranges[COUNT_OF(s->ranges)];
+    int count = list_ranges(s->model, ranges);
+    size_t done = 0, total = 0;
+    for (int i = 0; i < count; i++)
+        total += ranges[i].bytes;
+    s->device = d;
+    bool refused = !pins_a_page_of(s, ranges[0]);
+    while (s->n_ranges < count && (keeps_pages || !refused)) {
+        int at_once = MIN(pool_workers(s->workers), count - s->n_ranges);
+        pool_run(s->workers, at_once, read_range, ranges + s->n_ranges);
+        while (at_once--) {
+            done += ranges[s->n_ranges].bytes;
+            refused = !add_range(s, ranges[s->n_ranges]);
+        }
+        if (s->progress)
+            s->progress("reading experts", done, total);
+    }
+    if (!refused)
+        return true;
+    for (int i = 0; !keeps_pages && i < s->n_ranges; i++)
+        model_drop_pages(s->model, ranges[i].pages, ranges[i].bytes);
+    forget_ranges(s);
+    return false;
+}
+
+/* ---- The RAM cache */
+
+static const uint8_t *pin_block(void *context, uint8_t *pages, size_t bytes)
+{
+    expert_store *s = context;
+    host_range range = {.pages = pages, .bytes = bytes};
+    touch_pages(s, range);
+    return s->n_ranges < (int)COUNT_OF(s->ranges) ? add_range(s, range) : NULL;
+}
+
+static const expert_pack *open_pack(expert_store *s)
+{
+    const char *path = s->policy.pack;
+    error why;
+    if (!path && pack_default_path(s->model, s->pack_path, &why) && file_exists(s->pack_path))
+        path = s->pack_path;
+    if (!path || !strcmp(path, "none"))
+        return NULL;
+    if (pack_open(&s->pack, s->model, path, s->policy.pack_progress, &why))
+        return &s->pack;
+    notice(s->notices, "%s; it is not used", why.text);
+    return NULL;
+}
+
+static void explain_ram_cache(expert_store *s)
+{
+    size_t bytes = 0, limit = ram_lock_limit();
+    char hint[64] = "";
+    for (const host_range *r = s->ranges; r < s->ranges + s->n_ranges; r++)
+        bytes += r->bytes;
+    if (limit < bytes)
+        snprintf(hint, sizeof hint, " (`ulimit -l` allows %zu MiB)", limit / MIB);
+    if (!s->policy.stored)
+        notice(s->notices, "the driver would not pin the model's file, so the experts were read "
+                           "into hearth's own RAM");
+    if (s->n_pinned < s->n_ranges)
+        notice(s->notices,
+               "the driver pins %zu%% of the experts in RAM, %zu MiB%s; the CPU computes the "
+               "others' misses",
+               100 * s->pinned_bytes / bytes, s->pinned_bytes / MIB, hint);
+}
+
+bool store_open_ram_cache(expert_store *s, device *d, const expert_cache *vram, error *err)
+{
+    const expert_policy *policy = &s->policy;
+    size_t experts = (size_t)model_blocks(s->model) * (size_t)vram->stride;
+    s->device = d;
+    s->table = d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *s->table, "the expert table", err);
+    ram_cache_config config = {.cache = vram,
+                               .unlent_slots = expert_cache_slots_within(vram, s->unlent_vram),
+                               .ram_bytes = policy->ram_bytes,
+                               .prefers_all = !policy->stored,
+                               .pack = open_pack(s),
+                               .table = s->table,
+                               .notices = s->notices,
+                               .timeout =
+                                   store_timeout(s) / 2, /* so that it is the disk that is named */
+                               .pin = pin_block,
+                               .context = s};
+    s->ram = s->table ? ram_cache_new(&config, err) : NULL;
+    if (!s->ram)
+        return false;
+    if (!ram_cache_load(s->ram, !policy->no_read_ahead || !policy->stored, s->progress, err)) {
+        ram_cache_check(s->ram, &s->stuck, err);
+        return false;
+    }
+    if (s->n_pinned < s->n_ranges && s->n_pinned > 1)
+        unpin_coldest(s); /* the driver needs room for its own pins */
+    explain_ram_cache(s);
+    return true;
+}
+
+/* ---- Whichever holds them */
+
+bool store_start_worker(expert_store *s, mailbox mail, int max_tokens, error *err)
+{
+    cpu_worker_config config = {.model = s->model,
+                                .ram = s->ram,
+                                .workers = s->workers,
+                                .kernels = s->kernels,
+                                .mail = mail,
+                                .max_tokens = max_tokens};
+    s->worker = cpu_worker_new(&config, err);
+    return s->worker;
+}
+
+void store_close(expert_store *s)
+{
+    if (s->device) { /* copies may still be reading */
+        s->device->card->wait(s->device, QUEUE_MAIN);
+        s->device->card->wait(s->device, QUEUE_SIDE);
+    }
+    cpu_worker_free(s->worker);
+    forget_ranges(s);
+    ram_cache_free(s->ram);
+    watch_close(&s->pack.file);
+    s->worker = NULL;
+    s->ram = NULL;
+}
+
+expert_place store_place_of(const expert_store *s, int layer, int expert)
+{
+    if (!s->ram)
+        return store_layer_is_pinned(s, layer) ? EXPERT_IN_RAM : EXPERT_MAPPED;
+    return ram_cache_has(s->ram, expert) ? EXPERT_IN_RAM : EXPERT_ON_DISK;
+}
+
+bool store_check(expert_store *s, error *err)
+{
+    if (!model_check_files(s->model, err) || (s->ram && !ram_cache_check(s->ram, &s->stuck, err)))
+        return false;
+    if (s->ram && !s->policy.no_read_ahead)
+        ram_cache_read_ahead(s->ram);
+    return true;
+}
+
+/* ---- Measuring */
+
+/* Experts from all over RAM, so that no cache holds them. Each four are of one size, as a layer's
+ * misses are. */
+static double cpu_rate(expert_store *s)
+{
+    expert_weights experts[MEASURED_EXPERTS];
+    for (int i = 0; i < MEASURED_EXPERTS; i++) {
+        int layer = i / 4 % s->model->shape.layers;
+        const expert_set *set = &s->model->experts[layer];
+        experts[i] =
+            s->ram ? ram_cache_sample(s->ram, layer, i * 37) : expert_at(set, i * 37 % set->count);
+    }
+    return cpu_worker_measure(s->worker, experts);
+}
+
+void store_measure_misses(expert_store *s)
+{
+    if (s->rates.pcie + s->rates.cpu_experts > 0)
+        return;
+    const host_range *largest = s->ranges;
+    for (const host_range *r = s->ranges; r < s->ranges + s->n_pinned; r++)
+        largest = r->bytes > largest->bytes ? r : largest;
+    if (s->n_pinned)
+        s->rates.pcie = s->device->card->read_rate(s->device, largest->on_device,
+                                                   MIN(largest->bytes, 128 * MIB));
+    if (s->worker)
+        s->rates.cpu_experts = cpu_rate(s);
+}
+
+void store_measure_disk(expert_store *s)
+{
+    if (s->ram && s->rates.disk == 0)
+        s->rates.disk = ram_cache_measure(s->ram);
 }

@@ -1,76 +1,78 @@
-/* store.h - experts in slots of hearth's own RAM, when the file's pages cannot serve: all of them,
- * or the hottest of those that VRAM lacks, with the rest read from the disk when they are wanted.
+/* store.h - a model's experts on the host, where the CPU and the card both read them.
  *
- * A read takes a free slot, or that of a colder expert, or else passes through one of a few transit
- * slots. Slots that come free are filled in the background. A GPU reads the pinned slots in place,
- * by a table, so an expert leaves only when the GPU is known not to be using it. Experts are named
- * as in cache.h. A fault is kept, and store_check tells. */
+ * Best are the file's own pages, all pinned. Many drivers will not pin those, or not so many. Then,
+ * as when RAM is not to hold every expert, they are read into a RAM cache, and as much of that is
+ * pinned as the driver allows, the hottest first. */
 #pragma once
-#include "device/device.h"
-#include "device/routing.h"
-#include "experts/pack.h"
-#include "experts/policy.h"
-
-typedef struct expert_store expert_store;
-
-/* All of it is borrowed. */
-typedef struct {
-    const expert_cache *cache;
-    int unlent_slots; /* of the cache: those that neither prompts nor KV borrow */
-    size_t ram_bytes; /* the most for slots */
-    bool prefers_all; /* if there is room, even what VRAM holds has a slot */
-    const expert_pack *pack;
-    stored_expert *table;
-    double timeout; /* seconds to wait for a read */
-
-    /* Gets each block of slots, the most useful first. Returns its address for a GPU, or NULL. */
-    const uint8_t *(*pin)(void *context, uint8_t *pages, size_t bytes);
-    void *context;
-} store_config;
-
-expert_store *store_new(const store_config *config, error *err);
-
-/* Comes next: pins the blocks, and with `fills` first reads the hottest experts into them. */
-bool store_load(expert_store *s, bool fills, progress_report *progress, error *err);
-
-void store_unpin(expert_store *s, const uint8_t *pages); /* forgets a pin, while the GPU is idle */
-void store_free(expert_store *s);                        /* accepts NULL; unpin the blocks first */
-void store_read_ahead(expert_store *s);                  /* until a feed has to read */
-
-/* What goes wrong with a pack costs only speed, and goes into the device's notices. */
-bool store_check(expert_store *s, device *d, error *err);
-void store_count(expert_store *s, device_counters *counters);
-bool store_has(expert_store *s, int expert);
-
-/* For timing the CPU: a slot that suits the layer, as weights, which are zeros if it is empty. */
-expert_weights store_sample(const expert_store *s, int layer, int index);
-
-/* The disk's rate for several large reads at once, in bytes a second. Waits for the read-ahead. */
-double store_measure(expert_store *s);
-
-/* ---- Keeping up with the cache */
-
-void store_learn(expert_store *s); /* its scores */
-void store_left_vram(expert_store *s, int expert);
-void store_entered_vram(expert_store *s, expert_move move); /* only while the GPU is idle */
-
-/* Keeps an expert where it is until it has entered VRAM, or is false if it is not in RAM. */
-bool store_reserve(expert_store *s, int expert, expert_weights *weights);
-
-/* ---- A feed hands out experts as they become ready, those in RAM first. There is one at a time.
- */
-
-enum { EVICT_NONE = -1 };
+#include "experts/cpu_worker.h"
 
 typedef struct {
-    int index; /* in the list */
-    expert_weights weights;
-} fed_expert;
+    const uint8_t *pages, *on_device; /* the second is NULL unless they are pinned */
+    size_t bytes;
+} host_range;
 
-/* Starts the reads. They may evict the experts of any layer but `spared_layer`, which is the only
- * one that the GPU can be reading. */
-void store_feed(expert_store *s, const int *experts, int count, int spared_layer);
+/* Whoever makes one sets the first group, all of it borrowed, and zeroes the rest. */
+typedef struct {
+    const model *model;
+    expert_policy policy;
+    size_t unlent_vram; /* of the slots that neither prompts nor KV borrow; RAM may skip those */
+    pool *workers;
+    const cpu_kernels *kernels; /* NULL for the best */
+    notice_list *notices;
+    progress_report *progress; /* of loading; may be NULL */
 
-/* Returns how many are in `*ready`, which is good until the next call; 0 ends the feed. With
- * `large`, it waits for more than the first to arrive. */
-int store_next(expert_store *s, bool large, const fed_expert **ready);
+    device *device;                    /* whose driver pins */
+    host_range ranges[3 * MAX_LAYERS]; /* the pinned ones come first */
+    int n_ranges, n_pinned;
+    size_t pinned_bytes;
+
+    ram_cache *ram;       /* NULL while the experts are read where the file is mapped */
+    stored_expert *table; /* what the card may read of it; in pinned RAM */
+    expert_pack pack;
+    char pack_path[PATH_BYTES];
+
+    cpu_worker *worker; /* NULL if the card reads every miss itself */
+    machine_rates rates;
+    bool stuck; /* a thread or a read has not come back, so nothing may be freed */
+} expert_store;
+
+/* ---- Loading is one of these three; or the third, after the second has failed. */
+
+/* For a device without VRAM: maps the dense weights too. */
+void store_map(expert_store *s);
+
+/* Pins all of the file's pages. If the driver refuses, those that were read stay in RAM only with
+ * `keeps_pages`. */
+bool store_pin_file(expert_store *s, device *d, bool keeps_pages);
+
+/* `vram` tells which experts need no place in RAM. It is borrowed. */
+bool store_open_ram_cache(expert_store *s, device *d, const expert_cache *vram, error *err);
+
+/* Comes next, if the CPU is to compute a card's misses. */
+bool store_start_worker(expert_store *s, mailbox mail, int max_tokens, error *err);
+
+void store_close(expert_store *s); /* before the card is freed; it may be called again */
+
+/* ---- In use */
+
+double store_timeout(const expert_store *s);
+const uint8_t *store_pinned_address(const expert_store *s, const uint8_t *weights); /* or NULL */
+bool store_layer_is_pinned(const expert_store *s, int layer); /* where the file has it */
+expert_place store_place_of(const expert_store *s, int layer, int expert); /* as in policy.h */
+
+/* After a pass: whether the weights that it read can be believed. Resumes the reading ahead. */
+bool store_check(expert_store *s, error *err);
+
+/* Pinned RAM for another purpose, while the card is idle. These are whole pages of the caller's;
+ * a driver that will not pin them gives memory of its own instead, and one that has reached its
+ * limit gets back what the coldest experts had. */
+typedef struct {
+    uint8_t *on_device; /* NULL on failure */
+    bool of_driver;
+} pinned_pages;
+
+pinned_pages store_pin_other(expert_store *s, device *d, uint8_t *pages, size_t bytes);
+
+/* Each fills in its part of s->rates, once. Not during a pass. */
+void store_measure_misses(expert_store *s);
+void store_measure_disk(expert_store *s);

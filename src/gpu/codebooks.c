@@ -45,7 +45,8 @@ static uint32_t *write_book(uint32_t *out, weight_type type)
 bool gpu_load_codebooks(gpu_device *g, error *err)
 {
     uint32_t words[ALL_WORDS] = {0}, *next = words;
-    uint32_t *on_device = gpu_alloc(&g->base, MEMORY_DEVICE, sizeof words, "codebooks", err);
+    uint32_t *on_device =
+        g->base.ops->alloc(&g->base, MEMORY_DEVICE, sizeof words, "codebooks", err);
     if (!on_device)
         return false;
     for (weight_type type = 0; type < TYPE_COUNT; type++) {

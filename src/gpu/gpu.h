@@ -1,23 +1,29 @@
 /* gpu.h - any GPU as a device, through the module that drives it. */
 #pragma once
-#include "base/pool.h"
 #include "device/device.h"
+#include "device/notices.h"
 
 #define RESERVE_AUTO SIZE_MAX /* more for a card that drives a screen */
 
 /* The best card that opens, of those that `wanted` names as in find.h. A budget of 0 is all the
- * VRAM that is free, less `reserve`. The pool is borrowed, and computes the experts that are not in
- * VRAM. */
-device *gpu_device_new(const char *wanted, pool *workers, size_t budget, size_t reserve,
+ * VRAM that is free, less `reserve`. Better cards that do not open go into `skipped`, if given. */
+device *gpu_device_new(const char *wanted, notice_list *skipped, size_t budget, size_t reserve,
                        error *err);
 
-/* A card that is not there, with that much VRAM: good for a plan, and not for loading. It needs no
- * module. */
-device *gpu_device_supposed(size_t budget, error *err);
+/* ---- For a plan. These need no module. */
+
+device_facts gpu_typical_card(size_t vram_bytes); /* an RTX 30 of that size */
+device_needs gpu_needs(const device_facts *card, const model *m, device_limits limits);
+
+/* ---- For `doctor`. The device need not have a model. */
 
 /* Rings the CPU from the card many times, with payloads of many sizes, some of them late, torn or
- * missing, and checks every word. The device need not have a model. */
+ * missing, and checks every word. */
 bool gpu_test_handshake(device *d, double *seconds_a_ring, error *err);
 
-/* The card's memory and link rates, likewise without a model. */
+/* In bytes a second. */
+typedef struct {
+    double memory, pcie;
+} device_rates;
+
 bool gpu_test_rates(device *d, device_rates *rates, error *err);

@@ -34,16 +34,17 @@ bool gpu_runs_prepare(gpu_device *g, error *err)
     traced_launch *traces =
         ARENA_NEW(&g->memory, traced_launch, (size_t)(g->n_graphs + 1) * MAX_TRACED, err);
     g->stamps_copy = ARENA_NEW(&g->memory, uint64_t, MAX_TRACED, err);
-    g->stamps =
-        gpu_alloc(&g->base, MEMORY_DEVICE, MAX_TRACED * sizeof *g->stamps, "the profile", err);
+    g->stamps = g->base.ops->alloc(&g->base, MEMORY_DEVICE, MAX_TRACED * sizeof *g->stamps,
+                                   "the profile", err);
     g->direct.trace = traces;
     for (int i = 0; traces && i < g->n_graphs; i++)
         g->graphs[i].trace = traces + (i + 1) * MAX_TRACED;
     return traces && g->stamps_copy && g->stamps;
 }
 
-void gpu_drop_graphs(gpu_device *g)
+void gpu_drop_graphs(device *d)
 {
+    gpu_device *g = (gpu_device *)d;
     for (recorded_run *run = g->graphs; run < g->graphs + g->n_graphs; run++) {
         if (run->graph)
             g->runtime->drop(g->card, run->graph);
@@ -96,19 +97,12 @@ static recorded_run *recording_of(gpu_device *g, uint32_t key, device_work *work
 void gpu_run(device *d, uint32_t key, device_work *work, void *context)
 {
     gpu_device *g = (gpu_device *)d;
-    miss_server_attend(g->misses, true);
-    if (!key) {
-        issue(g, &g->direct, work, context);
-        return;
-    }
-    residency_before_window(g);
-    if (d->about.graphs)
+    if (key && d->about.graphs)
         g->current = recording_of(g, key, work, context);
     else
         issue(g, &g->direct, work, context);
     if (g->current->graph)
         g->runtime->replay(g->card, g->current->graph);
-    residency_during_window(g);
 }
 
 static void read_stamps(gpu_device *g, const recorded_run *run)
@@ -125,52 +119,16 @@ static void read_stamps(gpu_device *g, const recorded_run *run)
     }
 }
 
-/* A graph gave up waiting. If the CPU answers after all, the card is made ready for a second try.
- */
-static bool recover(gpu_device *g)
-{
-    if (!miss_server_await(g->misses, g->experts.policy.timeout))
-        return false;
-    g->mail.head->fault = MAIL_SOUND;
-    g->runtime->clear(g->card, &g->routing->overdue, sizeof g->routing->overdue);
-    g->counters.overdue_runs++;
-    return true;
-}
-
-static bool check_host(gpu_device *g, error *err)
-{
-    mail_fault fault = g->misses ? g->mail.head->fault : MAIL_SOUND;
-    g->base.stuck |= fault != MAIL_SOUND;
-    if ((g->model && !model_check_files(g->model, err)) ||
-        (g->host.store && !store_check(g->host.store, &g->base, err)))
-        return false;
-    if (g->host.store && !g->experts.policy.no_read_ahead)
-        store_read_ahead(g->host.store);
-    return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", g->base.about.name,
-                                            miss_server_has_torn_request(g->misses)
-                                                ? "the card's question did not reach the CPU whole"
-                                                : mail_fault_text(fault),
-                                            g->experts.policy.timeout);
-}
-
 bool gpu_finish(device *d, error *err)
 {
     gpu_device *g = (gpu_device *)d;
     g->runtime->wait(g->card, QUEUE_MAIN);
-    bool overdue = gpu_is_in_graph(g) && g->misses && g->mail.head->fault && recover(g);
-    miss_server_attend(g->misses, false);
     if (g->current) {
-        g->counters.kernel_launches += (uint64_t)g->current->launches;
+        g->launches += (uint64_t)g->current->launches;
         if (g->current->trace)
             read_stamps(g, g->current);
     }
     g->current = NULL;
-    d->overdue = false;
-    if (g->runtime->fault(g->card))
-        return error_set(err, "%s: %s", d->about.name, g->runtime->fault(g->card));
-    if (!check_host(g, err))
-        return false;
-    d->overdue = overdue;
-    return !overdue ||
-           error_set(err, "%s: a missed expert came too late for a graph", d->about.name);
+    const char *fault = g->runtime->fault(g->card);
+    return !fault || error_set(err, "%s: %s", d->about.name, fault);
 }

@@ -1,11 +1,10 @@
 /* handshake_test.c - the card posts words, and the CPU answers with their complements: at once,
  * late, torn or not at all. */
-#include <sched.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/system.h"
 #include "base/thread.h"
+#include "device/mailbox.h"
 #include "gpu/internal.h"
 
 enum { MOST_WORDS = 5 * PACKET_WORDS + 1, ROOM = MOST_WORDS + 3, UNTOUCHED = 0 };
@@ -60,7 +59,7 @@ static void write_reply(rig *r, int first, int end)
 static bool await_request(rig *r)
 {
     bool trailed = false;
-    for (double start = clock_seconds(); clock_seconds() - start < TIMEOUT; sched_yield()) {
+    for (double start = clock_seconds(); clock_seconds() - start < TIMEOUT; thread_yield()) {
         if (__atomic_load_n(&r->shared->head.asked, __ATOMIC_ACQUIRE) != r->number)
             continue;
         if (message_is_whole(&r->miss_request, r->number)) {
@@ -74,7 +73,7 @@ static bool await_request(rig *r)
 
 static void reply(void *context)
 {
-    enum { DELAY_US = 2000 };
+    const double DELAY_SECONDS = 0.002;
     rig *r = context;
     int words = r->reply.words, half = words / 2;
     r->arrived = await_request(r);
@@ -88,7 +87,7 @@ static void reply(void *context)
                (size_t)(r->manner == TORN ? words - half : 1) * sizeof(uint32_t));
     mailbox_reply(&r->shared->head, r->number);
     if (r->manner == LATE || r->manner == TORN) {
-        usleep(DELAY_US);
+        thread_sleep(DELAY_SECONDS);
         write_reply(r, 0, words);
     }
     if (r->manner == LATE)
@@ -182,8 +181,8 @@ static bool ring_all(rig *r, double *seconds_a_ring, error *err)
 bool gpu_test_handshake(device *d, double *seconds_a_ring, error *err)
 {
     rig r = {.g = (gpu_device *)d};
-    r.card = gpu_alloc(d, MEMORY_DEVICE, sizeof *r.card, "a test", err);
-    r.shared = r.card ? gpu_alloc(d, MEMORY_PINNED, sizeof *r.shared, "a test", err) : NULL;
+    r.card = d->ops->alloc(d, MEMORY_DEVICE, sizeof *r.card, "a test", err);
+    r.shared = r.card ? d->ops->alloc(d, MEMORY_PINNED, sizeof *r.shared, "a test", err) : NULL;
     r.host = r.shared ? work_queue_new(1, err) : NULL;
     bool sound = r.host && ring_all(&r, seconds_a_ring, err);
     work_queue_free(r.host);

@@ -31,11 +31,7 @@ typedef struct {
     bool has_wmma_tiles; /* or else gemm_q_wmma, for block types only */
 } gpu_facts;
 
-typedef enum {
-    QUEUE_MAIN, /* kernels, and copies that are ordered with them */
-    QUEUE_SIDE, /* copies that overlap the kernels */
-    QUEUE_COUNT
-} gpu_queue;
+typedef device_queue gpu_queue;
 
 typedef struct {
     kernel_id kernel;

@@ -91,8 +91,6 @@ gpu_scratch gpu_lay_out_scratch(const gpu_device *g, bump *c, batch_size size, b
     if (shape->experts_used)
         lay_out_experts(g, c, (size_t)rows, prompt && gpu_has_gemm(g), &s);
     c->used = MAX(MAX(c->used, mixer.used), MAX(attention.used, delta.used));
-    if (prompt && g->experts.can_miss && rows >= PREFETCH_TOKENS)
-        s.staging = bump_alloc(c, staging_bytes(g->model));
     if (!prompt) {
         lay_out_hc(g, c, (size_t)rows, false, &s);
         s.peaks = BUMP_NEW(c, float, rows *DIV_UP(shape->vocabulary, SLICE));

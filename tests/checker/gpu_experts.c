@@ -96,9 +96,16 @@ static const float *make_logits(rig *r, const experts_case *c, int rows)
     return rig_upload(r, logits, count * sizeof *logits);
 }
 
-static void run_experts(device *d, const void *op)
+typedef struct {
+    expert_dispatch *dispatch;
+    experts_op op;
+} dispatched;
+
+static void run_experts(device *d, const void *work)
 {
-    d->ops->experts(d, op);
+    (void)d;
+    const dispatched *layer = work;
+    dispatch_experts(layer->dispatch, layer->op);
 }
 
 static void run_rows(rig *r, experts_op op, int first, int rows)
@@ -108,7 +115,7 @@ static void run_rows(rig *r, experts_op op, int first, int rows)
     op.out = destination_from(op.out, first, r->model.shape.hidden);
     op.logits += (size_t)first * (size_t)r->experts->count;
     op.shared_logit = op.shared_logit ? op.shared_logit + first : NULL;
-    rig_run(r, op.prefill, rows, run_experts, &op);
+    rig_run(r, op.prefill, rows, run_experts, &(dispatched){&r->dispatch, op});
 }
 
 /* `op` holds the shared expert. */
@@ -135,17 +142,16 @@ static void run_batch(rig *r, const experts_case *c, experts_op op, int index)
 static void check_places(rig *r, int experts)
 {
     expert_policy policy = r->setup.experts;
-    device_counters n = r->device->ops->counters(r->device);
+    routing_state n = dispatch_count(&r->dispatch);
     bool all = policy.slots < 0 || policy.slots >= experts;
-    bool right = (policy.slots ? n.experts_hit : !n.experts_hit) &&
-                 (all ? !n.experts_copied && !n.experts_cpu : n.experts_copied || n.experts_cpu) &&
-                 (policy.pcie_frac != 0 || !n.experts_copied) &&
-                 (policy.pcie_frac != 1 || !n.experts_cpu || !r->device->experts_pinned);
+    bool right = (policy.slots ? n.hit : !n.hit) &&
+                 (all ? !n.copied && !n.on_cpu : n.copied || n.on_cpu) &&
+                 (policy.pcie_frac != 0 || !n.copied) &&
+                 (policy.pcie_frac != 1 || !n.on_cpu || !r->store.pinned_bytes);
     if (!right)
         case_fail("%d slots, %g by PCIe: %" PRIu64 " hits, %" PRIu64 " copied, %" PRIu64
                   " on the CPU. %s",
-                  policy.slots, policy.pcie_frac, n.experts_hit, n.experts_copied, n.experts_cpu,
-                  r->device->notice);
+                  policy.slots, policy.pcie_frac, n.hit, n.copied, n.on_cpu, r->notices.text);
 }
 
 static void run_layers(rig *r, const void *parameters)

@@ -31,14 +31,19 @@ static void insist(bool done)
 
 /* ---- Devices and memory */
 
-static device *open_device(const char *name)
+static pool *shared_workers(void)
 {
     static pool *workers;
     if (!workers)
         workers = pool_new(0, AFFINITY_AUTO, &trouble);
     insist(workers);
-    device *d = strcmp(name, "cpu") != 0 ? gpu_device_new(name, workers, 0, 0, &trouble)
-                                         : cpu_device_new(workers, NULL, &trouble);
+    return workers;
+}
+
+static device *open_device(const char *name)
+{
+    device *d = strcmp(name, "cpu") != 0 ? gpu_device_new(name, NULL, 0, 0, &trouble)
+                                         : cpu_device_new(shared_workers(), NULL, &trouble);
     insist(d);
     return d;
 }
@@ -54,9 +59,15 @@ void rig_load(rig *r, model_shape shape, int most_rows)
                             .context = shape.context,
                             .vram_cells = r->staged_cell_bytes ? 0 : shape.context,
                             .cell_bytes = r->staged_cell_bytes};
+    r->store = (expert_store){.model = &r->model,
+                              .policy = r->setup.experts,
+                              .workers = shared_workers(),
+                              .notices = &r->notices};
+    pool_claims claims = {.batch = {.tokens = limits.tokens, .depth = limits.context}};
     insist(d->ops->prepare(d, &r->model, limits, &trouble) &&
-           d->ops->load_experts(d, r->setup.experts, 0, NULL, &trouble) &&
-           d->ops->finish(d, &trouble));
+           dispatch_start(&r->dispatch, d, &r->store, &trouble) &&
+           vram_pool_open(&r->pool, &r->dispatch, claims, &trouble) &&
+           dispatch_check(&r->dispatch, &trouble));
 }
 
 void *rig_host(rig *r, size_t bytes)
@@ -71,7 +82,7 @@ static void copy(rig *r, void *to, const void *from, size_t bytes)
     r->device->ops->copy(r->device, to, from, bytes);
 }
 
-/* A device gives out few blocks, so each is as large as all before it. */
+/* An allocation on a device is slow, so each block is as large as all before it. */
 void *rig_alloc(rig *r, memory_kind kind, size_t bytes)
 {
     size_t step = ROUND_UP(bytes + FENCE_BYTES, 256);
@@ -185,8 +196,8 @@ static double run_again(rig *r, bool prompt, rig_work *work, const void *op)
 {
     device *d = r->device;
     double start = clock_seconds();
-    d->ops->run(d, prompt ? 0 : r->last_key, issue, &(bound_work){d, work, op});
-    insist(d->ops->finish(d, &trouble));
+    insist(dispatch_run(&r->dispatch, prompt ? 0 : r->last_key, issue, &(bound_work){d, work, op},
+                        &trouble) == RUN_DONE);
     return clock_seconds() - start;
 }
 
@@ -206,7 +217,7 @@ activation rig_input(rig *r, input_kind kind, int rows, int width)
 void rig_run(rig *r, bool prompt, int rows, rig_work *work, const void *op)
 {
     if (prompt)
-        r->device->ops->lend(r->device, (batch_size){rows, r->model.shape.context}, 0);
+        vram_pool_lend(&r->pool, (batch_size){rows, r->model.shape.context}, 0);
     r->last_key++;
     run_again(r, prompt, work, op);
 }
@@ -321,6 +332,8 @@ static void play(rig *r, scenario *run, const void *parameters, uint64_t seed)
 {
     random_restart(seed);
     run(r, parameters);
+    store_close(&r->store);
+    dispatch_free(&r->dispatch);
     r->device->ops->free(r->device);
 }
 

@@ -4,7 +4,7 @@
  * operations and keeps their outputs. A rig that cannot get a device or memory ends the program. */
 #pragma once
 #include "checker.h"
-#include "device/device.h"
+#include "engine/vram_pool.h"
 
 typedef struct {
     const char *device; /* cpu, or a GPU module */
@@ -17,6 +17,10 @@ typedef struct kept_result kept_result;
 typedef struct {
     rig_setup setup;
     device *device;
+    expert_store store;
+    expert_dispatch dispatch;
+    vram_pool pool;
+    notice_list notices;
     model model;
     layer_weights layers[2];
     expert_set experts[2];

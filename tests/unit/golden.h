@@ -78,7 +78,7 @@ static inline void golden_load(golden *g, const char *device_name, int slots)
 
 static inline device *golden_device(const engine *e)
 {
-    return e->device;
+    return e->shards->device;
 }
 
 static inline void golden_close(golden *g)

@@ -120,30 +120,30 @@ static int run_plainly(void **state)
 
 static uint64_t lines_fetched(void)
 {
-    return g.engine->device->ops->counters(g.engine->device).kv_pages_fetched;
+    return engine_count(g.engine).kv_pages_fetched;
 }
 
 static void a_sequence_starts_and_ceases_to_stream(void **state)
 {
     (void)state;
     load(1, 1);
-    bool on_a_card = g.engine->device->about.has_vram;
+    bool on_a_card = g.engine->about.has_vram;
     sequence *s = start(check_logits);
     restore(s, 0, true);
     read_to(s, SHORT + 1);
     step_to(s, PAGE);
-    assert_false(kv_is_offloaded(g.engine, s->seq_id));
+    assert_false(kv_is_offloaded(&g.engine->shards->kv, s->seq_id));
     assert_int_equal(lines_fetched(), 0);
 
     step_to(s, LONG);
-    assert_int_equal(kv_is_offloaded(g.engine, s->seq_id), on_a_card);
+    assert_int_equal(kv_is_offloaded(&g.engine->shards->kv, s->seq_id), on_a_card);
     assert_int_equal(lines_fetched() > 0, on_a_card);
     assert_memory_equal(cells_of(s, SHORT, LONG), saved[1].cells,
                         sequence_cell_bytes(g.engine, SHORT, LONG));
 
     restore(s, 0, false);
     read_to(s, SHORT + 1);
-    assert_false(kv_is_offloaded(g.engine, s->seq_id));
+    assert_false(kv_is_offloaded(&g.engine->shards->kv, s->seq_id));
     assert_memory_equal(cells_of(s, 0, SHORT), saved[0].cells,
                         sequence_cell_bytes(g.engine, 0, SHORT));
     sequence_free(s);
@@ -160,7 +160,7 @@ static void pages_move_when_others_go(void **state)
     read_to(both[1], SHORT + 1);
     assert_ok(sequences_step(both, 2, &err));
 
-    paged keys = kv_cache_on_host(g.engine, PAGES_KEYS, 0);
+    paged keys = kv_cache_on_host(&g.engine->shards->kv, PAGES_KEYS, 0);
     const uint8_t *before = item_of(&keys, both[1]->seq_id, 0);
     sequence_free(first);
     assert_true(item_of(&keys, both[1]->seq_id, 0) > before);
@@ -168,19 +168,19 @@ static void pages_move_when_others_go(void **state)
         assert_ok(sequences_step(both, 2, &err));
     sequence_free(both[0]);
     sequence_free(both[1]);
-    assert_int_equal(g.engine->pages.count, 0);
+    assert_int_equal(g.engine->shards->kv.count, 0);
 }
 
 static void ram_is_held_only_while_it_is_used(void **state)
 {
     (void)state;
     load(1, 1);
-    if (!strncmp(g.engine->device->about.architecture, "xe", 2))
+    if (!strncmp(g.engine->about.architecture, "xe", 2))
         skip(); /* an Arc cannot pin our pages, and its own are the driver's business */
     sequence *s = start(check_logits);
     restore(s, 1, true);
-    paged cells =
-        kv_cache_on_host(g.engine, g.engine->device->about.has_vram ? PAGES_HOST : PAGES_VRAM, 0);
+    paged cells = kv_cache_on_host(&g.engine->shards->kv,
+                                   g.engine->about.has_vram ? PAGES_HOST : PAGES_VRAM, 0);
     const uint8_t *cell = item_of(&cells, s->seq_id, LONG - 1);
     assert_true(mapping_is_in_ram(cell));
     sequence_clear(s);

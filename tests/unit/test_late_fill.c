@@ -19,9 +19,8 @@ static void load(expert_policy experts)
 
 static int in_vram(void)
 {
-    device *d = golden_device(g.engine);
     uint8_t places[MOST_EXPERTS];
-    d->ops->expert_map(d, memset(places, EXPERT_ON_DISK, sizeof places));
+    engine_expert_map(g.engine, memset(places, EXPERT_ON_DISK, sizeof places));
     int count = 0;
     for (int i = 0; i < MOST_EXPERTS; i++)
         count += places[i] == EXPERT_IN_VRAM;
@@ -58,14 +57,13 @@ static void the_cache_fills_during_replies_and_between_them(void **state)
     assert_memory_equal(early, wanted, sizeof wanted);
     assert_in_range(in_vram(), 1, SLOTS - 1);
 
-    device *d = golden_device(g.engine);
-    while (d->ops->fill(d))
-        assert_ok(d->ops->finish(d, &err));
+    while (engine_fill_experts(g.engine))
+        assert_ok(engine_check(g.engine, &err));
     assert_int_equal(in_vram(), SLOTS);
-    uint64_t hits = d->ops->counters(d).experts_hit;
+    uint64_t hits = engine_count(g.engine).experts_hit;
     answer(&late);
     assert_memory_equal(late, wanted, sizeof wanted);
-    assert_true(d->ops->counters(d).experts_hit > 2 * hits);
+    assert_true(engine_count(g.engine).experts_hit > 2 * hits);
     golden_close(&g);
 }
 

@@ -72,9 +72,9 @@ static bool layer_pays(const chain *c, int sequences)
  * gives up on a list with a logit that is not finite. */
 static const candidate *top_k_of(engine *e, int output)
 {
-    candidate *list = e->io.top_k_lists + output * TOP_K;
-    for (int i = 0; e->draft_tokens && i < TOP_K && isfinite(list[i].logit); i++)
-        list[i].token = e->draft_tokens[list[i].token];
+    candidate *list = pass_top_k(e, output);
+    for (int i = 0; e->derived.draft_tokens && i < TOP_K && isfinite(list[i].logit); i++)
+        list[i].token = e->derived.draft_tokens[list[i].token];
     return list;
 }
 

@@ -1,10 +1,7 @@
 /* launch.c - the launches of a layer of experts: plan, gate and up, down, join.
- *
- * A miss has three ways. Kernels that read each weight once take it from pinned RAM in place; the
- * CPU computes it meanwhile; or, in a long prompt, it has been copied ahead with the rest of its
- * layer. In a graph the join waits for the CPU, briefly. Outside one the host does, so that a card
- * whose driver cannot be trusted with a waiting kernel needs none. */
+ * experts/dispatch.h tells what becomes of a miss. */
 #include "gpu/matmul/launch.h"
+#include "device/mailbox.h"
 
 typedef struct {
     gpu_device *g;
@@ -12,35 +9,14 @@ typedef struct {
     const gpu_scratch *scratch;
     matrix parts[2][EXPERT_PARTS]; /* the shared expert's and the routed ones' */
     int max_jobs;
-    bool staged, tiled;
-    bool reachable;        /* the card can read a miss, unless a store says otherwise */
-    bool may_ask, checked; /* the CPU, and how */
+    bool tiled;
+    bool checked; /* it may ask the CPU, by checked messages */
 } expert_layer;
-
-static void describe_misses(const expert_layer *l, route_args *a)
-{
-    const gpu_device *g = l->g;
-    const expert_set *set = &g->model->experts[l->op->layer];
-    a->can_miss = g->experts.can_miss;
-    a->pcie_share = l->staged ? 1 : l->reachable ? g->experts.policy.pcie_frac : 0;
-    a->feedback = !g->experts.share_is_measured || l->checked ? NO_FEEDBACK
-                  : l->op->prefill                            ? PREFILL_FEEDBACK
-                                                              : l->op->layer;
-    a->tail_skip = l->op->prefill ? 0 : g->experts.policy.tail_skip;
-    for (int part = 0; part < EXPERT_PARTS; part++) {
-        expert_part p = expert_part_of(set, part);
-        a->host[part] =
-            l->staged ? staging_part(g, l->op->layer, part) : host_experts_address(g, p.first.data);
-        a->host_steps[part] = p.step;
-    }
-    if (g->host.store && !l->staged)
-        a->stored = g->host.table + l->op->layer * g->experts.cache.stride;
-}
 
 static checked_message message_of(const expert_layer *l, mail_part part)
 {
     const model_shape *shape = &l->g->model->shape;
-    return mailbox_message(&l->g->mail, part,
+    return mailbox_message(&l->op->from.mail, part,
                            (mail_shape){l->op->n_tokens, shape->experts_used, shape->hidden});
 }
 
@@ -49,8 +25,8 @@ static void post_request(const expert_layer *l)
     const mailbox *draft = &l->scratch->draft;
     post_args a = {.from = {(const uint32_t *)&draft->head->miss_request,
                             (const uint32_t *)draft->uses, (const uint32_t *)l->op->in.x},
-                   .state = l->g->routing,
-                   .head = l->g->mail.head};
+                   .state = l->op->state,
+                   .head = l->op->from.mail.head};
     int packets = 0;
     for (mail_part part = 0; part < MAIL_SUMS; part++) {
         a.messages[part] = message_of(l, part);
@@ -65,9 +41,8 @@ static void plan(const expert_layer *l)
     const experts_op *op = l->op;
     const gpu_scratch *s = l->scratch;
     const expert_set *set = &g->model->experts[op->layer];
-    int first = op->layer * g->experts.cache.stride, hidden = g->model->shape.hidden;
-    size_t offsets[4];
-    vram_slot_layout(set, offsets);
+    const expert_sources *from = &op->from;
+    int hidden = g->model->shape.hidden;
     route_args a = {.logits = op->logits,
                     .shared_logit = op->shared_logit,
                     .x = op->in.x,
@@ -82,21 +57,29 @@ static void plan(const expert_layer *l)
                     .picked = op->n_tokens > MAX_STEP_TOKENS,
                     .has_shared = op->gate.data,
                     .shared = {op->gate.data, op->up.data, op->down.data},
-                    .slots = g->experts.table + first,
-                    .slot_offsets = {0, (int)offsets[UP], (int)offsets[DOWN]},
+                    .can_miss = from->can_miss,
+                    .slots = from->slots,
+                    .stored = from->stored,
+                    .pcie_share = from->pcie_share,
+                    .feedback = from->feedback,
+                    .tail_skip = op->tail_skip,
                     .expert_bytes = (int)expert_bytes(set),
                     .jobs = s->jobs,
                     .uses = s->uses,
                     .pieces = l->tiled ? s->pieces : NULL,
-                    .demand = g->experts.demand + first,
-                    .state = g->routing,
-                    .mail = l->checked ? s->draft : g->mail};
-    describe_misses(l, &a);
+                    .demand = op->demand,
+                    .state = op->state,
+                    .mail = l->checked ? s->draft : from->mail};
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        a.slot_offsets[part] = from->slot_offsets[part];
+        a.host[part] = from->host[part];
+        a.host_steps[part] = expert_part_of(set, part).step;
+    }
     int at_once = ROUTER_TOKENS(a.experts);
     int smem_bytes = MIN(op->n_tokens, at_once) * ROUTER_PITCH(a.experts) * (int)sizeof(uint64_t);
-    if (a.picked && l->may_ask && !l->checked)
+    if (a.picked && from->may_ask && !l->checked)
         gpu_gather(&g->base,
-                   &(gather_op){g->mail.x, op->in.x, NULL, op->n_tokens, hidden, hidden, 1});
+                   &(gather_op){from->mail.x, op->in.x, NULL, op->n_tokens, hidden, hidden, 1});
     if (a.picked) {
         a.mail.x = NULL;
         gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->n_tokens, at_once)},
@@ -162,7 +145,7 @@ static void launch_expert_gemm(const expert_layer *l, int part, activation in, i
                    .jobs = s->jobs,
                    .pieces = s->pieces,
                    .uses = s->uses,
-                   .state = g->routing,
+                   .state = l->op->state,
                    .part = part,
                    .sums = part == DOWN ? s->sums : NULL};
     int rows = 1, smem_bytes = 0, uses = l->op->n_tokens * (g->model->shape.experts_used + 1);
@@ -195,43 +178,14 @@ static void gemm_experts(const expert_layer *l)
 static bool suits_gemm(const expert_layer *l)
 {
     bool suits = l->scratch->pieces && l->op->n_tokens > TILE_TOKENS &&
-                 (l->staged || !l->g->experts.can_miss);
+                 (l->op->from.prefetched || !l->op->from.can_miss);
     for (int kind = !l->op->gate.data; kind < 2; kind++)
         for (int part = 0; part < EXPERT_PARTS; part++)
             suits = suits && !TYPE_IS_FLOAT(l->parts[kind][part].type);
     return suits;
 }
 
-/* Returns whether the CPU took longer than the card. If it never answers, the join finds out. */
-static bool await_cpu_on_host(gpu_device *g)
-{
-    g->runtime->wait(g->card, QUEUE_MAIN);
-    bool late = !miss_server_await(g->misses, 0);
-    if (late && g->mail.head->fault == MAIL_SOUND)
-        miss_server_await(g->misses, g->experts.policy.timeout);
-    return late;
-}
-
-static void join(const expert_layer *l)
-{
-    gpu_device *g = l->g;
-    join_args a = {.out = l->op->out,
-                   .sums = l->scratch->sums,
-                   .n_tokens = l->op->n_tokens,
-                   .hidden = g->model->shape.hidden,
-                   .reply = l->checked ? NULL : g->mail.sums,
-                   .cpu_was_late = l->may_ask && !gpu_is_in_graph(g) && await_cpu_on_host(g),
-                   .wait = {g->routing, g->mail.head, KERNEL_TIMEOUT_NS}};
-    if (l->checked) {
-        collect_args c = {message_of(l, MAIL_SUMS), (uint32_t *)a.sums, true, a.wait};
-        gpu_launch_kernel(g, KERNEL_collect, (grid){.x = message_packets(&c.reply)}, PACKET_PAIRS,
-                          0, &c);
-    }
-    gpu_launch_kernel(g, KERNEL_join, (grid){.x = a.n_tokens, .y = DIV_UP(a.hidden, 2 * THREADS)},
-                      THREADS, 0, &a);
-}
-
-void gpu_experts(device *d, const experts_op *op)
+static expert_layer layer_of(device *d, const experts_op *op)
 {
     gpu_device *g = (gpu_device *)d;
     const expert_set *set = &g->model->experts[op->layer];
@@ -240,21 +194,43 @@ void gpu_experts(device *d, const experts_op *op)
         .op = op,
         .scratch = scratch_for(g, op->prefill),
         .parts = {{op->gate, op->up, op->down}, {set->first.gate, set->first.up, set->first.down}},
-        .max_jobs = 1 + MIN(set->count, op->n_tokens * g->model->shape.experts_used)};
-    l.staged = l.scratch->staging && g->experts.stages;
+        .max_jobs = 1 + MIN(set->count, op->n_tokens * g->model->shape.experts_used),
+        .checked = op->from.may_ask && d->about.checked_handshake};
     l.tiled = suits_gemm(&l);
-    l.reachable = g->host.store || host_experts_are_pinned(g, set);
-    l.may_ask = g->misses && !l.staged &&
-                (g->experts.policy.pcie_frac < 1 || g->host.store || !l.reachable);
-    l.checked = l.may_ask && d->about.checked_handshake;
-    if (l.staged)
-        staging_finish(g, op->layer);
+    return l;
+}
+
+void gpu_experts(device *d, const experts_op *op)
+{
+    expert_layer l = layer_of(d, op);
     plan(&l);
     if (l.tiled)
         gemm_experts(&l);
     else
         gemv_experts(&l);
-    if (l.staged && op->layer + 1 < g->model->shape.layers)
-        staging_start(g, op->layer + 1);
-    join(&l);
+}
+
+void gpu_join_experts(device *d, const experts_op *op)
+{
+    expert_layer l = layer_of(d, op);
+    join_args a = {.out = op->out,
+                   .sums = l.scratch->sums,
+                   .n_tokens = op->n_tokens,
+                   .hidden = l.g->model->shape.hidden,
+                   .reply = l.checked ? NULL : op->from.mail.sums,
+                   .cpu_was_late = op->cpu_was_late,
+                   .wait = {op->state, op->from.mail.head, KERNEL_TIMEOUT_NS}};
+    if (l.checked) {
+        collect_args c = {message_of(&l, MAIL_SUMS), (uint32_t *)a.sums, true, a.wait};
+        gpu_launch_kernel(l.g, KERNEL_collect, (grid){.x = message_packets(&c.reply)}, PACKET_PAIRS,
+                          0, &c);
+    }
+    gpu_launch_kernel(l.g, KERNEL_join, (grid){.x = a.n_tokens, .y = DIV_UP(a.hidden, 2 * THREADS)},
+                      THREADS, 0, &a);
+}
+
+void gpu_scatter(device *d, const scatter_op *op)
+{
+    gpu_launch_kernel((gpu_device *)d, KERNEL_scatter, (grid){.x = DIV_UP(op->count, THREADS)},
+                      THREADS, 0, op);
 }

@@ -1,9 +1,9 @@
-/* store_internal.h - what the files of the store share. All of it is under the store's lock. */
+/* ram_slots.h - the inside of the RAM cache. All of it is under the cache's lock. */
 #pragma once
 #include <stdatomic.h>
 
 #include "base/reader.h"
-#include "experts/store.h"
+#include "experts/ram_cache.h"
 
 enum { MOST_TRANSIT = 128 };
 
@@ -17,7 +17,7 @@ typedef struct {
 } slot_block;
 
 typedef struct {
-    expert_store *store;
+    ram_cache *owner;
     uint8_t *memory;
     const slot_block *block;
     int expert;     /* the last that was read into it */
@@ -45,8 +45,8 @@ typedef struct {
     int n_batch;
 } feed;
 
-struct expert_store {
-    store_config config;
+struct ram_cache {
+    ram_cache_config config;
     const model *model;
     int stride, n_classes;
     arena memory;
@@ -78,27 +78,17 @@ struct expert_store {
     error fault, pack_fault;
 };
 
-/* store.c */
-int store_free_slot(const expert_store *s, int size_class); /* or NOWHERE */
-void store_move_in(expert_store *s, int slot, int expert);
-void store_move_out(expert_store *s, int slot);
-expert_weights store_weights(const expert_store *s, int slot);
+bool ram_slots_lay_out(ram_cache *s, error *err);
+bool ram_slots_deal(ram_cache *s, error *err); /* to the hottest experts, without reading them */
+size_t ram_part_bytes(matrix part);            /* its room in a slot */
 
-/* store_load.c */
-bool store_take_blocks(expert_store *s, error *err);
+int ram_slot_find_free(const ram_cache *s, int size_class); /* or NOWHERE */
+void ram_slot_move_in(ram_cache *s, int slot, int expert);
+void ram_slot_move_out(ram_cache *s, int slot);
+void ram_slot_publish(ram_cache *s, int slot); /* to a GPU, if that can read it */
+expert_weights ram_slot_weights(const ram_cache *s, int slot);
 
-/* store_reads.c */
-size_t store_slot_bytes(const expert_set *set);
-void store_start_read(expert_store *s, int slot, int expert, bool ahead);
-void store_publish(expert_store *s, int slot); /* to a GPU, if that can read it */
-void store_fill_ahead(expert_store *s);
-bool store_await(expert_store *s, double since); /* for any read to end; false if it has stalled */
-void store_await_eagerly(expert_store *s, double since); /* the same, but it spins at first */
-
-/* store_feed.c */
-bool store_prepare_feed(expert_store *s, size_t experts, error *err);
-
-static inline int class_of(const expert_store *s, int expert)
+static inline int class_of(const ram_cache *s, int expert)
 {
     return s->config.cache->class_of_layer[expert / s->stride];
 }

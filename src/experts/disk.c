@@ -1,9 +1,10 @@
-/* store_reads.c - an expert's way from the disk into a slot.
+/* disk.c - an expert's way from the disk into a slot.
  *
  * A direct read takes whole pages. From a pack an expert is one such read. From the model's file it
  * is three, and each part then starts as far into its page as it does there. */
+#include "experts/disk.h"
+
 #include "base/system.h"
-#include "experts/store_internal.h"
 
 /* A read that someone waits for should have nothing in front of it, and the next layer's is a
  * fraction of a read's time away. So such a read stops the reading ahead until its pass ends; it
@@ -11,16 +12,6 @@
 enum { MOST_AHEAD = 3 };
 
 static const double SECONDS_BEFORE_SLEEP = 0.003;
-
-static size_t part_room(matrix part)
-{
-    return ROUND_UP(matrix_bytes(part) + OVERREAD, DISK_PAGE) + DISK_PAGE;
-}
-
-size_t store_slot_bytes(const expert_set *set)
-{
-    return part_room(set->first.gate) + part_room(set->first.up) + part_room(set->first.down);
-}
 
 static void read_ended(void *context, int failure);
 
@@ -37,7 +28,7 @@ static disk_read read_of(ram_slot *slot, const watched_file *file, uint64_t offs
                        .context = slot};
 }
 
-static int plan_reads(expert_store *s, ram_slot *slot)
+static int plan_reads(ram_cache *s, ram_slot *slot)
 {
     int layer = slot->expert / s->stride, index = slot->expert % s->stride;
     const expert_set *set = &s->model->experts[layer];
@@ -54,7 +45,7 @@ static int plan_reads(expert_store *s, ram_slot *slot)
     }
     expert_weights e = expert_at(set, index);
     const matrix parts[] = {e.gate, e.up, e.down};
-    for (size_t part = 0, at = 0; part < EXPERT_PARTS; at += part_room(parts[part++])) {
+    for (size_t part = 0, at = 0; part < EXPERT_PARTS; at += ram_part_bytes(parts[part++])) {
         const watched_file *file = model_file_of(s->model, parts[part].data);
         uint64_t offset = (uint64_t)(parts[part].data - file->map.data);
         slot->offsets[part] = (int)(at + offset % DISK_PAGE);
@@ -63,14 +54,14 @@ static int plan_reads(expert_store *s, ram_slot *slot)
     return EXPERT_PARTS;
 }
 
-static void issue_reads(expert_store *s, ram_slot *slot)
+static void issue_reads(ram_cache *s, ram_slot *slot)
 {
     slot->reads_left = plan_reads(s, slot);
     for (int i = 0; i < slot->reads_left; i++)
         reader_start(s->reader, &slot->reads[i]);
 }
 
-void store_start_read(expert_store *s, int slot, int expert, bool ahead)
+void disk_start_read(ram_cache *s, int slot, int expert, bool ahead)
 {
     s->slots[slot].expert = expert;
     s->slots[slot].ahead = ahead;
@@ -86,20 +77,8 @@ void store_start_read(expert_store *s, int slot, int expert, bool ahead)
     issue_reads(s, &s->slots[slot]);
 }
 
-void store_publish(expert_store *s, int slot)
-{
-    const ram_slot *in = &s->slots[slot];
-    if (s->failed || !in->block->on_device || s->tenants[slot] == NOWHERE)
-        return;
-    stored_expert *entry = &s->config.table[in->expert];
-    for (int part = 0; part < EXPERT_PARTS; part++)
-        entry->parts[part] =
-            in->block->on_device + (in->memory - in->block->pages) + in->offsets[part];
-    __atomic_store_n(&entry->ready, 1, __ATOMIC_RELEASE);
-}
-
 /* A record is checked when it is first read. That takes a while, so the lock is left meanwhile. */
-static bool came_whole(expert_store *s, ram_slot *slot, int failure)
+static bool came_whole(ram_cache *s, ram_slot *slot, int failure)
 {
     const expert_pack *pack = s->config.pack;
     int layer = slot->expert / s->stride, index = slot->expert % s->stride;
@@ -121,7 +100,7 @@ static bool came_whole(expert_store *s, ram_slot *slot, int failure)
     return s->verified[slot->expert] = whole;
 }
 
-static void note_failure(expert_store *s, const ram_slot *slot, int failure)
+static void note_failure(ram_cache *s, const ram_slot *slot, int failure)
 {
     int layer = slot->expert / s->stride;
     if (!s->failed)
@@ -131,7 +110,7 @@ static void note_failure(expert_store *s, const ram_slot *slot, int failure)
     s->failed = true;
 }
 
-static void arrived(expert_store *s, ram_slot *slot)
+static void arrived(ram_cache *s, ram_slot *slot)
 {
     if (slot->ahead) {
         s->ahead_reads--;
@@ -139,8 +118,8 @@ static void arrived(expert_store *s, ram_slot *slot)
     } else if (!--s->wanted_reads) {
         s->counted.seconds += clock_seconds() - s->busy_since;
     }
-    store_publish(s, (int)(slot - s->slots));
-    store_fill_ahead(s);
+    ram_slot_publish(s, (int)(slot - s->slots));
+    disk_read_ahead(s);
     s->arrivals++;
     monitor_notify(&s->lock);
 }
@@ -148,7 +127,7 @@ static void arrived(expert_store *s, ram_slot *slot)
 static void read_ended(void *context, int failure)
 {
     ram_slot *slot = context;
-    expert_store *s = slot->store;
+    ram_cache *s = slot->owner;
     monitor_enter(&s->lock);
     if (slot->packed && !came_whole(s, slot, failure)) {
         issue_reads(s, slot);
@@ -161,7 +140,7 @@ static void read_ended(void *context, int failure)
     monitor_leave(&s->lock);
 }
 
-bool store_await(expert_store *s, double since)
+bool disk_await(ram_cache *s, double since)
 {
     double deadline = since + s->config.timeout;
     monitor_wait(&s->lock, deadline);
@@ -173,7 +152,7 @@ bool store_await(expert_store *s, double since)
     return false;
 }
 
-void store_await_eagerly(expert_store *s, double since)
+void disk_await_eagerly(ram_cache *s, double since)
 {
     unsigned seen = s->arrivals;
     monitor_leave(&s->lock);
@@ -181,13 +160,13 @@ void store_await_eagerly(expert_store *s, double since)
         reader_poll(s->reader);
     monitor_enter(&s->lock);
     if (s->arrivals == seen)
-        store_await(s, since);
+        disk_await(s, since);
 }
 
 /* ---- Reading ahead */
 
 /* The hottest expert that has no slot and could have one. */
-static int most_wanted(const expert_store *s)
+static int most_wanted(const ram_cache *s)
 {
     int best = NOWHERE;
     float most = -1;
@@ -202,62 +181,46 @@ static int most_wanted(const expert_store *s)
     return best;
 }
 
-void store_fill_ahead(expert_store *s)
+void disk_read_ahead(ram_cache *s)
 {
     while (!s->failed && !s->wanted_reads && s->ahead_reads < s->ahead_limit) {
         int expert = most_wanted(s);
         if (expert == NOWHERE)
             return;
-        int slot = store_free_slot(s, class_of(s, expert));
-        store_move_in(s, slot, expert);
-        store_start_read(s, slot, expert, true);
+        int slot = ram_slot_find_free(s, class_of(s, expert));
+        ram_slot_move_in(s, slot, expert);
+        disk_start_read(s, slot, expert, true);
     }
 }
 
-void store_read_ahead(expert_store *s)
+void ram_cache_read_ahead(ram_cache *s)
 {
     monitor_enter(&s->lock);
     s->ahead_limit = MAX(s->ahead_limit, 1);
-    store_fill_ahead(s);
+    disk_read_ahead(s);
     monitor_leave(&s->lock);
 }
 
 /* ---- Measuring */
 
-expert_weights store_sample(const expert_store *s, int layer, int index)
-{
-    const slot_class *c = &s->classes[class_of(s, layer * s->stride)];
-    c = c->first < c->end ? c : &s->classes[s->n_classes];
-    int slot = c->first + index % (c->end - c->first);
-    if (s->slots[slot].expert != NOWHERE)
-        return store_weights(s, slot);
-    expert_weights zeros = s->model->experts[layer].first;
-    const uint8_t *at = s->slots[slot].memory;
-    EACH_MATRIX(part, &zeros) {
-        part->data = at;
-        at += part_room(*part);
-    }
-    return zeros;
-}
-
 static void probe_ended(void *context, int failure)
 {
     (void)failure;
-    expert_store *s = context;
+    ram_cache *s = context;
     monitor_enter(&s->lock);
     s->wanted_reads--;
     monitor_notify(&s->lock);
     monitor_leave(&s->lock);
 }
 
-double store_measure(expert_store *s)
+double ram_cache_measure(ram_cache *s)
 {
     enum { AT_ONCE = 8, ROUNDS = 16 };
     const slot_class *transit = &s->classes[s->n_classes];
     const watched_file *file = model_file_of(s->model, s->model->experts->first.gate.data);
     size_t size = MIN(transit->slot_bytes, file->map.bytes / DISK_PAGE * DISK_PAGE), bytes = 0;
     monitor_enter(&s->lock);
-    while (s->wanted_reads + s->ahead_reads && store_await(s, clock_seconds()))
+    while (s->wanted_reads + s->ahead_reads && disk_await(s, clock_seconds()))
         continue;
     double start = clock_seconds();
     for (int round = 0; round < ROUNDS && !s->failed; round++) {
@@ -270,7 +233,7 @@ double store_measure(expert_store *s)
             s->wanted_reads++;
             reader_start(s->reader, read);
         }
-        while (s->wanted_reads && store_await(s, clock_seconds()))
+        while (s->wanted_reads && disk_await(s, clock_seconds()))
             continue;
     }
     monitor_leave(&s->lock);

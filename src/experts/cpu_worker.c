@@ -1,6 +1,5 @@
-#include "gpu/miss_server.h"
+#include "experts/cpu_worker.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -10,9 +9,9 @@
 
 static const double SECONDS_BEFORE_SLEEP = 0.003;
 
-struct miss_server {
+struct cpu_worker {
     const model *model;
-    expert_store *store;
+    ram_cache *ram;
     mailbox mail;
     cpu_experts *experts;
     work_queue *thread;
@@ -21,13 +20,13 @@ struct miss_server {
     expert_job jobs[MAX_EXPERTS];
 };
 
-static expert_job asked_job(const miss_server *s, int index, expert_weights w)
+static expert_job asked_job(const cpu_worker *s, int index, expert_weights w)
 {
     const miss_request *q = &s->mail.head->miss_request;
     return expert_job_for(w, s->mail.uses + q->jobs[index].first_use, q->jobs[index].n_uses);
 }
 
-static void compute_in_place(miss_server *s)
+static void compute_in_place(cpu_worker *s)
 {
     const miss_request *q = &s->mail.head->miss_request;
     for (int i = 0; i < q->n_jobs; i++)
@@ -36,16 +35,16 @@ static void compute_in_place(miss_server *s)
 }
 
 /* Those in RAM are computed while the others are read. After a failed read the sums are wrong, and
- * the store keeps the fault that ends the pass. */
-static void compute_as_they_come(miss_server *s)
+ * the RAM cache keeps the fault that ends the pass. */
+static void compute_as_they_come(cpu_worker *s)
 {
     const miss_request *q = &s->mail.head->miss_request;
     const fed_expert *ready;
     int wanted[MAX_EXPERTS], first = q->layer * model_most_experts(s->model);
     for (int i = 0; i < q->n_jobs; i++)
         wanted[i] = first + q->jobs[i].expert;
-    store_feed(s->store, wanted, q->n_jobs, q->layer);
-    for (int done = 0, n; (n = store_next(s->store, q->n_tokens > MAX_STEP_TOKENS, &ready));
+    ram_cache_feed(s->ram, wanted, q->n_jobs, q->layer);
+    for (int done = 0, n; (n = ram_cache_next(s->ram, q->n_tokens > MAX_STEP_TOKENS, &ready));
          done += n) {
         for (int i = 0; i < n; i++)
             s->jobs[i] = asked_job(s, ready[i].index, ready[i].weights);
@@ -54,37 +53,37 @@ static void compute_as_they_come(miss_server *s)
     }
 }
 
-static checked_message part_of(const miss_server *s, mail_part part, int rows)
+static checked_message part_of(const cpu_worker *s, mail_part part, int rows)
 {
     const model_shape *shape = &s->model->shape;
     return mailbox_message(&s->mail, part, (mail_shape){rows, shape->experts_used, shape->hidden});
 }
 
 /* The first part tells the size of the others. */
-static bool has_arrived(miss_server *s, uint32_t ring)
+static bool has_arrived(cpu_worker *s, uint32_t number)
 {
     bool whole = true;
     for (mail_part part = 0; whole && part < MAIL_SUMS; part++) {
         checked_message p = part_of(s, part, part ? s->mail.head->miss_request.n_tokens : 0);
-        whole = message_is_whole(&p, ring);
+        whole = message_is_whole(&p, number);
     }
     atomic_store(&s->torn, !whole);
     return whole;
 }
 
-bool miss_server_has_torn_request(const miss_server *s)
+bool cpu_worker_has_torn_request(const cpu_worker *s)
 {
     return atomic_load(&s->torn);
 }
 
-static bool reply(miss_server *s)
+static bool reply(cpu_worker *s)
 {
     mailbox_head *head = s->mail.head;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
     bool checked = s->mail.checksums[MAIL_SUMS];
     if (asked == head->replied->number || (checked && !has_arrived(s, asked)))
         return false;
-    if (s->store)
+    if (s->ram)
         compute_as_they_come(s);
     else
         compute_in_place(s);
@@ -99,10 +98,10 @@ static bool reply(miss_server *s)
 static void watch(void *context)
 {
     enum { POLLS_BEFORE_YIELD = 1 << 14 };
-    miss_server *s = context;
+    cpu_worker *s = context;
     do {
         for (double busy = clock_seconds(); clock_seconds() - busy < SECONDS_BEFORE_SLEEP;
-             sched_yield()) {
+             thread_yield()) {
             for (int i = 0; i < POLLS_BEFORE_YIELD; i++)
                 i = reply(s) ? 0 : i;
             if (atomic_load(&s->wanted))
@@ -112,7 +111,7 @@ static void watch(void *context)
     } while (atomic_load(&s->wanted) && !atomic_exchange(&s->awake, true)); /* a pass slipped in */
 }
 
-void miss_server_attend(miss_server *s, bool attend)
+void cpu_worker_attend(cpu_worker *s, bool attend)
 {
     if (!s)
         return;
@@ -121,20 +120,20 @@ void miss_server_attend(miss_server *s, bool attend)
         work_queue_add(s->thread, &s->watch);
 }
 
-bool miss_server_await(const miss_server *s, double seconds)
+bool cpu_worker_await(const cpu_worker *s, double seconds)
 {
     const mailbox_head *head = s->mail.head;
     const uint32_t *last_flag = &head->replied[REPLY_FLAGS - 1].number;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
     for (double start = clock_seconds(); __atomic_load_n(last_flag, __ATOMIC_ACQUIRE) != asked;
-         sched_yield())
+         thread_yield())
         if (clock_seconds() - start >= seconds)
             return false;
     return true;
 }
 
 /* In small groups, as in a window. */
-double miss_server_measure(miss_server *s, const expert_weights experts[MEASURED_EXPERTS])
+double cpu_worker_measure(cpu_worker *s, const expert_weights experts[MEASURED_EXPERTS])
 {
     enum { WAKING_ROUNDS = 4 };
     const expert_use use = {0, 1};
@@ -157,33 +156,33 @@ double miss_server_measure(miss_server *s, const expert_weights experts[MEASURED
     return bytes / seconds;
 }
 
-miss_server *miss_server_new(const miss_config *config, error *err)
+cpu_worker *cpu_worker_new(const cpu_worker_config *config, error *err)
 {
     const model_shape *shape = &config->model->shape;
-    miss_server *s = calloc(1, sizeof *s);
+    cpu_worker *s = calloc(1, sizeof *s);
     if (!s) {
         error_write(err, "out of memory");
         return NULL;
     }
     s->model = config->model;
-    s->store = config->store;
+    s->ram = config->ram;
     s->mail = config->mail;
     s->watch = (queued_task){.run = watch, .context = s};
     s->experts = cpu_experts_new(
         config->workers, config->kernels ? config->kernels : cpu_kernels_variant(0), shape->hidden,
-        shape->expert_width, config->max_rows, config->max_rows * shape->experts_used, err);
+        shape->expert_width, config->max_tokens, config->max_tokens * shape->experts_used, err);
     s->thread = s->experts ? work_queue_new(1, err) : NULL;
     if (s->thread)
         return s;
-    miss_server_free(s);
+    cpu_worker_free(s);
     return NULL;
 }
 
-void miss_server_free(miss_server *s)
+void cpu_worker_free(cpu_worker *s)
 {
     if (!s)
         return;
-    miss_server_attend(s, false);
+    cpu_worker_attend(s, false);
     work_queue_free(s->thread);
     cpu_experts_free(s->experts);
     free(s);

@@ -1,7 +1,7 @@
-/* The store's pins, its reading ahead, and the reads that a layer waits for. */
+/* The RAM cache's pins, its reading ahead, and the reads that a layer waits for. */
 #include <unistd.h>
 
-#include "experts/store.h"
+#include "experts/ram_cache.h"
 #include "golden.h"
 
 enum { EVICTED = 10, MOST_EXPERTS = 128 };
@@ -12,13 +12,6 @@ static const uint8_t *pin_nothing(void *context, uint8_t *pages, size_t bytes)
     return NULL;
 }
 
-static disk_counters counted(expert_store *s)
-{
-    device_counters counters;
-    store_count(s, &counters);
-    return counters.disk;
-}
-
 static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **state)
 {
     (void)state;
@@ -27,31 +20,32 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
     expert_cache cache;
     model *m = model_open(golden_path("qwen35moe-tiny", "model.gguf"), NULL, &err);
     assert_ok(m && expert_cache_start(&cache, m, SIZE_MAX, -1, &memory, &err));
-    store_config config = {.cache = &cache,
-                           .ram_bytes = cache.bytes, /* too few for all, so VRAM's are not copied */
-                           .table = table,
-                           .timeout = 30,
-                           .pin = pin_nothing};
-    expert_store *s = store_new(&config, &err);
-    assert_ok(s && store_load(s, true, NULL, &err));
-    store_read_ahead(s);
+    ram_cache_config config = {.cache = &cache,
+                               .ram_bytes =
+                                   cache.bytes, /* too few for all, so VRAM's are not copied */
+                               .table = table,
+                               .timeout = 30,
+                               .pin = pin_nothing};
+    ram_cache *s = ram_cache_new(&config, &err);
+    assert_ok(s && ram_cache_load(s, true, NULL, &err));
+    ram_cache_read_ahead(s);
     for (int expert = 0; expert < EVICTED; expert++)
-        store_left_vram(s, expert);
+        ram_cache_left_vram(s, expert);
 
     const fed_expert *ready;
-    store_feed(s, &(int){0}, 1, 0);
-    assert_int_equal(store_next(s, false, &ready), 1);
-    assert_int_equal(store_next(s, false, &ready), 0);
-    assert_int_equal(counted(s).reads, 1);
-    assert_int_equal(counted(s).ahead_read, 0);
+    ram_cache_feed(s, &(int){0}, 1, 0);
+    assert_int_equal(ram_cache_next(s, false, &ready), 1);
+    assert_int_equal(ram_cache_next(s, false, &ready), 0);
+    assert_int_equal(ram_cache_count(s).reads, 1);
+    assert_int_equal(ram_cache_count(s).ahead_read, 0);
 
-    store_read_ahead(s);
+    ram_cache_read_ahead(s);
     double deadline = clock_seconds() + config.timeout;
     for (int expert = 0; expert < EVICTED; expert++)
-        for (; !store_has(s, expert); usleep(1000))
+        for (; !ram_cache_has(s, expert); usleep(1000))
             assert_true(clock_seconds() < deadline);
-    assert_int_equal(counted(s).ahead_read, EVICTED - 1);
-    store_free(s);
+    assert_int_equal(ram_cache_count(s).ahead_read, EVICTED - 1);
+    ram_cache_free(s);
     arena_free(&memory);
     model_close(m);
 }
@@ -76,20 +70,20 @@ static void the_hottest_experts_outside_vram_are_pinned(void **state)
     for (int e = 0; e < experts; e++)
         cache.scores[e] = (float)e;
     int64_t room = (int64_t)expert_cache_bytes_for(m, -1);
-    store_config config = {.cache = &cache,
-                           .unlent_slots = IN_VRAM,
-                           .ram_bytes = SIZE_MAX,
-                           .prefers_all = true,
-                           .table = table,
-                           .timeout = 30,
-                           .pin = pin_within,
-                           .context = &room};
-    expert_store *s = store_new(&config, &err);
-    assert_ok(s && store_load(s, true, NULL, &err));
+    ram_cache_config config = {.cache = &cache,
+                               .unlent_slots = IN_VRAM,
+                               .ram_bytes = SIZE_MAX,
+                               .prefers_all = true,
+                               .table = table,
+                               .timeout = 30,
+                               .pin = pin_within,
+                               .context = &room};
+    ram_cache *s = ram_cache_new(&config, &err);
+    assert_ok(s && ram_cache_load(s, true, NULL, &err));
 
     int pinned = 0;
     for (int e = 0; e < experts; e++) {
-        assert_true(store_has(s, e));
+        assert_true(ram_cache_has(s, e));
         pinned += (int)table[e].ready;
     }
     assert_in_range(pinned, 1, experts - IN_VRAM - 1);
@@ -98,7 +92,7 @@ static void the_hottest_experts_outside_vram_are_pinned(void **state)
         assert_true(table[e].ready);
         assert_memory_equal(table[e].parts[DOWN], down.data, matrix_bytes(down));
     }
-    store_free(s);
+    ram_cache_free(s);
     arena_free(&memory);
     model_close(m);
 }

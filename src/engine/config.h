@@ -1,0 +1,36 @@
+/* config.h - what is asked of an engine. */
+#pragma once
+#include "base/pool.h"
+#include "device/kv_types.h"
+#include "experts/settings.h"
+
+enum { KV_RESIDENT_AUTO = -1 };
+
+typedef enum { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } engine_switch;
+
+/* Zero or NULL asks for the default, except in `experts`. */
+typedef struct {
+    const char *device;      /* auto, cpu, or a GPU module: cuda, emu... */
+    const char *cpu_kernels; /* auto, or a name in cpu/variants.h */
+    int workers;
+    pool_affinity affinity;
+    size_t vram_budget, vram_reserve;
+    size_t ram;      /* that is free, in place of what this machine has */
+    bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
+    expert_policy experts;
+    engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
+
+    int context; /* tokens in each sequence */
+    int n_seqs;  /* sequences at once; at most MAX_STEP_TOKENS */
+    int chunk;   /* the most prompt tokens in a batch */
+    kv_type kv;
+    int kv_resident; /* a longer sequence keeps its KV in RAM, and so many cells in VRAM; 0: never
+                      */
+
+    const char *draft_script; /* the draft layer guesses only its tokens; see text/scripts.h */
+    bool hc_q8;               /* float hyper-connection matrices become Q8_0 */
+
+    bool profile;
+    const char *routing_log;   /* the path of a file for routing_log.c */
+    progress_report *progress; /* may be NULL */
+} engine_config;

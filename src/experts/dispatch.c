@@ -1,0 +1,257 @@
+#include "experts/dispatch.h"
+
+#include <math.h>
+
+/* ---- Loading */
+
+static void lay_out_tables(expert_dispatch *x, const model *m, bump *c)
+{
+    int experts = model_blocks(m) * model_most_experts(m);
+    x->state = BUMP_NEW(c, routing_state, 1);
+    x->cache.demand = x->demand = BUMP_NEW(c, uint32_t, experts);
+    x->cache.table = BUMP_NEW(c, const uint8_t *, experts);
+}
+
+size_t dispatch_bytes(const model *m)
+{
+    bump c = {0};
+    lay_out_tables(&(expert_dispatch){0}, m, &c);
+    return c.used;
+}
+
+bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *err)
+{
+    *x = (expert_dispatch){.device = d,
+                           .store = store,
+                           .cache = {.uploads = &x->uploads},
+                           .uploads = {.device = d, .store = store},
+                           .prefetches = store->policy.pcie_frac != 0 || !d->about.host_experts,
+                           .prefetch = {.cache = &x->cache.policy, .uploads = &x->uploads}};
+    size_t bytes = dispatch_bytes(store->model);
+    bump c = {.block = d->ops->alloc(d, MEMORY_DEVICE, bytes, "the expert table", err)};
+    lay_out_tables(x, store->model, &c);
+    return c.block;
+}
+
+static bool open_mailbox(expert_dispatch *x, int max_tokens, error *err)
+{
+    device *d = x->device;
+    const model_shape *shape = &x->store->model->shape;
+    mail_shape most = {
+        .n_tokens = max_tokens, .used = shape->experts_used, .hidden = shape->hidden};
+    bump c = {0};
+    mailbox_lay_out(&c, most, d->about.checked_handshake);
+    c = (bump){.block = d->ops->alloc(d, MEMORY_PINNED, c.used, "the mailbox", err)};
+    x->mail = mailbox_lay_out(&c, most, d->about.checked_handshake);
+    return c.block;
+}
+
+/* The mailbox and the ring come before the experts, which take all the pinned RAM that is left. */
+static bool load_store(expert_dispatch *x, int max_tokens, error *err)
+{
+    expert_store *store = x->store;
+    const model *m = store->model;
+    device *d = x->device;
+    int most_asked = x->prefetches ? MIN(max_tokens, PREFETCH_TOKENS) : max_tokens;
+    if (x->can_miss && !open_mailbox(x, most_asked, err))
+        return false;
+    bool in_place = !store->policy.stored && store_pin_file(store, d, !x->can_miss);
+    if (!x->can_miss || (in_place && !d->about.host_experts))
+        return true;
+    if (!in_place && model_file_of(m, m->experts->first.gate.data)) {
+        uploads_open_ring(&x->uploads, prefetch_buffer_bytes(m), &x->memory);
+        if (!store_open_ram_cache(store, d, &x->cache.policy, err))
+            return false;
+    }
+    if (!d->about.host_experts) {
+        d->about.graphs = false;
+        notice(store->notices, "the CPU computes any miss that the card cannot read; with "
+                               "--host-experts off the host waits for it, so there are no graphs");
+    }
+    return store_start_worker(store, x->mail, most_asked, err);
+}
+
+static void split_misses(expert_dispatch *x)
+{
+    const float NARROW_PCIE_SHARE = 0.25f;
+    expert_store *store = x->store;
+    float asked = store->policy.pcie_frac;
+    if (store->ram || (store->worker && isnan(asked)))
+        store_measure_misses(store); /* now, since a RAM cache will be reading later */
+    if (!store->worker || !x->device->about.host_experts)
+        asked = 1;
+    x->share_is_measured = isnan(asked);
+    x->pcie_share = isnan(asked) ? (float)pcie_share_of(store->rates) : asked;
+    /* A copy costs no more than one miss of the same expert, unless the CPU is far faster. */
+    x->cache.waits_for_refill = x->pcie_share >= NARROW_PCIE_SHARE;
+}
+
+bool dispatch_load(expert_dispatch *x, expert_room room, error *err)
+{
+    if (!x->device->card)
+        store_map(x->store);
+    if (!x->device->card || !x->store->model->shape.experts_used)
+        return true;
+    x->can_miss = room.can_miss;
+    x->has_cache =
+        vram_cache_start(&x->cache, room.block, room.bytes, x->can_miss, &x->memory, err);
+    if (!x->has_cache || !load_store(x, room.max_tokens, err))
+        return false;
+    split_misses(x);
+    vram_cache_load(&x->cache);
+    if (!x->can_miss)
+        store_close(x->store);
+    return true;
+}
+
+void dispatch_free(expert_dispatch *x)
+{
+    arena_free(&x->memory);
+}
+
+/* ---- A layer */
+
+void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens)
+{
+    bool wanted = x->prefetches && tokens >= PREFETCH_TOKENS;
+    x->prefetch.buffer = wanted ? bump_alloc(c, prefetch_buffer_bytes(x->store->model)) : NULL;
+    x->prefetch.layer = NOWHERE;
+    if (x->prefetch.buffer)
+        prefetch_start(&x->prefetch, 0);
+}
+
+static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefill)
+{
+    const expert_store *store = x->store;
+    const expert_set *set = &store->model->experts[layer];
+    int first = layer * x->cache.policy.stride;
+    bool prefetched = prefill && x->prefetch.buffer, in_place = store_layer_is_pinned(store, layer);
+    expert_sources from = {
+        .slots = x->cache.table + first,
+        .can_miss = x->can_miss,
+        .prefetched = prefetched,
+        .stored = store->ram && !prefetched ? store->table + first : NULL,
+        .pcie_share = prefetched ? 1 : (store->ram || in_place ? x->pcie_share : 0),
+        .feedback = prefill ? PREFILL_FEEDBACK : layer,
+        .mail = x->mail,
+        .may_ask = store->worker && !prefetched && (x->pcie_share < 1 || !in_place)};
+    if (!x->share_is_measured || (from.may_ask && x->device->about.checked_handshake))
+        from.feedback = NO_FEEDBACK;
+    size_t offsets[4];
+    vram_slot_layout(set, offsets);
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        from.slot_offsets[part] = (int)offsets[part];
+        from.host[part] = prefetched
+                              ? prefetch_address(&x->prefetch, layer, part)
+                              : store_pinned_address(store, expert_part_of(set, part).first.data);
+    }
+    return from;
+}
+
+/* Returns whether the CPU took longer than the card. If it never answers, the join finds out. */
+static bool await_cpu(expert_dispatch *x)
+{
+    x->device->card->wait(x->device, QUEUE_MAIN);
+    bool late = !cpu_worker_await(x->store->worker, 0);
+    if (late && x->mail.head->fault == MAIL_SOUND)
+        cpu_worker_await(x->store->worker, store_timeout(x->store));
+    return late;
+}
+
+void dispatch_experts(expert_dispatch *x, experts_op op)
+{
+    device *d = x->device;
+    const model *m = x->store->model;
+    op.tail_skip = op.prefill ? 0 : x->store->policy.tail_skip;
+    op.demand = x->demand + op.layer * model_most_experts(m);
+    op.state = x->state;
+    if (x->has_cache)
+        op.from = sources_of(x, op.layer, op.prefill);
+    if (op.from.prefetched)
+        prefetch_finish(&x->prefetch, op.layer);
+    d->ops->experts(d, &op);
+    if (op.from.prefetched && op.layer + 1 < m->shape.layers)
+        prefetch_start(&x->prefetch, op.layer + 1);
+    op.cpu_was_late = op.from.may_ask && !x->in_graph && await_cpu(x);
+    d->ops->join_experts(d, &op);
+}
+
+/* ---- A run */
+
+static mail_fault fault_of(const expert_dispatch *x)
+{
+    return x->store->worker ? x->mail.head->fault : MAIL_SOUND;
+}
+
+/* A graph gave up waiting. If the CPU answers after all, the card is made ready for a second try.
+ */
+static bool recover(expert_dispatch *x)
+{
+    if (!cpu_worker_await(x->store->worker, store_timeout(x->store)))
+        return false;
+    x->mail.head->fault = MAIL_SOUND;
+    x->device->ops->clear(x->device, &x->state->overdue, sizeof x->state->overdue);
+    x->overdue_runs++;
+    return true;
+}
+
+bool dispatch_check(expert_dispatch *x, error *err)
+{
+    expert_store *store = x->store;
+    if (!x->device->ops->finish(x->device, err))
+        return false;
+    mail_fault fault = fault_of(x);
+    store->stuck |= fault != MAIL_SOUND;
+    if (!store_check(store, err))
+        return false;
+    return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", x->device->about.name,
+                                            cpu_worker_has_torn_request(store->worker)
+                                                ? "the card's question did not reach the CPU whole"
+                                                : mail_fault_text(fault),
+                                            store_timeout(store));
+}
+
+run_outcome dispatch_run(expert_dispatch *x, uint32_t key, device_work *work, void *context,
+                         error *err)
+{
+    device *d = x->device;
+    bool swaps = key && x->can_miss;
+    cpu_worker_attend(x->store->worker, true);
+    if (swaps)
+        vram_cache_before_step(&x->cache);
+    x->uploads.workers_are_busy = x->in_graph = key && d->about.graphs;
+    d->ops->run(d, key, work, context);
+    if (swaps)
+        vram_cache_during_step(&x->cache);
+    if (d->card)
+        d->card->wait(d, QUEUE_MAIN);
+    bool overdue = x->in_graph && fault_of(x) != MAIL_SOUND && recover(x);
+    x->uploads.workers_are_busy = x->in_graph = false;
+    cpu_worker_attend(x->store->worker, false);
+    return !dispatch_check(x, err) ? RUN_FAILED : overdue ? RUN_OVERDUE : RUN_DONE;
+}
+
+/* ---- Reports */
+
+routing_state dispatch_count(const expert_dispatch *x)
+{
+    routing_state counted;
+    x->device->ops->copy(x->device, &counted, x->state, sizeof counted);
+    return counted;
+}
+
+const uint32_t *dispatch_demand(expert_dispatch *x)
+{
+    return x->has_cache ? vram_cache_read_demand(&x->cache) : x->demand;
+}
+
+void dispatch_map(const expert_dispatch *x, uint8_t *places)
+{
+    const model *m = x->store->model;
+    int stride = model_most_experts(m);
+    for (int layer = 0; layer < model_blocks(m); layer++)
+        for (int e = layer * stride; e < layer * stride + m->experts[layer].count; e++)
+            *places++ = (uint8_t)(x->has_cache && x->cache.policy.slot_of[e] != NOWHERE
+                                      ? EXPERT_IN_VRAM
+                                      : store_place_of(x->store, layer, e));
+}

@@ -1,0 +1,71 @@
+/* dispatch.h - runs one device's layers of experts, wherever their weights are.
+ *
+ * On a card, an expert in the VRAM cache is a hit, of which the host hears nothing. A miss has
+ * three ways. Kernels that read each weight once take it from pinned RAM in place; the store's CPU
+ * worker computes it meanwhile; or, in a long prompt, it has been prefetched with the rest of its
+ * layer. In a graph the card waits for the CPU, briefly. Outside one the host does, so that a card
+ * whose driver cannot be trusted with a waiting kernel needs none. */
+#pragma once
+#include "experts/prefetch.h"
+#include "experts/vram_cache.h"
+
+typedef struct {
+    device *device;
+    expert_store *store;
+    arena memory;
+    routing_state *state; /* this and the next are on the device */
+    uint32_t *demand;
+
+    bool has_cache, can_miss;
+    vram_cache cache;
+    upload_queue uploads;
+    bool prefetches;
+    prefetcher prefetch;
+
+    mailbox mail;
+    float pcie_share;
+    bool share_is_measured, in_graph;
+    uint64_t overdue_runs;
+} expert_dispatch;
+
+/* ---- Loading: start; the caller's other allocations; and load. The struct must not move. */
+
+size_t dispatch_bytes(const model *m); /* that the start takes on the device */
+bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *err);
+
+typedef struct {
+    uint8_t *block; /* for the slots, on a card */
+    size_t bytes;
+    bool can_miss;  /* some expert has no slot, at least during a prompt */
+    int max_tokens; /* of a batch */
+} expert_room;
+
+bool dispatch_load(expert_dispatch *x, expert_room room, error *err); /* and the store with it */
+void dispatch_free(expert_dispatch *x); /* after closing the store, and before freeing the device */
+
+/* ---- Running */
+
+/* Cuts the buffer that a prefill needs if experts can miss. Given a block, it starts to fill it. */
+void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens);
+
+typedef enum {
+    RUN_FAILED,
+    RUN_DONE,
+    /* A graph gave up on a miss that has since come. All operations have run, on wrong values from
+     * that layer on, and may be issued again with key 0. */
+    RUN_OVERDUE,
+} run_outcome;
+
+/* The device's `run` and `finish`, with the cache kept up meanwhile. A key marks a decode step. */
+run_outcome dispatch_run(expert_dispatch *x, uint32_t key, device_work *work, void *context,
+                         error *err);
+bool dispatch_check(expert_dispatch *x, error *err); /* between runs: false if anything is lost */
+
+/* For `work`: issues a layer. The caller fills in `op` as far as its `out`. */
+void dispatch_experts(expert_dispatch *x, experts_op op);
+
+/* ---- Reports */
+
+routing_state dispatch_count(const expert_dispatch *x);
+const uint32_t *dispatch_demand(expert_dispatch *x); /* as in policy.h; good until the next run */
+void dispatch_map(const expert_dispatch *x, uint8_t *places); /* expert_place, layer after layer */

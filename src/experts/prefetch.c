@@ -1,0 +1,94 @@
+#include "experts/prefetch.h"
+
+static bool up_lies_between_gates(const expert_set *set)
+{
+    return set->gate_step > matrix_bytes(set->first.gate);
+}
+
+static size_t part_offset(const expert_set *set, int part)
+{
+    size_t gates = ROUND_UP(set->gate_step * (size_t)set->count, 256);
+    if (part == UP && up_lies_between_gates(set))
+        return matrix_bytes(set->first.gate);
+    size_t ups = up_lies_between_gates(set) ? 0 : ROUND_UP(set->up_step * (size_t)set->count, 256);
+    return part == GATE ? 0 : part == UP ? gates : gates + ups;
+}
+
+size_t prefetch_buffer_bytes(const model *m)
+{
+    size_t most = 0;
+    for (const expert_set *set = m->experts; set < m->experts + m->shape.layers; set++)
+        most = MAX(most, part_offset(set, DOWN) + set->down_step * (size_t)set->count + 16);
+    return most;
+}
+
+uint8_t *prefetch_address(const prefetcher *p, int layer, int part)
+{
+    return p->buffer + part_offset(&p->cache->model->experts[layer], part);
+}
+
+static void copy_runs(prefetcher *p, int layer)
+{
+    const expert_set *set = &p->cache->model->experts[layer];
+    const int *slot_of = p->cache->slot_of + layer * p->cache->stride;
+    for (int first = 0, end; first < set->count; first = end + 1) {
+        for (end = first; end < set->count && slot_of[end] == NOWHERE;)
+            end++;
+        for (int part = 0; end > first && part < EXPERT_PARTS; part++) {
+            expert_part source = expert_part_of(set, part);
+            size_t at = (size_t)first * source.step;
+            if (part != UP || !up_lies_between_gates(set))
+                upload(p->uploads, prefetch_address(p, layer, part) + at, source.first.data + at,
+                       (size_t)(end - first) * source.step);
+        }
+    }
+}
+
+/* Starts to copy what the RAM cache has ready. False when it has no more. */
+static bool copy_batch(prefetcher *p, int layer, bool large)
+{
+    const fed_expert *ready;
+    int count = ram_cache_next(p->uploads->store->ram, large, &ready);
+    for (const fed_expert *fed = ready; fed < ready + count; fed++) {
+        size_t index = (size_t)(p->asked[fed->index] % p->cache->stride);
+        const matrix parts[] = {fed->weights.gate, fed->weights.up, fed->weights.down};
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            size_t at = index * expert_part_of(&p->cache->model->experts[layer], part).step;
+            upload(p->uploads, prefetch_address(p, layer, part) + at, parts[part].data,
+                   matrix_bytes(parts[part]));
+        }
+    }
+    return count;
+}
+
+void prefetch_start(prefetcher *p, int layer)
+{
+    device *d = p->uploads->device;
+    ram_cache *ram = p->uploads->store->ram;
+    int first = layer * p->cache->stride, count = 0;
+    if (p->layer == layer)
+        return;
+    p->layer = layer;
+    d->card->follow(d, QUEUE_SIDE);
+    if (!ram) {
+        copy_runs(p, layer);
+        return;
+    }
+    for (int e = first; e < first + p->cache->model->experts[layer].count; e++)
+        if (p->cache->slot_of[e] == NOWHERE)
+            p->asked[count++] = e;
+    ram_cache_feed(ram, p->asked, count, EVICT_NONE);
+    copy_batch(p, layer, false);
+    uploads_start(p->uploads, p->uploads->ring_bytes / 2); /* about as long as those kernels take */
+}
+
+void prefetch_finish(prefetcher *p, int layer)
+{
+    device *d = p->uploads->device;
+    prefetch_start(p, layer);
+    if (p->uploads->store->ram)
+        do
+            uploads_finish(p->uploads);
+        while (copy_batch(p, layer, true));
+    d->card->follow(d, QUEUE_MAIN);
+}

@@ -1,0 +1,50 @@
+/* vram_cache.h - one card's slots for experts: filling them as policy.h decides, and keeping the
+ * card's table of them true.
+ *
+ * The policy runs while the card works, and nothing waits for it. A swap takes three decode steps.
+ * During the first it is chosen. Before the second the slot leaves the table, and during it the
+ * copy starts. Before the first step that finds the copy done, the newcomer enters the table. */
+#pragma once
+#include "experts/uploads.h"
+
+/* Whoever makes one sets the first group, all of it borrowed, and zeroes the rest. */
+typedef struct {
+    upload_queue *uploads;  /* names the card and the store */
+    const uint8_t **table;  /* on the card: each expert's slot, or NULL */
+    const uint32_t *demand; /* on the card: each expert's uses ever */
+
+    expert_cache policy;
+    uint8_t *block;        /* the slots lie from its start */
+    size_t room;           /* the part of it that is theirs between prompts */
+    int opened;            /* the slots from here on have yet to be filled for the first time */
+    bool waits_for_refill; /* after a prompt */
+    uint64_t swapped;
+
+    uint32_t *demand_copy; /* this and the next are in pinned RAM */
+    slot_change *changes;  /* what the table has yet to learn */
+    int n_changes;
+    expert_move *planned, *arriving;
+    int n_planned, n_arriving;
+    expert_weights *sources; /* of the planned, once their slots are empty */
+    int *absent;             /* planned experts that are on the disk */
+    bool moving;             /* this step found the copies done, so it may choose or start others */
+    bool lent;
+} vram_cache;
+
+/* Deals the slots, and copies nothing yet. */
+bool vram_cache_start(vram_cache *c, uint8_t *block, size_t bytes, bool can_miss, arena *memory,
+                      error *err);
+void vram_cache_load(vram_cache *c); /* once the store is loaded */
+
+/* Slots that loading has left empty fill as steps run, or a few with each call: false once full. */
+bool vram_cache_fill_more(vram_cache *c);
+
+void vram_cache_before_step(vram_cache *c);
+void vram_cache_during_step(vram_cache *c);
+
+/* Experts leave all but the block's first bytes: until told otherwise, or until the next step. */
+void vram_cache_resize(vram_cache *c, size_t bytes);
+void vram_cache_lend(vram_cache *c, size_t kept_bytes);
+
+const uint32_t *vram_cache_read_demand(vram_cache *c); /* good until the next step */
+bool vram_cache_save_profile(vram_cache *c, const char *path, error *err);
