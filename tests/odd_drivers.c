@@ -17,6 +17,7 @@
 
 #include "base/system.h"
 #include "cpu/experts.h"
+#include "gpu/moe/args.h"
 #include "stand_in/pin_cap.h"
 #include "wrap.h"
 

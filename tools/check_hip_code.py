@@ -24,7 +24,7 @@ CARDS = {
     "gfx12": (32, "v_dot4_i32_iu8"),
 }
 MATRIX = "v_wmma_i32_16x16x16_iu8"
-PRODUCTS = r"(gemv|gate_up|down)\d"
+GEMV_KERNELS = r"(gemv|gate_up|down)\d"
 
 
 @dataclass
@@ -66,7 +66,7 @@ def faults(card: str, kernel: Kernel) -> Iterator[str]:
     if stack := kernel.facts["private_segment_fixed_size"]:
         yield f"keeps {stack} bytes in memory, with {kernel.facts['vgpr_spill_count']} spills"
     wanted = []
-    if re.fullmatch(PRODUCTS, kernel.name):
+    if re.fullmatch(GEMV_KERNELS, kernel.name):
         wanted = [dot, "v_perm_b32"]
     if kernel.name == "gemm_q_wmma":
         wanted = [MATRIX if card.startswith(("gfx11", "gfx12")) else dot]
@@ -80,12 +80,12 @@ def main() -> int:
         kernels[card] += kernels_of(elf, objdump, readelf)
     found = []
     for card in cards:
-        products = [k for k in kernels[card] if re.fullmatch(PRODUCTS, k.name)]
-        if not products:
-            found.append(f"{card}: the module has no products for it")
+        gemvs = [k for k in kernels[card] if re.fullmatch(GEMV_KERNELS, k.name)]
+        if not gemvs:
+            found.append(f"{card}: the module has no GEMVs for it")
             continue
-        most = max(k.facts["vgpr_count"] for k in products)
-        print(f"{card}: {len(kernels[card])} kernels; a window's products need {most} registers")
+        most = max(k.facts["vgpr_count"] for k in gemvs)
+        print(f"{card}: {len(kernels[card])} kernels; the GEMVs need {most} registers")
         found += [f"{card}: {k.name} {fault}" for k in kernels[card] for fault in faults(card, k)]
     for fault in found:
         print(fault)

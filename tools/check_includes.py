@@ -26,8 +26,8 @@ APART = {("server", "library"), ("cli", "library")}
 SYSTEM_FOLDERS = ("base/os/", "gpu/runtime/")
 # Temporary: folders that still call the system themselves, and folders that still have circles.
 # The portable forms are in base/: libc.h, buffer.h, thread.h, calendar.h, listen.h and disk.h.
-NOT_YET_PORTABLE = {"experts", "gpu", "engine"}
-STILL_CIRCULAR = {"cpu", "experts", "gpu", "engine"}
+NOT_YET_PORTABLE = {"experts", "engine"}
+STILL_CIRCULAR = {"experts", "engine"}
 
 # The headers of ISO C, of the compilers, and of libraries that every system has.
 PORTABLE_HEADER = re.compile(

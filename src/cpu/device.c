@@ -85,7 +85,7 @@ static bool cpu_prepare(device *d, const model *m, device_limits limits, error *
     scratch = MAX(scratch, cpu_attend_scratch(&m->shape.attention, limits.context));
     cpu->model = m;
     cpu->scratch_step = ROUND_UP(scratch, 4096);
-    /* The draft layer's first product has a row for each stream. */
+    /* The draft layer's first matmul has a row for each stream. */
     cpu->input_step = rows * MAX(cpu_input_bytes(widest_input(m)),
                                  (size_t)m->shape.n_hc * cpu_input_bytes(2 * m->shape.hidden));
     cpu->inputs = cpu_alloc(d, MEMORY_DEVICE, MAX_MATMULS * cpu->input_step, "activations", err);
@@ -132,12 +132,6 @@ static device_counters cpu_counters(device *d)
 {
     (void)d;
     return (device_counters){0};
-}
-
-void cpu_parallel(device *d, const void *op, int items, pool_task *task)
-{
-    cpu_call call = {(cpu_device *)d, op};
-    pool_run(call.cpu->workers, items, task, &call);
 }
 
 device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)

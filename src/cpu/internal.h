@@ -14,13 +14,13 @@ typedef struct {
     double scope_start;
     size_t scope_bytes;
 
-    uint8_t *inputs; /* [product][row]: activations prepared for the kernels */
+    uint8_t *inputs; /* [form][token]: activations prepared for the kernels */
     size_t input_step;
     uint8_t *scratch; /* a piece for each worker */
     size_t scratch_step;
 
     cpu_experts *experts;
-    int32_t *picks; /* [row][used] */
+    int32_t *picks; /* [token][used] */
     float *routes;
     expert_job *jobs;
     expert_use *uses;
@@ -59,13 +59,13 @@ static inline void rms_norm(float *out, const float *x, const float *weights, in
         out[i] = x[i] * scale * weights[i];
 }
 
-/* `deliver` for values `first` onward of a row. */
-void cpu_deliver(destination out, int row, int width, int first, const float *y, int count);
+/* `deliver` for values `first` onward of a token. */
+void cpu_deliver(destination out, int token, int width, int first, const float *y, int count);
 
-static inline float *query_of(const attend_op *op, int row, int head)
+static inline float *query_of(const attend_op *op, int token, int head)
 {
     const attention_shape *s = &op->shape;
-    return op->q + (size_t)(row * s->heads + head) * (size_t)(s->head_size << s->gated);
+    return op->q + (size_t)(token * s->heads + head) * (size_t)(s->head_size << s->gated);
 }
 
 /* The rotation of kv_math.h, in place. */
@@ -74,8 +74,8 @@ void cpu_rotate(float *head, int size);
 /* Leaves the keys (rank_key) of the min(k, count) best values in `heap`, the least first. */
 int cpu_best_of(const float *values, int count, int k, uint64_t *heap);
 
-/* Copies the latest rows of each span to their sequence's ring. */
-void cpu_remember(batch rows, const float *values, int width, per_sequence rings, int ring_size);
+/* Copies the latest tokens of each span to their sequence's ring. */
+void cpu_remember(batch tokens, const float *values, int width, per_sequence rings, int ring_size);
 
 size_t cpu_matmul_scratch(void);
 size_t cpu_attend_scratch(const attention_shape *shape, int context);

@@ -1,16 +1,16 @@
-/* route.c - a layer of experts on the CPU device: choose, group the rows by expert, run, add. */
+/* route.c - a layer of experts on the CPU device: choose, group the tokens by expert, run, add. */
 #include "cpu/internal.h"
 
-static void pick_experts(void *context, int row, int worker)
+static void pick_experts(void *context, int token, int worker)
 {
     (void)worker;
     const cpu_call *call = context;
     const experts_op *op = call->op;
     int count = call->cpu->model->experts[op->layer].count;
     int used = call->cpu->model->shape.experts_used;
-    const float *logits = op->logits + row * count;
-    int32_t *picks = call->cpu->picks + row * used;
-    float *routes = call->cpu->routes + row * used, top = -INFINITY, sum = 0;
+    const float *logits = op->logits + token * count;
+    int32_t *picks = call->cpu->picks + token * used;
+    float *routes = call->cpu->routes + token * used, top = -INFINITY, sum = 0;
     uint64_t heap[MAX_EXPERTS_USED];
     cpu_best_of(logits, count, used, heap);
     for (int i = 0; i < used; i++) {
@@ -31,13 +31,13 @@ static expert_job job_for(cpu_device *cpu, expert_weights w, const expert_use *u
     return expert_job_for(w, uses, n_uses);
 }
 
-/* Marks the experts that some row ranks among its first `ranks`. */
+/* Marks the experts that some token ranks among its first `ranks`. */
 static void mark_leaders(const cpu_device *cpu, const experts_op *op, int ranks, bool *leads)
 {
     int count = cpu->model->experts[op->layer].count;
     uint64_t heap[MAX_EXPERTS_USED];
-    for (int row = 0; row < op->n_tokens; row++)
-        for (int i = cpu_best_of(op->logits + row * count, count, ranks, heap); i--;)
+    for (int token = 0; token < op->n_tokens; token++)
+        for (int i = cpu_best_of(op->logits + token * count, count, ranks, heap); i--;)
             leads[rank_key_index(heap[i])] = true;
 }
 
@@ -71,19 +71,19 @@ static int group_by_expert(cpu_device *cpu, const experts_op *op)
 
 enum { PIECE = 256 };
 
-static void add_row(void *context, int row, int worker)
+static void add_row(void *context, int token, int worker)
 {
     (void)worker;
     const cpu_call *call = context;
     const experts_op *op = call->op;
     int hidden = call->cpu->model->shape.hidden;
-    const int64_t *sums = call->cpu->sums + (size_t)row * (size_t)hidden;
+    const int64_t *sums = call->cpu->sums + (size_t)token * (size_t)hidden;
     for (int first = 0; first < hidden; first += PIECE) {
         float y[PIECE];
         int count = MIN(hidden - first, PIECE);
         for (int d = 0; d < count; d++)
             y[d] = from_fixed(sums[first + d]);
-        cpu_deliver(op->out, row, hidden, first, y, count);
+        cpu_deliver(op->out, token, hidden, first, y, count);
     }
 }
 
@@ -94,8 +94,9 @@ void cpu_route(device *d, const experts_op *op)
     int jobs = group_by_expert(cpu, op);
     if (op->gate.data) {
         expert_use *uses = cpu->uses + op->n_tokens * cpu->model->shape.experts_used;
-        for (int row = 0; row < op->n_tokens; row++)
-            uses[row] = (expert_use){row, op->shared_logit ? sigmoid(op->shared_logit[row]) : 1};
+        for (int token = 0; token < op->n_tokens; token++)
+            uses[token] =
+                (expert_use){token, op->shared_logit ? sigmoid(op->shared_logit[token]) : 1};
         cpu->jobs[jobs++] =
             job_for(cpu, (expert_weights){op->gate, op->up, op->down}, uses, op->n_tokens);
     }

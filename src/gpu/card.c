@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "gpu/find.h"
 #include "gpu/internal.h"
+#include "gpu/matmul/launch.h"
 
 /* What the driver holds for us cannot be told from what other programs hold, but is never more. */
 static const size_t MOST_DRIVER_BYTES = 768 * MIB;
@@ -110,33 +111,35 @@ static void gpu_wait(device *d, device_queue queue)
 
 /* ---- Working memory */
 
-static void lay_out_kept(gpu_device *g, bump *c)
+static scratch_request scratch_of(const device_facts *card, const model *m, device_limits limits,
+                                  bool prefill)
 {
-    g->decode =
-        gpu_lay_out_scratch(g, c, (batch_size){g->limits.decode_tokens, g->limits.context}, false);
-    g->kv_fetched = BUMP_NEW(c, int64_t, 1);
+    return (scratch_request){
+        .card = card,
+        .shape = &m->shape,
+        .limits = limits,
+        .size = {.tokens = prefill ? limits.tokens : limits.decode_tokens, .depth = limits.context},
+        .prefill = prefill};
+}
+
+static size_t scratch_bytes(scratch_request r)
+{
+    bump dry = {0};
+    gpu_lay_out_scratch(&r, &dry);
+    return dry.used;
 }
 
 /* The driver holds 3.9 KB of VRAM for each kernel of a graph, and a layer has about 14. */
-static size_t graph_bytes(const gpu_device *g)
+static size_t graph_bytes(const device_facts *card, device_limits limits)
 {
-    return g->base.about.graphs ? (size_t)g->limits.graph_layers * (56 << 10) : 0;
+    return card->graphs ? (size_t)limits.graph_layers * (56 << 10) : 0;
 }
 
 device_needs gpu_needs(const device_facts *card, const model *m, device_limits limits)
 {
-    gpu_device g = {.base.about = *card,
-                    .facts = {.lanes = card->lanes,
-                              .processors = card->processors,
-                              .smem_bytes = card->smem_bytes,
-                              .has_mma = card->features & 1,
-                              .has_wmma_tiles = card->features & 2},
-                    .model = m,
-                    .limits = limits};
-    bump kept = {0}, prefill = {0};
-    lay_out_kept(&g, &kept);
-    gpu_lay_out_scratch(&g, &prefill, (batch_size){limits.tokens, limits.context}, true);
-    return (device_needs){.kept = kept.used + graph_bytes(&g), .prefill = prefill.used};
+    return (device_needs){.kept = scratch_bytes(scratch_of(card, m, limits, false)) +
+                                  graph_bytes(card, limits),
+                          .prefill = scratch_bytes(scratch_of(card, m, limits, true))};
 }
 
 static bool gpu_prepare(device *d, const model *m, device_limits limits, error *err)
@@ -144,20 +147,21 @@ static bool gpu_prepare(device *d, const model *m, device_limits limits, error *
     gpu_device *g = (gpu_device *)d;
     g->model = m;
     g->limits = limits;
-    bump c = {0};
-    lay_out_kept(g, &c);
-    c = (bump){.block = gpu_alloc(d, MEMORY_DEVICE, c.used, "buffers", err)};
-    d->about.vram_held += graph_bytes(g);
+    scratch_request decode = scratch_of(&d->about, m, limits, false);
+    bump c = {.block = gpu_alloc(d, MEMORY_DEVICE, scratch_bytes(decode), "buffers", err)};
+    d->about.vram_held += graph_bytes(&d->about, limits);
     if (!c.block)
         return false;
-    lay_out_kept(g, &c);
+    g->decode = gpu_lay_out_scratch(&decode, &c);
     return gpu_load_codebooks(g, err) && gpu_runs_prepare(g, err);
 }
 
 static void gpu_lay_out_prefill(device *d, bump *c, batch_size size)
 {
     gpu_device *g = (gpu_device *)d;
-    g->prefill = gpu_lay_out_scratch(g, c, size, true);
+    scratch_request r = scratch_of(&d->about, g->model, g->limits, true);
+    r.size = size;
+    g->prefill = gpu_lay_out_scratch(&r, c);
     if (g->prefill.sums)
         gpu_clear(d, g->prefill.sums,
                   (size_t)size.tokens * (size_t)g->model->shape.hidden * sizeof(int64_t));
@@ -171,7 +175,7 @@ static device_counters gpu_counters(device *d)
     size_t free_bytes, total;
     g->runtime->memory(g->card, &free_bytes, &total);
     device_counters c = {.kernel_launches = g->launches, .vram_in_use = total - free_bytes};
-    gpu_copy(d, &c.kv_pages_fetched, g->kv_fetched, sizeof c.kv_pages_fetched);
+    gpu_copy(d, &c.kv_pages_fetched, g->decode.kv_fetched, sizeof c.kv_pages_fetched);
     return c;
 }
 
@@ -255,7 +259,7 @@ static bool open_card(gpu_device *g, const found_card *card, error *err)
     d->about.lanes = g->facts.lanes;
     d->about.processors = g->facts.processors;
     d->about.smem_bytes = g->facts.smem_bytes;
-    d->about.features = g->facts.has_mma | g->facts.has_wmma_tiles << 1;
+    d->about.features = g->facts.features;
     snprintf(d->about.name, sizeof d->about.name, "%s", g->facts.name);
     snprintf(d->about.architecture, sizeof d->about.architecture, "%s", g->facts.architecture);
     snprintf(d->about.driver, sizeof d->about.driver, "%s", g->facts.driver);
@@ -298,5 +302,10 @@ device_facts gpu_typical_card(size_t vram_bytes)
                           .lanes = 32,
                           .processors = 48,
                           .smem_bytes = 99 << 10,
-                          .features = 1};
+                          .features = AMPERE_FEATURES};
+}
+
+uint64_t gpu_variants_launched(const device *d)
+{
+    return ((const gpu_device *)d)->variants_launched;
 }

@@ -1,4 +1,4 @@
-/* codebooks.c - the IQ types' tables in the form that the kernels want: see kernel_args.h. */
+/* codebooks.c - the IQ types' tables in the form that the kernels want: see matmul/args.h. */
 #include "format/codebooks.h"
 
 #include <string.h>

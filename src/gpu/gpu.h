@@ -27,3 +27,7 @@ typedef struct {
 } device_rates;
 
 bool gpu_test_rates(device *d, device_rates *rates, error *err);
+
+/* ---- For the checker */
+
+uint64_t gpu_variants_launched(const device *d); /* a bit for each row of variants.c */

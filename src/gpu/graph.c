@@ -1,4 +1,4 @@
-/* graph.c - launching: a window is recorded once and then replayed as one graph.
+/* graph.c - launching: a decode step is recorded once and then replayed as one graph.
  *
  * To profile, each kernel notes the device's clock when its inputs are ready. The time from one
  * note to the next is what that kernel adds to the pass, overlap and all. */
@@ -6,23 +6,31 @@
 
 #include "gpu/internal.h"
 
-#define KERNEL_NAME(name) #name,
-static const char *const kernel_names[] = {KERNELS(KERNEL_NAME)};
-
 void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int smem_bytes,
                        const void *args)
 {
-    gpu_launch launch = {
-        kernel, {groups.x, MAX(groups.y, 1), MAX(groups.z, 1)}, threads, smem_bytes, args, NULL};
+    gpu_launch launch = {.kernel = kernel,
+                         .groups = {groups.x, MAX(groups.y, 1), MAX(groups.z, 1)},
+                         .threads = threads,
+                         .smem_bytes = smem_bytes,
+                         .args = args};
     recorded_run *run = g->current;
     if (run && run->trace && run->launches < MAX_TRACED) {
-        run->trace[run->launches] = (traced_launch){g->scope, kernel, g->scope_bytes};
+        run->trace[run->launches] =
+            (traced_launch){.scope = g->scope, .kernel = kernel, .bytes = g->scope_bytes};
         launch.stamp = g->stamps + run->launches;
     }
     if (run)
         run->launches++;
     g->scope_bytes = 0;
     g->runtime->launch(g->card, &launch);
+}
+
+void gpu_launch_variant(gpu_device *g, const gpu_variant *v, grid groups, int threads,
+                        int more_smem_bytes, const void *args)
+{
+    g->variants_launched |= UINT64_C(1) << gpu_variant_index(v);
+    gpu_launch_kernel(g, v->kernel, groups, threads, v->smem_bytes + more_smem_bytes, args);
 }
 
 bool gpu_runs_prepare(gpu_device *g, error *err)
@@ -112,7 +120,7 @@ static void read_stamps(gpu_device *g, const recorded_run *run)
     for (int i = 0; i + 1 < count; i++) {
         char name[sizeof g->base.scopes->name];
         snprintf(name, sizeof name, "%s: %s", run->trace[i].scope,
-                 kernel_names[run->trace[i].kernel]);
+                 kernel_name(run->trace[i].kernel));
         device_record_scope(&g->base, name,
                             1e-9 * (double)(int64_t)(g->stamps_copy[i + 1] - g->stamps_copy[i]),
                             run->trace[i].bytes);

@@ -101,9 +101,15 @@ static double exchange(rig *r)
     card_side *card = r->card, *copy = &r->shared->copy;
     mailbox_head *head = &r->shared->head;
     double timeout = r->manner < LOST_WORD ? TIMEOUT : SHORT_TIMEOUT;
-    post_args post = {{card->miss_request}, {r->miss_request}, &card->state, head};
+    post_args post = {.from = {card->miss_request},
+                      .messages = {r->miss_request},
+                      .state = &card->state,
+                      .head = head};
     collect_args collect = {
-        r->reply, card->reply, false, {&card->state, head, (uint64_t)(timeout * 1e9)}};
+        .reply = r->reply,
+        .to = card->reply,
+        .adds = false,
+        .wait = {.state = &card->state, .head = head, .timeout_ns = (uint64_t)(timeout * 1e9)}};
     queued_task task = {.run = reply, .context = r};
 
     g->runtime->copy(g->card, QUEUE_MAIN, card, copy, sizeof *card);
@@ -127,22 +133,22 @@ static bool judge(const rig *r, error *err)
     mail_fault fault = r->shared->head.fault;
     int words = r->reply.words;
     if (!r->arrived)
-        return error_set(err, "a question of %d words did not reach the CPU whole", words);
+        return error_set(err, "a request of %d words did not reach the CPU whole", words);
     if (r->manner < LOST_WORD && fault != MAIL_SOUND)
-        return error_set(err, "an answer of %d words did not reach the card whole", words);
+        return error_set(err, "a reply of %d words did not reach the card whole", words);
     if (r->manner >= LOST_WORD && fault == MAIL_SOUND)
-        return error_set(err, "the card did not notice that an answer was missing");
+        return error_set(err, "the card did not notice that a reply was missing");
     for (int i = 0; i < ROOM; i++) {
         uint32_t got = r->shared->copy.reply[i];
         bool may_lack = i >= words || fault != MAIL_SOUND;
         if (!(i < words && got == ~word_of(r, i)) && !(may_lack && got == UNTOUCHED))
-            return error_set(err, "word %d of an answer of %d was wrong", i, words);
+            return error_set(err, "word %d of a reply of %d was wrong", i, words);
     }
     return true;
 }
 
 /* `shifts` has a bit for each message that is not to be aligned. */
-static bool ring(rig *r, int words, int shifts, manner how, double *seconds, error *err)
+static bool try_exchange(rig *r, int words, int shifts, manner how, double *seconds, error *err)
 {
     pinned_side *shared = r->shared;
     r->manner = how;
@@ -157,7 +163,7 @@ static bool ring(rig *r, int words, int shifts, manner how, double *seconds, err
     return gpu_finish(&r->g->base, err) && judge(r, err);
 }
 
-static bool ring_all(rig *r, double *seconds_a_ring, error *err)
+static bool try_all(rig *r, double *seconds_a_ring, error *err)
 {
     enum { REPEATS = 200 };
     static const int sizes[] = {1,         2, 3, PACKET_WORDS - 1, PACKET_WORDS, PACKET_WORDS + 1,
@@ -165,15 +171,15 @@ static bool ring_all(rig *r, double *seconds_a_ring, error *err)
     double untimed = 0, timed = 0;
     for (int i = 0; i < 4 * (int)COUNT_OF(sizes); i++)
         for (manner how = AT_ONCE; how <= (i % 5 ? TORN : SILENT); how++)
-            if (!ring(r, sizes[i / 4], i % 4, how, &untimed, err))
+            if (!try_exchange(r, sizes[i / 4], i % 4, how, &untimed, err))
                 return false;
     for (int i = 0; i < REPEATS; i++)
-        if (!ring(r, PACKET_WORDS, 0, AT_ONCE, &timed, err))
+        if (!try_exchange(r, PACKET_WORDS, 0, AT_ONCE, &timed, err))
             return false;
     *seconds_a_ring = timed / REPEATS;
     return !r->trailed || r->g->base.about.checked_handshake ||
            error_set(err,
-                     "%d of %u questions came later than their flags, so this card needs "
+                     "%d of %u requests came later than their flags, so this card needs "
                      "--checked-handshake on",
                      r->trailed, r->number);
 }
@@ -184,7 +190,7 @@ bool gpu_test_handshake(device *d, double *seconds_a_ring, error *err)
     r.card = d->ops->alloc(d, MEMORY_DEVICE, sizeof *r.card, "a test", err);
     r.shared = r.card ? d->ops->alloc(d, MEMORY_PINNED, sizeof *r.shared, "a test", err) : NULL;
     r.host = r.shared ? work_queue_new(1, err) : NULL;
-    bool sound = r.host && ring_all(&r, seconds_a_ring, err);
+    bool sound = r.host && try_all(&r, seconds_a_ring, err);
     work_queue_free(r.host);
     return sound;
 }

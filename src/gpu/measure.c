@@ -1,6 +1,7 @@
 /* measure.c - how fast a card reads its own memory and the host's. */
 #include "base/system.h"
 #include "gpu/internal.h"
+#include "gpu/misc/args.h"
 
 /* The best of a few tries. */
 double gpu_read_rate(device *d, const uint8_t *memory, size_t bytes)
@@ -10,8 +11,9 @@ double gpu_read_rate(device *d, const uint8_t *memory, size_t bytes)
     int groups =
         (int)MIN(MAX(bytes / (AT_ONCE * 16 * THREADS), 1), 16 * (size_t)g->facts.processors);
     size_t round = (size_t)groups * AT_ONCE * 16 * THREADS;
-    read_args args = {memory, bytes < round ? bytes : bytes / round * round,
-                      (uint32_t *)g->decode.peaks};
+    read_args args = {.memory = memory,
+                      .bytes = bytes < round ? bytes : bytes / round * round,
+                      .sink = (uint32_t *)g->decode.peaks};
     double best = 0;
     for (int i = 0; i < TRIES; i++) {
         double start = clock_seconds();

@@ -3,9 +3,10 @@
  * A module is a shared library that exports `hearth_gpu_runtime`. It knows nothing of models. The
  * first fault is kept, later calls may do nothing, and `fault` tells. */
 #pragma once
-#include "gpu/kernel_args.h"
+#include "gpu/kernels.h"
+#include "gpu/lib/sizes.h"
 
-enum { GPU_RUNTIME_VERSION = 5, MODULE_MAX_CARDS = 16 };
+enum { GPU_RUNTIME_VERSION = 6, MODULE_MAX_CARDS = 16 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;
@@ -26,9 +27,8 @@ typedef struct {
     size_t launch_bytes;   /* the VRAM that the driver took when the kernels first ran */
     int lanes;             /* of a sub-group: 16, 32 or 64 */
     int processors;
-    int smem_bytes;      /* the most shared memory that a work-group may have */
-    bool has_mma;        /* the kernels that use tile instructions may be launched */
-    bool has_wmma_tiles; /* or else gemm_q_wmma, for block types only */
+    int smem_bytes;    /* the most shared memory that a work-group may have */
+    unsigned features; /* the module has the kernels whose needs these cover, and no others */
 } gpu_facts;
 
 typedef device_queue gpu_queue;
@@ -52,9 +52,9 @@ typedef struct {
     const char *(*fault)(gpu *g);       /* or NULL */
     void (*memory)(gpu *g, size_t *free_bytes, size_t *total_bytes);
 
-    /* Zeroed, or NULL, which is no fault. Shared memory has one address for host and device. */
-    void *(*alloc)(gpu *g, size_t bytes, bool shared);
-    void (*release)(gpu *g, void *memory, bool shared);
+    /* Zeroed, or NULL, which is no fault. Pinned memory has one address for host and device. */
+    void *(*alloc)(gpu *g, size_t bytes, bool pinned);
+    void (*release)(gpu *g, void *memory, bool pinned);
 
     /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. */
     const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes, bool writable);

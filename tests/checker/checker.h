@@ -12,20 +12,26 @@ typedef struct {
 
 /* ---- Suites: one row each in main.c */
 
+typedef void suite(const check_options *options);
+
 void check_cpu(const check_options *options);
 void check_cpu_lanewise(const check_options *options);
 void time_cpu(const check_options *options);
-void check_gpu_products(const check_options *options);
-void time_gpu_products(const check_options *options);
+void check_gpu_matmul(const check_options *options);
+void time_gpu_matmul(const check_options *options);
 void check_gpu_experts(const check_options *options);
 void check_gpu_rows(const check_options *options);
 void check_gpu_state(const check_options *options);
+void check_gpu_variants(const check_options *options); /* after the other suites of the GPU */
 
 /* ---- Cases (main.c) */
 
 /* Starts the case with this name and seeds the random numbers from it, so that a case sees the same
  * data under any filter. False if the filter leaves it out. */
 bool case_begin(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Runs the suite's cases whose names hold `filter`, as parts of the current case. */
+void run_within_case(suite *run, const check_options *options, const char *filter);
 
 /* Fails the current case. Only its first failure is printed. */
 void case_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -25,7 +25,7 @@ typedef struct {
     input_kind input;
     weights_kind weights;
     logits_kind logits;
-    int batches[10]; /* rows of each window, or negated, of each prompt; 0 ends the list */
+    int batches[10]; /* rows of each window, or negated, of each prefill; 0 ends the list */
 } experts_case;
 
 /* On pages of its own, since a GPU may pin them. */
@@ -129,7 +129,7 @@ static void run_batch(rig *r, const experts_case *c, experts_op op, int index)
     op.out = rig_destination(r, (OUT_KINDS - 1 + index) % OUT_KINDS, op.n_tokens, c->hidden);
     if (c->shared_width && index % 3 != 1)
         op.shared_logit = rig_around(r, 0, exact ? 0 : 1, (size_t)op.n_tokens);
-    int step = r->setup.row_by_row ? 1 : op.n_tokens;
+    int step = r->setup.token_by_token ? 1 : op.n_tokens;
     for (int first = 0; first < op.n_tokens; first += step)
         run_rows(r, op, first, step);
     /* A route that is off in its last bit may also move each part by a step of the fixed point,
@@ -220,13 +220,12 @@ static void check_type(const check_options *options, weight_type type)
 {
     const char *name = type_table[type].name;
     experts_case c = small_case(type);
-    if (case_begin("gpu/experts/%s/windows", name))
+    if (case_begin("gpu/experts/%s/decode", name))
         compare_places(options, &c, options->full);
 
     c.batches[0] = -130;
     c.batches[1] = 0;
-    bool has_tiles = strcmp(options->device, "emu16") != 0 && !TYPE_IS_FLOAT(type);
-    if ((options->full || has_tiles) && case_begin("gpu/experts/%s/prompt", name))
+    if ((options->full || !TYPE_IS_FLOAT(type)) && case_begin("gpu/experts/%s/prefill", name))
         rig_against_cpu(options, run_layers, &c);
 
     for (int i = 1; i < INPUT_KINDS * WEIGHTS_KINDS; i++) {
@@ -308,7 +307,7 @@ static void check_router(const check_options *options, int experts, int used)
     c.batches[8] = options->full || used < 4 ? c.batches[8] : 0;
     if (!case_begin("gpu/router/%d of %d", used, experts))
         return;
-    rig_against_single_rows(options, run_layers, &c);
+    rig_against_single_tokens(options, run_layers, &c);
     rig_against_cpu(options, run_layers, &c);
 }
 

@@ -1,14 +1,14 @@
-/* gpu_matmul.c - a GPU's dense products: against the CPU's, and their speed. */
+/* gpu_matmul.c - a GPU's dense matmuls: against the CPU's, and their speed. */
 #include <stdio.h>
 #include <string.h>
 
-#include "gpu/kernel_args.h"
+#include "gpu/matmul/args.h"
 #include "rig.h"
 
 /* Each matrix has the next kind of destination, and every other one a bias. */
 typedef struct {
     int rows, cols;
-    bool prompt;
+    bool prefill;
     input_kind input;
     weights_kind weights;
     destination_kind first_destination;
@@ -16,7 +16,7 @@ typedef struct {
         weight_type type;
         int rows; /* 0 ends the list */
     } matrices[MAX_MATMULS];
-} product_case;
+} matmul_case;
 
 static void matmul(device *d, const void *op)
 {
@@ -32,18 +32,18 @@ static void matmul_tokens(rig *r, matmul_op op, int first, int rows)
     rig_run(r, op.prefill, rows, matmul, &op);
 }
 
-static double tolerance_of(matrix w, bool prompt)
+static double tolerance_of(matrix w, bool prefill)
 {
     if (!TYPE_IS_FLOAT(w.type))
         return 0;
-    return prompt ? TILE_ROUNDING : float_rounding(w.cols);
+    return prefill ? TILE_ROUNDING : float_rounding(w.cols);
 }
 
 static void multiply(rig *r, const void *parameters)
 {
-    const product_case *c = parameters;
+    const matmul_case *c = parameters;
     rig_load(r, (model_shape){.hidden = c->cols}, c->rows);
-    matmul_op op = {rig_input(r, c->input, c->rows, c->cols), c->rows, .prefill = c->prompt};
+    matmul_op op = {rig_input(r, c->input, c->rows, c->cols), c->rows, .prefill = c->prefill};
     for (; op.count < MAX_MATMULS && c->matrices[op.count].rows; op.count++) {
         matmul_part *p = &op.parts[op.count];
         int width = c->matrices[op.count].rows, kind = (int)c->first_destination + op.count;
@@ -51,12 +51,12 @@ static void multiply(rig *r, const void *parameters)
         p->bias = op.count % 2 ? rig_around(r, 0, 0.1f, (size_t)width) : NULL;
         p->out = rig_destination(r, kind % OUT_KINDS, c->rows, width);
     }
-    int step = r->setup.row_by_row ? 1 : c->rows;
+    int step = r->setup.token_by_token ? 1 : c->rows;
     for (int first = 0; first < c->rows; first += step)
         matmul_tokens(r, op, first, step);
     for (const matmul_part *p = op.parts; p < op.parts + op.count; p++)
         rig_keep_destination(r, p->out, c->rows, p->weights.rows,
-                             tolerance_of(p->weights, c->prompt));
+                             tolerance_of(p->weights, c->prefill));
 }
 
 static int odd_cols(weight_type type, int size)
@@ -65,22 +65,22 @@ static int odd_cols(weight_type type, int size)
     return block * (size / block | 1);
 }
 
-static const char *role(bool prompt)
+static const char *role(bool prefill)
 {
-    return prompt ? "prompt" : "window";
+    return prefill ? "prefill" : "decode";
 }
 
-static void check_row_counts(const check_options *options, weight_type type, bool prompt)
+static void check_row_counts(const check_options *options, weight_type type, bool prefill)
 {
     static const int counts[2][12] = {{1, 2, 3, 4, 5, 6, 7, 8, 13, MAX_STEP_TOKENS},
                                       {1, 16, 17, 70, 129, 300}};
-    for (const int *rows = counts[prompt]; *rows && (options->full || *rows < 2 * TILE_TOKENS);
+    for (const int *rows = counts[prefill]; *rows && (options->full || *rows < 2 * TILE_TOKENS);
          rows++) {
-        if (!case_begin("gpu/project/%s/%s of %d", type_table[type].name, role(prompt), *rows))
+        if (!case_begin("gpu/matmul/%s/%s of %d", type_table[type].name, role(prefill), *rows))
             continue;
-        product_case c = {*rows, odd_cols(type, *rows % 2 ? 160 : 600), prompt,
-                          .first_destination = *rows % OUT_KINDS,
-                          .matrices = {{type, *rows == 17 ? 131 : 37}, {type, 6}}};
+        matmul_case c = {*rows, odd_cols(type, *rows % 2 ? 160 : 600), prefill,
+                         .first_destination = *rows % OUT_KINDS,
+                         .matrices = {{type, *rows == 17 ? 131 : 37}, {type, 6}}};
         rig_against_cpu(options, multiply, &c);
     }
 }
@@ -91,26 +91,26 @@ static void check_extremes(const check_options *options, weight_type type, int r
     for (input_kind input = 0; input < INPUT_KINDS; input++)
         for (weights_kind weights = 0; weights < WEIGHTS_KINDS; weights++) {
             bool wanted = options->full || (input + (unsigned)rows) % WEIGHTS_KINDS == weights;
-            product_case c = {rows,    odd_cols(type, 256),     rows > MAX_WINDOW, input,
-                              weights, .matrices = {{type, 19}}};
-            if (wanted && case_begin("gpu/project/%s/%d rows, %s by %s", type_table[type].name,
-                                     rows, weights_kind_names[weights], input_kind_names[input]))
+            matmul_case c = {rows,    odd_cols(type, 256),     rows > MAX_WINDOW, input,
+                             weights, .matrices = {{type, 19}}};
+            if (wanted && case_begin("gpu/matmul/%s/%d rows, %s by %s", type_table[type].name, rows,
+                                     weights_kind_names[weights], input_kind_names[input]))
                 rig_against_cpu(options, multiply, &c);
         }
 }
 
 /* Several types share a call, and no row's bits depend on the others. */
-static void check_mixed(const check_options *options, weight_type type, bool prompt)
+static void check_mixed(const check_options *options, weight_type type, bool prefill)
 {
-    product_case c = {prompt ? 18 : 6, 256, prompt, .first_destination = OUT_ADDED};
+    matmul_case c = {prefill ? 18 : 6, 256, prefill, .first_destination = OUT_ADDED};
     for (int i = 0; i < MAX_MATMULS; i++) {
         c.matrices[i].type = ((int)type + 4 * i) % TYPE_COUNT;
         c.matrices[i].rows = 9 + 5 * i;
     }
-    if (!case_begin("gpu/project/%s and others/%s", type_table[type].name, role(prompt)))
+    if (!case_begin("gpu/matmul/%s and others/%s", type_table[type].name, role(prefill)))
         return;
     rig_against_cpu(options, multiply, &c);
-    rig_against_single_rows(options, multiply, &c);
+    rig_against_single_tokens(options, multiply, &c);
 }
 
 static const struct {
@@ -122,24 +122,24 @@ static void check_real_shapes(const check_options *options, weight_type type)
     static const int counts[] = {1, 4, 8, 150};
     for (size_t s = 0; s < COUNT_OF(real_shapes); s++)
         for (size_t i = 0; i < COUNT_OF(counts); i++) {
-            product_case c = {counts[i], real_shapes[s].cols, counts[i] > MAX_WINDOW,
-                              .first_destination = s % OUT_KINDS,
-                              .matrices = {{type, real_shapes[s].rows}}};
+            matmul_case c = {counts[i], real_shapes[s].cols, counts[i] > MAX_WINDOW,
+                             .first_destination = s % OUT_KINDS,
+                             .matrices = {{type, real_shapes[s].rows}}};
             if (c.cols % type_table[type].block_weights == 0 &&
-                case_begin("gpu/project/%s/real %dx%d by %d", type_table[type].name,
+                case_begin("gpu/matmul/%s/real %dx%d by %d", type_table[type].name,
                            real_shapes[s].rows, c.cols, c.rows))
                 rig_against_cpu(options, multiply, &c);
         }
 }
 
-void check_gpu_products(const check_options *options)
+void check_gpu_matmul(const check_options *options)
 {
     static const int extreme_rows[] = {1, 5, 18};
     for (weight_type type = 0; type < TYPE_COUNT; type++) {
-        for (int prompt = 0; prompt < 2; prompt++) {
-            check_row_counts(options, type, prompt);
+        for (int prefill = 0; prefill < 2; prefill++) {
+            check_row_counts(options, type, prefill);
             if (options->full || type < 4)
-                check_mixed(options, type, prompt);
+                check_mixed(options, type, prefill);
         }
         for (size_t i = 0; !TYPE_IS_FLOAT(type) && i < COUNT_OF(extreme_rows); i++)
             check_extremes(options, type, extreme_rows[i]);
@@ -153,11 +153,11 @@ void check_gpu_products(const check_options *options)
 typedef struct {
     matmul_op op;
     int copies;
-} timed_products;
+} timed_matmuls;
 
-static void project_copies(device *d, const void *context)
+static void multiply_copies(device *d, const void *context)
 {
-    const timed_products *t = context;
+    const timed_matmuls *t = context;
     matmul_op op = t->op;
     for (int i = 0; i < t->copies; i++) {
         d->ops->matmul(d, &op);
@@ -167,15 +167,15 @@ static void project_copies(device *d, const void *context)
 
 static void time_shape(rig *r, const void *parameters)
 {
-    enum { COLD_BYTES = 256 << 20, PROMPT_COPIES = 4 };
+    enum { COLD_BYTES = 256 << 20, PREFILL_COPIES = 4 };
     static const int windows[] = {1, 4, 8};
-    const product_case *c = parameters;
+    const matmul_case *c = parameters;
     rig_load(r, (model_shape){.hidden = c->cols}, c->rows);
     device *d = r->device;
     matrix w = rig_matrix(r, WEIGHTS_SANE, c->matrices->type, c->matrices->rows, c->cols);
     size_t bytes = matrix_bytes(w), step = ROUND_UP(bytes, 256);
-    timed_products t = {{rig_input(r, INPUT_NORMAL, c->rows, c->cols), .count = 1},
-                        (int)MAX(COLD_BYTES / step, PROMPT_COPIES)};
+    timed_matmuls t = {{rig_input(r, INPUT_NORMAL, c->rows, c->cols), .count = 1},
+                       (int)MAX(COLD_BYTES / step, PREFILL_COPIES)};
     uint8_t *copies = rig_alloc(r, MEMORY_DEVICE, (size_t)t.copies * step);
     for (size_t i = 0; i < (size_t)t.copies; i++)
         d->ops->copy(d, copies + i * step, w.data, bytes);
@@ -187,27 +187,27 @@ static void time_shape(rig *r, const void *parameters)
     int length = 0;
     for (size_t i = 0; i < COUNT_OF(windows); i++) {
         t.op.n_tokens = windows[i];
-        double seconds = rig_repeat(r, false, t.op.n_tokens, project_copies, &t) / t.copies;
+        double seconds = rig_repeat(r, false, t.op.n_tokens, multiply_copies, &t) / t.copies;
         length += snprintf(line + length, sizeof line - (size_t)length, "%d: %5.1f us %4.0f GB/s  ",
                            t.op.n_tokens, seconds * 1e6, (double)bytes / seconds * 1e-9);
     }
     t.op.n_tokens = c->rows;
     t.op.prefill = true;
-    t.copies = PROMPT_COPIES;
-    double seconds = rig_repeat(r, true, c->rows, project_copies, &t) / t.copies;
+    t.copies = PREFILL_COPIES;
+    double seconds = rig_repeat(r, true, c->rows, multiply_copies, &t) / t.copies;
     case_note("%s%d: %5.0f us %4.0f TOP/s", line, c->rows, seconds * 1e6,
               2e-12 * c->rows * w.rows * w.cols / seconds);
 }
 
-void time_gpu_products(const check_options *options)
+void time_gpu_matmul(const check_options *options)
 {
     if (!strncmp(options->device, "emu", 3))
         return;
     for (weight_type type = 0; type < TYPE_COUNT; type++)
         for (size_t s = 0; s < COUNT_OF(real_shapes); s++) {
-            product_case c = {2048, real_shapes[s].cols, .matrices = {{type, real_shapes[s].rows}}};
+            matmul_case c = {2048, real_shapes[s].cols, .matrices = {{type, real_shapes[s].rows}}};
             if (c.cols % type_table[type].block_weights == 0 &&
-                case_begin("gpu/project/%s/%dx%d", type_table[type].name, real_shapes[s].rows,
+                case_begin("gpu/matmul/%s/%dx%d", type_table[type].name, real_shapes[s].rows,
                            c.cols))
                 rig_compare(time_shape, &c, &(rig_setup){.device = options->device}, 1);
         }

@@ -81,7 +81,7 @@ static void norm_rows(rig *r, const void *parameters)
     rig_keep(r, "in place", x, count_of(c), float_rounding(c->width));
 }
 
-/* ---- Shortlists */
+/* ---- Top-k */
 
 static void top_k(device *d, const void *op)
 {
@@ -142,10 +142,10 @@ static void list_best(rig *r, const void *parameters)
 /* ---- Hyper-connection reads */
 
 typedef struct {
-    int hidden, streams, rank, rows;
+    int hidden, n_hc, rank, rows;
     weight_type type;
-    bool injects, in_steps, prompt;
-} mix_case;
+    bool injects, in_steps, prefill;
+} hc_case;
 
 typedef struct {
     hc_op op;
@@ -178,48 +178,47 @@ static void hc_mix_input(device *d, const void *context)
     d->ops->hc_blend(d, op);
 }
 
-static void mix_rows(rig *r, const void *parameters)
+static void hc_mix_tokens(rig *r, const void *parameters)
 {
-    const mix_case *c = parameters;
-    int wide = c->streams * c->hidden, step = r->setup.row_by_row ? 1 : c->rows;
+    const hc_case *c = parameters;
+    int wide = c->n_hc * c->hidden, step = r->setup.token_by_token ? 1 : c->rows;
     size_t rows = (size_t)c->rows;
-    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->streams, .hc_rank = c->rank},
-             c->rows);
+    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->n_hc, .hc_rank = c->rank}, c->rows);
     residual_read read = {.normed = rig_output(r, rows * (size_t)wide), .in_steps = c->in_steps};
     read.gates = rig_output(r, rows * (size_t)wide).x;
     hc_op all = {.out = rig_output(r, rows * (size_t)c->hidden),
                  .low = rig_output(r, rows * (size_t)c->rank),
-                 .gain = rig_alloc(r, MEMORY_DEVICE, rows * (size_t)c->streams * sizeof(float)),
+                 .gain = rig_alloc(r, MEMORY_DEVICE, rows * (size_t)c->n_hc * sizeof(float)),
                  .normed = read.normed.x,
                  .gates = read.gates,
                  .n_tokens = step,
                  .hidden = c->hidden,
-                 .n_hc = c->streams,
+                 .n_hc = c->n_hc,
                  .eps = 0.01f,
-                 .prefill = c->prompt};
+                 .prefill = c->prefill};
     all.residual = rig_around(r, 0, 3, rows * (size_t)wide);
     all.norm = rig_around(r, 8, 2, (size_t)wide); /* so that the gates leave their middle */
     all.down = rig_matrix(r, WEIGHTS_SANE, c->type, c->rank, wide);
     all.up = rig_matrix(r, WEIGHTS_SANE, c->type, wide, c->rank);
     if (c->injects)
-        all.inject = rig_matrix(r, WEIGHTS_SANE, c->type, c->streams, wide);
+        all.inject = rig_matrix(r, WEIGHTS_SANE, c->type, c->n_hc, wide);
     for (int first = 0; first < c->rows; first += step) {
         read.op = all;
         read.op.out = activation_from(all.out, first, c->hidden);
-        read.op.gain += (size_t)first * (size_t)c->streams;
+        read.op.gain += (size_t)first * (size_t)c->n_hc;
         read.op.residual += (size_t)first * (size_t)wide;
-        rig_run(r, c->prompt, step, hc_mix_input, &read);
+        rig_run(r, c->prefill, step, hc_mix_input, &read);
     }
     double tolerance = !TYPE_IS_FLOAT(c->type) ? INT8_ROUNDING
-                       : c->prompt             ? TILE_ROUNDING
+                       : c->prefill            ? TILE_ROUNDING
                                                : float_rounding(wide + c->rank);
     rig_keep_activation(r, "read", all.out, rows * (size_t)c->hidden, tolerance);
-    rig_keep(r, "gains", all.gain, rows * (size_t)c->streams, tolerance);
+    rig_keep(r, "gains", all.gain, rows * (size_t)c->n_hc, tolerance);
 }
 
-static void check_mixes(const check_options *options)
+static void check_hc_mix(const check_options *options)
 {
-    static const mix_case cases[] = {
+    static const hc_case cases[] = {
         {96, 4, 32, 1, TYPE_BF16, true, 0, 0},    {64, 4, 64, 6, TYPE_BF16, true, 0, 0},
         {160, 3, 32, 9, TYPE_F16, true, 0, 0},    {32, 2, 32, 2, TYPE_F32, false, 0, 0},
         {64, 4, 96, 3, TYPE_Q8_0, true, 0, 0},    {64, 1, 32, 4, TYPE_Q4_0, true, 0, 0},
@@ -230,16 +229,16 @@ static void check_mixes(const check_options *options)
     };
     for (size_t i = 0; i < COUNT_OF(cases) && (options->full || cases[i].hidden < 1000); i++)
         for (int way = 0; way < 4; way++) {
-            mix_case c = cases[i];
+            hc_case c = cases[i];
             c.in_steps = way & 1;
-            c.prompt = way & 2;
-            if ((c.prompt || c.rows <= MAX_STEP_TOKENS) &&
-                case_begin("gpu/mix/%s %s/%s, %d rows of %dx%d", c.prompt ? "prompt" : "window",
-                           c.in_steps ? "in steps" : "fused", type_table[c.type].name, c.rows,
-                           c.streams, c.hidden)) {
-                rig_against_cpu(options, mix_rows, &c);
+            c.prefill = way & 2;
+            if ((c.prefill || c.rows <= MAX_STEP_TOKENS) &&
+                case_begin("gpu/hc_mix/%s %s/%s, %d rows of %dx%d",
+                           c.prefill ? "prefill" : "decode", c.in_steps ? "in steps" : "fused",
+                           type_table[c.type].name, c.rows, c.n_hc, c.hidden)) {
+                rig_against_cpu(options, hc_mix_tokens, &c);
                 if (options->full || (!c.in_steps && c.rows <= MAX_STEP_TOKENS))
-                    rig_against_single_rows(options, mix_rows, &c);
+                    rig_against_single_tokens(options, hc_mix_tokens, &c);
             }
         }
 }
@@ -255,7 +254,7 @@ void check_gpu_rows(const check_options *options)
         {"gather", gather_rows, 1, {{1, 6}, {7, 33}, {5, 64}, {4, 2560}}},
         {"activate", activate_rows, INPUT_KINDS, {{1, 32}, {7, 96}, {3, 2560}}},
         {"norm", norm_rows, INPUT_ANY_SCALE, {{1, 32}, {7, 96}, {4, 2560}, {2, 10240}}},
-        {"shortlist",
+        {"top_k",
          list_best,
          1,
          {{8, 5}, {8, 64}, {8, 65}, {8, 1001}, {8, 20011}, {32, 248320}, {4, 1100003}}},
@@ -268,5 +267,5 @@ void check_gpu_rows(const check_options *options)
                     case_begin("gpu/%s/%dx%d, %s", operations[i].name, c.rows, c.width,
                                input_kind_names[c.input]))
                     rig_against_cpu(options, operations[i].run, &c);
-    check_mixes(options);
+    check_hc_mix(options);
 }

@@ -1,7 +1,8 @@
 /* gpu_state.c - a GPU's operations that carry state from batch to batch, against the CPU's.
  *
- * Each follows a script of prompts and windows over several sequences. How a device keeps its state
- * is its own affair, so only the outputs are compared: later ones show whether the state is right.
+ * Each follows a script of prefills and decode steps over several sequences. How a device keeps its
+ * state is its own affair, so only the outputs are compared: later ones show whether the state is
+ * right.
  */
 #include <math.h>
 #include <string.h>
@@ -9,13 +10,13 @@
 #include "device/kv_lines.h"
 #include "rig.h"
 
-enum { SLOTS = 4 };
+enum { SEQUENCES = 4 };
 
 typedef enum {
     END,
-    WINDOW,
-    PROMPT,
-    UNREAD /* a prompt whose outputs attention may omit */
+    DECODE,
+    PREFILL,
+    UNREAD /* a prefill whose outputs attention may omit */
 } step_kind;
 
 typedef struct {
@@ -23,33 +24,33 @@ typedef struct {
     struct {
         int seq_id, rows, rejected;
         bool afresh;
-    } spans[SLOTS]; /* no rows ends the list */
+    } spans[SEQUENCES]; /* no rows ends the list */
 } step;
 
 static const step short_script[] = {
-    {PROMPT, {{1, .rows = 2}}},
-    {WINDOW, {{1, 8, .rejected = 5}, {0, .rows = 1}}},
-    {PROMPT, {{1, .rows = 21}}},
+    {PREFILL, {{1, .rows = 2}}},
+    {DECODE, {{1, 8, .rejected = 5}, {0, .rows = 1}}},
+    {PREFILL, {{1, .rows = 21}}},
     {UNREAD, {{2, .rows = 70}}},
-    {WINDOW, {{2, 4, .rejected = 3}, {0, .rows = 3}, {1, 8, .rejected = 1}}},
-    {WINDOW, {{1, .rows = 2}, {2, 5, .rejected = 2}}},
-    {PROMPT, {{2, .rows = 3}}},
-    {WINDOW, {{2, .rows = 1}}},
-    {PROMPT, {{1, 5, .afresh = true}}},
-    {WINDOW, {{1, .rows = 1}}},
+    {DECODE, {{2, 4, .rejected = 3}, {0, .rows = 3}, {1, 8, .rejected = 1}}},
+    {DECODE, {{1, .rows = 2}, {2, 5, .rejected = 2}}},
+    {PREFILL, {{2, .rows = 3}}},
+    {DECODE, {{2, .rows = 1}}},
+    {PREFILL, {{1, 5, .afresh = true}}},
+    {DECODE, {{1, .rows = 1}}},
     {.kind = END},
 };
 
 static const step long_script[] = {
-    {PROMPT, {{0, .rows = 600}}},
+    {PREFILL, {{0, .rows = 600}}},
     {UNREAD, {{1, .rows = 2030}}},
-    {PROMPT, {{1, .rows = 40}}},
+    {PREFILL, {{1, .rows = 40}}},
     {UNREAD, {{3, .rows = 2500}}},
-    {WINDOW, {{3, 8, .rejected = 7}, {0, .rows = 8}, {1, 8, .rejected = 4}, {2, 8, .rejected = 2}}},
-    {WINDOW, {{3, .rows = 1}}},
-    {WINDOW, {{1, .rows = 4}, {3, 4, .rejected = 1}}},
-    {PROMPT, {{3, .rows = 131}}},
-    {WINDOW, {{3, .rows = 2}}},
+    {DECODE, {{3, 8, .rejected = 7}, {0, .rows = 8}, {1, 8, .rejected = 4}, {2, 8, .rejected = 2}}},
+    {DECODE, {{3, .rows = 1}}},
+    {DECODE, {{1, .rows = 4}, {3, 4, .rejected = 1}}},
+    {PREFILL, {{3, .rows = 131}}},
+    {DECODE, {{3, .rows = 2}}},
     {.kind = END},
 };
 
@@ -57,7 +58,7 @@ static const step long_script[] = {
 typedef struct {
     rig *rig;
     const step *next;
-    int position[SLOTS], committed[SLOTS];
+    int position[SEQUENCES], committed[SEQUENCES];
     const token_place *places; /* of the current batch, on the host */
     batch rows;
     bool unread;
@@ -74,7 +75,7 @@ static bool next_batch(player *p)
     if (s->kind == END)
         return false;
     int count = 0, spans = 0;
-    for (; spans < SLOTS && s->spans[spans].rows; spans++)
+    for (; spans < SEQUENCES && s->spans[spans].rows; spans++)
         count += s->spans[spans].rows;
     token_place *places = rig_host(p->rig, (size_t)count * sizeof *places);
     for (int i = 0, row = 0; i < spans; i++) {
@@ -87,11 +88,11 @@ static bool next_batch(player *p)
             places[row] = (token_place){
                 seq_id, start + t, t, rows - 1 - t, p->committed[seq_id], places[row].span_start};
         p->position[seq_id] += rows - s->spans[i].rejected;
-        p->committed[seq_id] = s->kind == WINDOW ? start : p->position[seq_id];
+        p->committed[seq_id] = s->kind == DECODE ? start : p->position[seq_id];
     }
     p->places = places;
     p->rows = (batch){rig_upload(p->rig, places, (size_t)count * sizeof *places), count, spans,
-                      s->kind != WINDOW};
+                      s->kind != DECODE};
     p->unread = s->kind == UNREAD;
     return true;
 }
@@ -99,7 +100,7 @@ static bool next_batch(player *p)
 /* State starts as NaNs, since nothing may read what it has not written. */
 static per_sequence make_state(rig *r, memory_kind kind, size_t bytes)
 {
-    size_t each = ROUND_UP(bytes, 256), all = SLOTS * each;
+    size_t each = ROUND_UP(bytes, 256), all = SEQUENCES * each;
     per_sequence state = {rig_alloc(r, kind, all), each};
     r->device->ops->copy(r->device, state.base, memset(rig_host(r, all), 0xff, all), all);
     return state;
@@ -124,7 +125,7 @@ static const float *norm_weights(rig *r, int count)
 
 typedef struct {
     const step *script;
-    int hidden, streams, dilation;
+    int hidden, n_hc, dilation;
 } ngram_case;
 
 static void ngram(device *d, const void *op)
@@ -135,9 +136,9 @@ static void ngram(device *d, const void *op)
 static void play_ngrams(rig *r, const void *parameters)
 {
     const ngram_case *c = parameters;
-    int wide = c->streams * c->hidden;
-    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->streams}, context_of(c->script));
-    ngram_op op = {.hidden = c->hidden, .n_hc = c->streams, .dilation = c->dilation, .eps = 0.01f};
+    int wide = c->n_hc * c->hidden;
+    rig_load(r, (model_shape){.hidden = c->hidden, .n_hc = c->n_hc}, context_of(c->script));
+    ngram_op op = {.hidden = c->hidden, .n_hc = c->n_hc, .dilation = c->dilation, .eps = 0.01f};
     op.key_norm = norm_weights(r, wide);
     op.query_norm = norm_weights(r, wide);
     op.conv_norm = norm_weights(r, wide);
@@ -211,7 +212,7 @@ typedef struct {
 
 static int kind_of_block(const attention_shape *s, token_place place)
 {
-    uint32_t block = (uint32_t)(place.position / s->index_block * SLOTS + place.seq_id);
+    uint32_t block = (uint32_t)(place.position / s->index_block * SEQUENCES + place.seq_id);
     return (int)((block * 2654435761U >> 16) % BLOCK_KINDS);
 }
 
@@ -221,7 +222,7 @@ static void write_rope(float *turn, int span, int position)
         sincosf((float)position / (float)(1 + j * j), &turn[span / 2 + j], &turn[j]);
 }
 
-static const float *make_turns(const player *p, const attention_shape *s)
+static const float *make_rope(const player *p, const attention_shape *s)
 {
     size_t span = (size_t)s->rope_span, bytes = values_of(p, 2 * s->rope_span) * sizeof(float);
     float *rope_cos_sin = rig_host(p->rig, bytes);
@@ -253,17 +254,17 @@ static paged make_paged(rig *r, memory_kind kind, int items, int item_bytes, int
     paged array = {NULL, 256, DIV_UP(items, 1 << shift), shift, item_bytes};
     size_t page_bytes = array.offset + ((size_t)item_bytes << shift), each = (size_t)array.step;
     per_sequence memory = make_state(r, kind, each * page_bytes);
-    uint8_t **pages = rig_host(r, SLOTS * each * sizeof *pages);
-    for (size_t i = 0; i < SLOTS * each; i++)
+    uint8_t **pages = rig_host(r, SEQUENCES * each * sizeof *pages);
+    for (size_t i = 0; i < SEQUENCES * each; i++)
         if ((int)(i / each) != absent)
-            pages[i] = memory.base + (SLOTS * each - 1 - i) * page_bytes;
-    array.pages = rig_upload(r, pages, SLOTS * each * sizeof *pages);
+            pages[i] = memory.base + (SEQUENCES * each - 1 - i) * page_bytes;
+    array.pages = rig_upload(r, pages, SEQUENCES * each * sizeof *pages);
     return array;
 }
 
 static per_sequence make_zeros(rig *r, size_t bytes)
 {
-    return (per_sequence){rig_alloc(r, MEMORY_DEVICE, SLOTS * bytes), bytes};
+    return (per_sequence){rig_alloc(r, MEMORY_DEVICE, SEQUENCES * bytes), bytes};
 }
 
 static kv_store make_cells(rig *r, const attend_case *c)
@@ -320,7 +321,7 @@ static void play_attention(rig *r, const void *parameters)
         op.q = p.unread ? NULL : random_rows(&p, queries << s->gated);
         op.k = random_rows(&p, keys);
         op.v = random_rows(&p, keys);
-        op.rope_cos_sin = make_turns(&p, s);
+        op.rope_cos_sin = make_rope(&p, s);
         if (s->index_heads) {
             op.index_q = random_rows(&p, s->index_heads * s->index_size);
             op.index_k = make_index_keys(&p, s, palette);
@@ -377,7 +378,7 @@ void check_gpu_state(const check_options *options)
                                         {long_script, {16, 48, false}}};
     for (const ngram_case *c = ngrams; c < ngrams + COUNT_OF(ngrams); c++)
         if ((options->full || c->script == short_script) &&
-            case_begin("gpu/ngram/%dx%d", c->streams, c->hidden))
+            case_begin("gpu/ngram/%dx%d", c->n_hc, c->hidden))
             rig_against_cpu(options, play_ngrams, c);
     for (const delta_case *c = deltas; c < deltas + COUNT_OF(deltas); c++)
         if ((options->full || c->script == short_script) &&

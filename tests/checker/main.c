@@ -10,15 +10,16 @@
 #include "format/half.h"
 
 static const struct {
-    void (*check)(const check_options *options);
-    void (*time)(const check_options *options);
+    suite *check, *time;
 } suites[] = {
-    {check_cpu, time_cpu},     {check_cpu_lanewise, NULL}, {check_gpu_products, time_gpu_products},
-    {check_gpu_experts, NULL}, {check_gpu_rows, NULL},     {check_gpu_state, NULL},
+    {check_cpu, time_cpu},      {check_cpu_lanewise, NULL}, {check_gpu_matmul, time_gpu_matmul},
+    {check_gpu_experts, NULL},  {check_gpu_rows, NULL},     {check_gpu_state, NULL},
+    {check_gpu_variants, NULL},
 };
 
 static check_options options = {.filter = "", .threads = 1};
-static char case_name[128];
+static char case_name[128], outer_name[128]; /* the second is empty, but for run_within_case */
+static const char *inner_filter;
 static bool case_failed;
 static int cases, failures;
 
@@ -28,7 +29,7 @@ bool case_begin(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(case_name, sizeof case_name, format, arguments);
     va_end(arguments);
-    if (!strstr(case_name, options.filter))
+    if (!strstr(case_name, inner_filter ? inner_filter : options.filter))
         return false;
     uint64_t seed = 0;
     for (const char *c = case_name; *c; c++)
@@ -39,9 +40,20 @@ bool case_begin(const char *format, ...)
     return true;
 }
 
+void run_within_case(suite *run, const check_options *given, const char *filter)
+{
+    memcpy(outer_name, case_name, sizeof outer_name);
+    inner_filter = filter;
+    run(given);
+    inner_filter = NULL;
+    memcpy(case_name, outer_name, sizeof case_name);
+    outer_name[0] = 0;
+    case_failed = false;
+}
+
 static void print_line(const char *label, const char *format, va_list arguments)
 {
-    printf("%s%-36s ", label, case_name);
+    printf("%s%s%s%-36s ", label, outer_name, outer_name[0] ? ": " : "", case_name);
     vprintf(format, arguments);
     printf("\n");
     fflush(stdout);

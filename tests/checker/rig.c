@@ -20,6 +20,8 @@ struct kept_result {
 enum { FENCE = 0xff, FENCE_BYTES = OVERREAD };
 
 static error trouble;
+static unsigned kept_features = ALL_FEATURES;
+static uint64_t variants_launched;
 
 static void insist(bool done)
 {
@@ -45,7 +47,29 @@ static device *open_device(const char *name)
     device *d = strcmp(name, "cpu") != 0 ? gpu_device_new(name, NULL, 0, 0, &trouble)
                                          : cpu_device_new(shared_workers(), NULL, &trouble);
     insist(d);
+    d->about.features &= kept_features;
     return d;
+}
+
+void rig_keep_features(unsigned features)
+{
+    kept_features = features;
+}
+
+const device_facts *rig_card(const check_options *options)
+{
+    static device_facts facts;
+    if (!facts.lanes) {
+        device *d = open_device(options->device);
+        facts = d->about;
+        d->ops->free(d);
+    }
+    return &facts;
+}
+
+bool rig_has_launched(const gpu_variant *v)
+{
+    return variants_launched >> gpu_variant_index(v) & 1;
 }
 
 void rig_load(rig *r, model_shape shape, int most_rows)
@@ -192,11 +216,11 @@ static void issue(void *context)
     bound->work(bound->device, bound->op);
 }
 
-static double run_again(rig *r, bool prompt, rig_work *work, const void *op)
+static double run_again(rig *r, bool prefill, rig_work *work, const void *op)
 {
     device *d = r->device;
     double start = clock_seconds();
-    insist(dispatch_run(&r->dispatch, prompt ? 0 : r->last_key, issue, &(bound_work){d, work, op},
+    insist(dispatch_run(&r->dispatch, prefill ? 0 : r->last_key, issue, &(bound_work){d, work, op},
                         &trouble) == RUN_DONE);
     return clock_seconds() - start;
 }
@@ -214,21 +238,21 @@ activation rig_input(rig *r, input_kind kind, int rows, int width)
     return a;
 }
 
-void rig_run(rig *r, bool prompt, int rows, rig_work *work, const void *op)
+void rig_run(rig *r, bool prefill, int rows, rig_work *work, const void *op)
 {
-    if (prompt)
+    if (prefill)
         vram_pool_lend(&r->pool, (batch_size){rows, r->model.shape.context}, 0);
     r->last_key++;
-    run_again(r, prompt, work, op);
+    run_again(r, prefill, work, op);
 }
 
-double rig_repeat(rig *r, bool prompt, int rows, rig_work *work, const void *op)
+double rig_repeat(rig *r, bool prefill, int rows, rig_work *work, const void *op)
 {
     enum { ROUNDS = 5 };
     double best = INFINITY;
-    rig_run(r, prompt, rows, work, op);
+    rig_run(r, prefill, rows, work, op);
     for (int round = 0; round < ROUNDS; round++)
-        best = fmin(best, run_again(r, prompt, work, op));
+        best = fmin(best, run_again(r, prefill, work, op));
     return best;
 }
 
@@ -332,6 +356,8 @@ static void play(rig *r, scenario *run, const void *parameters, uint64_t seed)
 {
     random_restart(seed);
     run(r, parameters);
+    if (r->device->about.has_vram)
+        variants_launched |= gpu_variants_launched(r->device);
     store_close(&r->store);
     dispatch_free(&r->dispatch);
     r->device->ops->free(r->device);
@@ -357,7 +383,7 @@ void rig_against_cpu(const check_options *options, scenario *run, const void *pa
     rig_compare(run, parameters, setups, COUNT_OF(setups));
 }
 
-void rig_against_single_rows(const check_options *options, scenario *run, const void *parameters)
+void rig_against_single_tokens(const check_options *options, scenario *run, const void *parameters)
 {
     const rig_setup setups[] = {{options->device, {.slots = -1}, true},
                                 {options->device, {.slots = -1}, false}};

@@ -5,11 +5,12 @@
 #pragma once
 #include "checker.h"
 #include "engine/vram_pool.h"
+#include "gpu/variants.h"
 
 typedef struct {
     const char *device; /* cpu, or a GPU module */
     expert_policy experts;
-    bool row_by_row; /* asks the scenario to issue each row on its own */
+    bool token_by_token; /* asks the scenario to issue each token on its own */
 } rig_setup;
 
 typedef struct kept_result kept_result;
@@ -24,7 +25,7 @@ typedef struct {
     model model;
     layer_weights layers[2];
     expert_set experts[2];
-    int staged_cell_bytes; /* if set before rig_load, a prompt that streams copies its cells */
+    int staged_cell_bytes; /* if set before rig_load, an offloaded prefill copies its cells */
 
     struct {
         uint8_t *next;
@@ -43,7 +44,14 @@ typedef void scenario(rig *r, const void *parameters);
  * two runs on one device may not differ at all. */
 void rig_compare(scenario *run, const void *parameters, const rig_setup *setups, size_t count);
 void rig_against_cpu(const check_options *options, scenario *run, const void *parameters);
-void rig_against_single_rows(const check_options *options, scenario *run, const void *parameters);
+void rig_against_single_tokens(const check_options *options, scenario *run, const void *parameters);
+
+/* Every card that a rig opens from now on has no features but these. */
+#define ALL_FEATURES (~0u)
+void rig_keep_features(unsigned features);
+
+const device_facts *rig_card(const check_options *options); /* with all its features */
+bool rig_has_launched(const gpu_variant *v);                /* in any comparison so far */
 
 /* ---- For scenarios */
 
@@ -68,10 +76,12 @@ destination rig_destination(rig *r, destination_kind kind, int rows, int width);
 activation activation_from(activation a, int row, int width);
 destination destination_from(destination out, int row, int width);
 
-/* Runs `work`, which is given r->device and `op`, as the engine would run a prompt or a window. */
+/* Runs `work`, which is given r->device and `op`, as the engine would run a prefill or a decode
+ * step. */
 typedef void rig_work(device *d, const void *op);
-void rig_run(rig *r, bool prompt, int rows, rig_work *work, const void *op);
-double rig_repeat(rig *r, bool prompt, int rows, rig_work *work, const void *op); /* best seconds */
+void rig_run(rig *r, bool prefill, int rows, rig_work *work, const void *op);
+double rig_repeat(rig *r, bool prefill, int rows, rig_work *work,
+                  const void *op); /* best seconds */
 
 /* Keeps a whole allocation as a result, and checks that nothing was written behind it. A value may
  * be off by `tolerance` times the sum of its size and the result's rms; 0 asks for equal bits. */

@@ -17,6 +17,8 @@
 #include <thread>
 
 extern "C" {
+#include "gpu/misc/args.h"
+#include "gpu/moe/args.h"
 #include "pin_cap.h"
 
 extern const gpu_runtime real_runtime;
@@ -176,7 +178,7 @@ static void pace_launch(const gpu_launch *l)
     bool ends_experts = l->kernel >= KERNEL_down1 && l->kernel <= KERNEL_down4;
     if (l->kernel == KERNEL_gemm_q_mma || l->kernel == KERNEL_gemm_q_wmma)
         ends_experts = ((const gemm_args *)l->args)->sums;
-    if (ends_experts && plan.can_miss) /* a prompt's misses may have been copied ahead */
+    if (ends_experts && plan.can_miss) /* a prefill's misses may have been copied ahead */
         pace_experts<<<1, 1, 0, stream>>>(
             plan.state, plan.stored || is_in_ram(plan.host[0]) ? plan.expert_bytes : 0, link_rate);
 }
@@ -251,7 +253,7 @@ static void copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t byt
         pace_bytes<<<1, 1, 0, queues[queue]>>>(bytes, link_rate);
 }
 
-/* A pass outside a graph is a prompt's. The memory's rate is measured for the floors of decoding.
+/* A pass outside a graph is a prefill. The memory's rate is measured for the floors of decoding.
  */
 static void launch(gpu *g, const gpu_launch *l)
 {

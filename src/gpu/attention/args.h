@@ -1,17 +1,24 @@
-/* args.h - the kernels of attention, and what the host and they must agree on. */
+/* args.h - what the host and the kernels of attention agree on. */
 #pragma once
-#include "device/ops.h"
+#include "gpu/lib/sizes.h"
 
-/* A window's row has a split for each tile of the 2,051 positions that Flash-Next sees. */
-enum { SPLIT_POSITIONS = 2051, ATTEND_TILE = 32, SPLITS_EACH = 5, SCORE_BLOCKS = 64 };
+/* In decode, a token's positions are dealt to splits a tile at a time. There are as many splits
+ * as SPLIT_POSITIONS have tiles, which is one tile each for what Flash-Next's indexer chooses.
+ * The count fixes the order of a sum, and so the bits: it may not follow the card's processors.
+ * A deeper dense context gives each split more tiles. */
+enum { SPLIT_POSITIONS = 2051 };
 
-/* The rows first_row ... first_row + count - 1. Each is split among `splits` work-groups. */
+enum { ATTEND_TILE = 32 };  /* positions, in the portable kernel */
+enum { SPLITS_EACH = 5 };   /* for a thread of `combine` */
+enum { SCORE_BLOCKS = 64 }; /* for a work-group of `score` */
+
+/* The tokens from first_token on, `count` of them. Each is split among `splits` work-groups. */
 typedef struct {
     attend_op op;
-    int first_row, count, splits, tile, max_blocks;
-    const uint8_t *staged; /* a copy of all the cells that the rows can see, or NULL */
-    float *scores;         /* [count][max_blocks] */
-    int32_t *chosen;       /* [count][index_budget] */
+    int first_token, count, splits, tile, max_blocks;
+    const uint8_t *kv_copy; /* a copy of all the cells that the tokens can see, or NULL */
+    float *scores;          /* [count][max_blocks] */
+    int32_t *chosen;        /* [count][index_budget] */
     float *partial; /* [count][head][split][head_size]: sums of values, weighted by exp(s - top) */
     float *softmax; /* [count][head][split][top, sum] */
 } attend_args;
@@ -23,16 +30,18 @@ typedef struct {
     float rescale[MAX_HEADS_PER_KV];
 } attend_tiles;
 
-enum { HALVES_TILE = 64, SCORE_PITCH = HALVES_TILE + 4 };
+enum { MMA_TILE = 64, SCORE_PITCH = MMA_TILE + 4 };
 
-/* The same for tile instructions. The keys and then the values of a tile follow it. */
+/* The same for attend_mma. The keys and then the values of a tile follow it. */
 typedef struct {
     float scores[MAX_HEAD_SIZE / KV_GROUP][MAX_HEADS_PER_KV][SCORE_PITCH]; /* in parts */
-    const uint8_t *cells[HALVES_TILE];
+    const uint8_t *cells[MMA_TILE];
     float rescale[MAX_HEADS_PER_KV];
-} attend_halves;
+} attend_mma_tiles;
 
 #define STORED_PITCH(bits) (MAX_HEAD_SIZE * (bits) / 8 + 16)
+#define ATTEND_MMA_SMEM(key_bits, value_bits) \
+    (sizeof(attend_mma_tiles) + MMA_TILE * (STORED_PITCH(key_bits) + STORED_PITCH(value_bits)))
 
 enum { SCORE_TOKENS = 8, SCORE_TILE = 128 };
 
@@ -48,5 +57,5 @@ typedef struct {
     kv_store kv;
     const token_place *places;
     int64_t *fetched; /* for fetch_kv: a count of lines */
-    uint8_t *staged;  /* for kv_copy_in */
+    uint8_t *kv_copy; /* for kv_copy_in */
 } fetch_args;

@@ -1,7 +1,15 @@
-/* attend.c - attention over the positions that a row sees.
+/* attend.c - flash attention over the positions that a token sees, for any card.
  *
- * A work-group takes the query heads that share a KV head, and every splits-th tile of positions,
- * with a running softmax. Which tiles a split gets depends on the row alone, so its bits do too. */
+ *   q        [token][head][head_size]
+ *   partial  [token][head][split][head_size], with `softmax` beside it; combine.c finishes
+ *   grid     splits, KV heads, tokens
+ *
+ * A work-group takes the query heads that share a KV head, and every splits-th tile of
+ * positions, with a running softmax. Which tiles a split gets depends on the token alone, so its
+ * bits do too.
+ *
+ * Bound by arithmetic in prefill: two multiply-adds for each head, position and dimension. In
+ * decode a split has few tiles, and is bound by the latency of fetching them. */
 #include "gpu/attention/kv.h"
 
 enum { SHARERS = THREADS / ATTEND_TILE, PIECES = MAX_HEAD_SIZE / (SHARERS * VEC8) };
@@ -143,7 +151,7 @@ FN void add_tile(const attend_tiles *m, int heads, float sums[MAX_HEADS_PER_KV])
     }
 }
 
-FN void attend_split(kv_type type, const attend_args *a, int row, token_place place)
+FN void attend_split(kv_type type, const attend_args *a, int token, token_place place)
 {
     attend_tiles *m = (attend_tiles *)smem();
     const attend_op *op = &a->op;
@@ -155,7 +163,8 @@ FN void attend_split(kv_type type, const attend_args *a, int row, token_place pl
     for (int h = 0; h < MAX_HEADS_PER_KV; h++)
         sums[h] =
             h < heads && d < s->head_size
-                ? op->q[(size_t)(row * s->heads + first_head + h) * (s->head_size << s->gated) + d]
+                ? op->q[(size_t)(token * s->heads + first_head + h) * (s->head_size << s->gated) +
+                        d]
                 : 0;
     UNROLL
     for (int h = 0; h < MAX_HEADS_PER_KV; h++) {
@@ -187,10 +196,10 @@ FN void attend_split(kv_type type, const attend_args *a, int row, token_place pl
 
 KERNEL(attend, attend_args, THREADS, 2)
 {
-    int row = a->first_row + group_z();
-    token_place place = a->op.batch.places[row];
+    int token = a->first_token + group_z();
+    token_place place = a->op.batch.places[token];
     int seen = positions_seen(&a->op.shape, place.position);
     AWAIT_INPUTS();
     if (group_x() * ATTEND_TILE < seen)
-        WITH_KV_TYPE(a->op.kv.type, attend_split, a, row, place);
+        WITH_KV_TYPE(a->op.kv.type, attend_split, a, token, place);
 }

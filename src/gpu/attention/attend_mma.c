@@ -1,24 +1,27 @@
-/* attend_mma.c - attend.c on tile instructions, in f16 with float sums. The heads that share a KV
- * head are the 16 rows of a tile.
+/* attend_mma.c - the flash attention of attend.c on tensor cores, in F16 with float sums.
  *
- * Cells are copied to shared memory as they are stored, and decoded on the way to a matmul. For the
- * scores, a sub-group takes half of the positions and KV_GROUP dimensions; for the values, all
- * positions and 32 dimensions. The next keys arrive while values are added, and the next values
- * while keys are scored. A prompt is bound by those copies. A window runs through the code once,
- * and is bound by its length.
+ * The grid is tokens, splits and KV heads, so that what runs at once reads the same head. The
+ * heads that share a KV head are the 16 rows of a tile. Prefill has one split, and writes the
+ * output itself.
  *
- * Cells in f16 are exact in a tile, so that rounding the queries and weights would be the only
- * loss. With them, a second matmul adds what that rounding has left. */
+ * Cells are copied to shared memory as they are stored, and decoded on the way to an mma. For
+ * the scores, a sub-group takes half of the positions and KV_GROUP dimensions; for the values,
+ * all positions and 32 dimensions. The next keys arrive while values are added, and the next
+ * values while keys are scored. Prefill is bound by those copies. Decode runs through the code
+ * once, and is bound by its length.
+ *
+ * Cells in F16 are exact in a tile, so that rounding the queries and weights would be the only
+ * loss. With them, a second mma adds what that rounding has left. */
 #include "gpu/attention/kv.h"
 
-#if HAS_MMA
+#if COMPILES(FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)
 enum { STEPS = KV_GROUP / 16, COLUMN_TILES = 4, RESULT_PITCH = MAX_HEAD_SIZE + 4 };
 
-/* The grid is rows, splits and KV heads, so that what runs at once reads the same head. */
+/* A work-group's token, and the heads that it takes of it. */
 typedef struct {
     const attend_args *a;
-    attend_halves *m;
-    int row, seq_id, offered, seen, heads, size;
+    attend_mma_tiles *m;
+    int token, seq_id, offered, seen, heads, size;
 } query;
 
 /* The keys or the values of a tile. A row is one head's bytes, and then the words of its scales. */
@@ -40,8 +43,10 @@ FN int lane_row(void)
 
 FN stored stored_at(uint8_t *rows, kv_type type, kv_part part, const query *q)
 {
-    stored s = {rows, kv_locate(type, &q->a->op.shape, part, group_z() * q->size),
-                kv_bits(type, part), STORED_PITCH(kv_bits(type, part))};
+    stored s = {.rows = rows,
+                .head = kv_locate(type, &q->a->op.shape, part, group_z() * q->size),
+                .bits = kv_bits(type, part),
+                .pitch = STORED_PITCH(kv_bits(type, part))};
     return s;
 }
 
@@ -96,7 +101,8 @@ FN void load_queries(const query *q, int key_bits, query_tiles *queries)
     int pairs = 16 / key_bits, first = MIN(thread_id() / LANES / 2 * KV_GROUP, q->size - KV_GROUP);
     UNROLL
     for (int h = 0; h < 2; h++) {
-        int head = q->row * s->heads + group_z() * q->heads + MIN(lane_row() + 8 * h, q->heads - 1);
+        int head =
+            q->token * s->heads + group_z() * q->heads + MIN(lane_row() + 8 * h, q->heads - 1);
         const float_pair *from =
             (const float_pair *)(q->a->op.q + (size_t)head * (q->size << s->gated) + first) +
             thread_id() % 4 * pairs;
@@ -145,7 +151,7 @@ FN void score_part(stored keys, const query *q, const query_tiles *queries)
 {
     int group = thread_id() / LANES / 2;
     ROLLED
-    for (int first = thread_id() / LANES % 2 * 16; first < HALVES_TILE; first += 32) {
+    for (int first = thread_id() / LANES % 2 * 16; first < MMA_TILE; first += 32) {
         float scores[2][4] = {{0}};
         if (group * KV_GROUP < q->size)
             score_keys(keys, first, group, queries, scores);
@@ -193,14 +199,14 @@ FN void weigh(const query *q, int value_bits, int left, float *top, float *sum)
         ((word_pair *)q->m->scores[1][head])[place] = rests;
 }
 
-FN void add_values(stored values, const attend_halves *m, float sums[COLUMN_TILES][4])
+FN void add_values(stored values, const attend_mma_tiles *m, float sums[COLUMN_TILES][4])
 {
     int bits = values.bits, pairs = 16 / bits, first = thread_id() / LANES * 32;
     UNROLL
     for (int i = 0; i < 4 * COLUMN_TILES; i++)
         sums[i / 4][i % 4] *= m->rescale[lane_row() + i % 4 / 2 * 8];
     ROLLED
-    for (int k = 0; k < HALVES_TILE; k += 16) {
+    for (int k = 0; k < MMA_TILE; k += 16) {
         uint32_t weights[4], rests[4], scales[2], raw[4] = {0};
         UNROLL
         for (int i = 0; i < 2; i++) {
@@ -243,23 +249,23 @@ FN void store_results(float sums[COLUMN_TILES][4], int bits, float *results)
 /* Leaves the weighted sums of values where the keys were. Returns the lane group's top and sum. */
 FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
 {
-    attend_halves *m = q->m;
+    attend_mma_tiles *m = q->m;
     stored keys = stored_at((uint8_t *)(m + 1), type, KV_KEYS, q);
-    stored values = stored_at(keys.rows + HALVES_TILE * keys.pitch, type, KV_VALUES, q);
-    int first = group_y() * HALVES_TILE, stride = q->a->splits * HALVES_TILE;
+    stored values = stored_at(keys.rows + MMA_TILE * keys.pitch, type, KV_VALUES, q);
+    int first = group_y() * MMA_TILE, stride = q->a->splits * MMA_TILE;
     float sums[COLUMN_TILES][4] = {{0}}, top = -INFINITY, sum = 0;
     query_tiles queries;
     if (!q->a->op.shape.index_heads) /* or else the queries were ready two kernels ago */
         await_previous_kernel();
     load_queries(q, keys.bits, &queries);
     AWAIT_INPUTS();
-    if (thread_id() < HALVES_TILE)
+    if (thread_id() < MMA_TILE)
         m->cells[thread_id()] = find_cell(q, first);
     barrier();
     start_copies(keys, q);
     ROLLED
     for (; first < q->seen; first += stride) {
-        bool more = first + stride < q->seen, finds = more && thread_id() < HALVES_TILE;
+        bool more = first + stride < q->seen, finds = more && thread_id() < MMA_TILE;
         start_copies(values, q);
         const uint8_t *next = finds ? find_cell(q, first + stride) : NULL;
         copies_await(1);
@@ -285,13 +291,13 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
     return softmax;
 }
 
-/* A lane group takes a head. A prompt's row is then done; a window's is one split of many. */
+/* A lane group takes a head. In prefill it writes the output; in decode, one split of many. */
 FN void deliver_head(const query *q, float_pair softmax)
 {
     const attend_args *a = q->a;
     int own = MIN(thread_id() / LANE_GROUP, q->heads - 1), head = group_z() * q->heads + own;
     size_t part = (size_t)(group_x() * a->op.shape.heads + head) * a->splits + group_y(),
-           of_all = (size_t)q->row * a->op.shape.heads + head;
+           of_all = (size_t)q->token * a->op.shape.heads + head;
     ROLLED
     for (int first = 0; first < q->size; first += LANE_GROUP * VEC8) {
         int wanted = first + thread_id() % LANE_GROUP * VEC8, col = MIN(wanted, q->size - VEC8);
@@ -311,36 +317,33 @@ FN void deliver_head(const query *q, float_pair softmax)
 FN query own_query(const attend_args *a)
 {
     const attention_shape *s = &a->op.shape;
-    int row = a->first_row + group_x();
-    token_place place = a->op.batch.places[row];
-    query q = {a,
-               (attend_halves *)smem(),
-               row,
-               place.seq_id,
-               blocks_on_offer(s, place.position),
-               positions_seen(s, place.position),
-               s->heads / s->kv_heads,
-               s->head_size};
+    int token = a->first_token + group_x();
+    token_place place = a->op.batch.places[token];
+    query q = {.a = a,
+               .m = (attend_mma_tiles *)smem(),
+               .token = token,
+               .seq_id = place.seq_id,
+               .offered = blocks_on_offer(s, place.position),
+               .seen = positions_seen(s, place.position),
+               .heads = s->heads / s->kv_heads,
+               .size = s->head_size};
     return q;
 }
-#endif
 
+/* For the quantised KV types. */
 KERNEL(attend_mma, attend_args, THREADS, 3)
 {
-#if HAS_MMA
     query q = own_query(a);
-    if (group_y() * HALVES_TILE < q.seen)
+    if (group_y() * MMA_TILE < q.seen)
         deliver_head(&q, WITH_QUANTISED_KV_TYPE(a->op.kv.type, attend, &q, stamp));
-#endif
 }
 
-/* Shared memory has room for only two of these work-groups, which leaves registers for the rests.
- */
+/* A work-group takes 84 KiB of shared memory. So a processor holds one on a gaming card and two
+ * on an H100, and either leaves registers for the rests. */
 KERNEL(attend_mma_f16, attend_args, THREADS, 2)
 {
-#if HAS_MMA
     query q = own_query(a);
-    if (group_y() * HALVES_TILE < q.seen)
+    if (group_y() * MMA_TILE < q.seen)
         deliver_head(&q, attend(KV_FP16, &q, stamp));
-#endif
 }
+#endif

@@ -1,8 +1,8 @@
 /* combine.c - from the splits of attention to its output. */
 #include "gpu/attention/kv.h"
 
-/* Joins the splits of one head of one row. A lane group takes a vec8, and each of its threads every
- * LANE_GROUP-th split. */
+/* Joins the splits of one head of one token. A lane group takes a vec8, and each of its threads
+ * every LANE_GROUP-th split. */
 FN void join_splits(const attend_args *a, size_t first_part, int splits, float *joined)
 {
     int size = a->op.shape.head_size, col = thread_id() / LANE_GROUP * VEC8,
@@ -34,7 +34,8 @@ FN void join_splits(const attend_args *a, size_t first_part, int splits, float *
     barrier();
 }
 
-/* One head of one row, from its splits to the gated output. */
+/* partial [token][head][split][head_size] -> the gated output. The grid is heads and tokens.
+ * Bound by latency in decode, and by reading the partials in prefill. */
 KERNEL(combine, attend_args, ROOMY_THREADS, 1)
 {
     typedef struct {
@@ -43,11 +44,12 @@ KERNEL(combine, attend_args, ROOMY_THREADS, 1)
     SMEM(head_memory, joined);
     const attend_op *op = &a->op;
     const attention_shape *s = &op->shape;
-    int row = a->first_row + group_y(), size = s->head_size,
+    int token = a->first_token + group_y(), size = s->head_size,
         col = MIN(thread_id() * VEC8, size - VEC8);
-    int splits = MIN(a->splits, DIV_UP(positions_seen(s, op->batch.places[row].position), a->tile));
+    int splits =
+        MIN(a->splits, DIV_UP(positions_seen(s, op->batch.places[token].position), a->tile));
     size_t first_part = (size_t)(group_y() * s->heads + group_x()) * a->splits,
-           head = (size_t)row * s->heads + group_x();
+           head = (size_t)token * s->heads + group_x();
     float v[VEC8], gate[VEC8], sum = 1;
     load_gate(gate, op, head, col);
     AWAIT_ALONE();

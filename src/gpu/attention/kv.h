@@ -1,5 +1,6 @@
 /* kv.h - vec8s of a KV cell (device/kv_math.h), and what the forms of attention share. */
 #pragma once
+#include "gpu/attention/args.h"
 #include "gpu/lib/vec8.h"
 
 FN word_quad vec8_to_halves(const float v[VEC8])
@@ -49,11 +50,11 @@ FN void kv_rotate(float v[VEC8], bool wanted)
 
 FN const uint8_t *cell_to_read(const attend_args *a, int seq_id, int position)
 {
-    return a->staged ? a->staged + (size_t)position * a->op.kv.vram.item_bytes
-                     : kv_cell(&a->op.kv, seq_id, position);
+    return a->kv_copy ? a->kv_copy + (size_t)position * a->op.kv.vram.item_bytes
+                      : kv_cell(&a->op.kv, seq_id, position);
 }
 
-/* `head` counts through all rows. */
+/* `head` counts through all tokens. */
 FN void load_gate(float gate[VEC8], const attend_op *op, size_t head, int col)
 {
     const attention_shape *s = &op->shape;

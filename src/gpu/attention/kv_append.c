@@ -1,7 +1,4 @@
-/* kv_append.c - what attention keeps of each row, and its queries made ready.
- *
- * A lane group takes one head: it norms it, turns it, and puts it in the cache or back in its
- * place. */
+/* kv_append.c - what attention keeps of each token, and its queries made ready. */
 #include "gpu/attention/kv.h"
 
 enum { VEC8S = MAX_HEAD_SIZE / VEC8 / LANE_GROUP };
@@ -14,41 +11,52 @@ typedef struct {
     const float *from, *norm;
 } head_work;
 
-FN head_work find_work(const attend_op *op, int row, token_place place, int item)
+FN head_work find_work(const attend_op *op, int token, token_place place, int item)
 {
     const attention_shape *s = &op->shape;
     int size = s->head_size, indexes = s->index_heads > 0;
-    head_work w = {NOTHING, item, 0, NULL, NULL};
+    head_work w = {.role = NOTHING, .index = item, .size = 0, .from = NULL, .norm = NULL};
     if (w.index < 2 * s->kv_heads) {
         bool key = w.index < s->kv_heads;
-        head_work kv = {key ? KEY : VALUE, w.index % s->kv_heads, size,
-                        (key ? op->k : op->v) +
-                            (size_t)(row * s->kv_heads + w.index % s->kv_heads) * size,
-                        key ? op->k_norm : NULL};
+        head_work kv = {.role = key ? KEY : VALUE,
+                        .index = w.index % s->kv_heads,
+                        .size = size,
+                        .from = (key ? op->k : op->v) +
+                                (size_t)(token * s->kv_heads + w.index % s->kv_heads) * size,
+                        .norm = key ? op->k_norm : NULL};
         return kv;
     }
     w.index -= 2 * s->kv_heads + indexes;
     if (w.index < 0) {
-        head_work block = {BLOCK_KEY, 0, s->index_size, NULL, op->index_k_norm};
+        head_work block = {.role = BLOCK_KEY,
+                           .index = 0,
+                           .size = s->index_size,
+                           .from = NULL,
+                           .norm = op->index_k_norm};
         return (place.position + 1) % s->index_block ? w : block;
     }
     if (op->out.x && w.index < s->heads) {
-        head_work query = {QUERY, w.index, size,
-                           op->q + (size_t)(row * s->heads + w.index) * (size << s->gated),
-                           op->q_norm};
+        head_work query = {.role = QUERY,
+                           .index = w.index,
+                           .size = size,
+                           .from =
+                               op->q + (size_t)(token * s->heads + w.index) * (size << s->gated),
+                           .norm = op->q_norm};
         return query;
     }
     w.index -= s->heads;
     if (op->out.x && w.index < s->index_heads) {
-        head_work query = {INDEX_QUERY, w.index, s->index_size,
-                           op->index_q + (row * s->index_heads + w.index) * s->index_size,
-                           op->index_q_norm};
+        head_work query = {.role = INDEX_QUERY,
+                           .index = w.index,
+                           .size = s->index_size,
+                           .from = op->index_q + (token * s->index_heads + w.index) * s->index_size,
+                           .norm = op->index_q_norm};
         return query;
     }
     return w;
 }
 
-FN void mean_of_block(float out[VEC8], const attend_op *op, int row, token_place place, int col)
+FN void mean_of_block(float out[VEC8], const attend_op *op, int token, token_place place, int col)
 {
     enum { AT_ONCE = 4 };
     const float *ring = (const float *)of_sequence(op->open_keys, place.seq_id);
@@ -60,7 +68,7 @@ FN void mean_of_block(float out[VEC8], const attend_op *op, int row, token_place
         for (int k = 0; k < AT_ONCE; k++) {
             int back = MAX(oldest - k, 0);
             vec8_load(keys[k], col + (back <= place.before
-                                          ? op->index_k + (size_t)(row - back) * size
+                                          ? op->index_k + (size_t)(token - back) * size
                                           : ring + (place.position - back) % INDEX_RING * size));
         }
         UNROLL
@@ -123,12 +131,15 @@ typedef struct {
     float heads[THREADS / LANE_GROUP][MAX_HEAD_SIZE], rope_cos_sin[2 * MAX_HEAD_SIZE];
 } append_memory;
 
+/* The grid is tokens and runs of heads. A lane group takes one head: it norms it, applies RoPE,
+ * and puts it in the cache or, for a query, back in its place. Bound by latency in decode, and
+ * by VRAM in prefill. */
 KERNEL(kv_append, attend_op, THREADS, 3)
 {
     SMEM(append_memory, memory);
-    int row = group_x(), lane_group = thread_id() / LANE_GROUP;
-    token_place place = a->batch.places[row];
-    head_work w = find_work(a, row, place, group_y() * (THREADS / LANE_GROUP) + lane_group);
+    int token = group_x(), lane_group = thread_id() / LANE_GROUP;
+    token_place place = a->batch.places[token];
+    head_work w = find_work(a, token, place, group_y() * (THREADS / LANE_GROUP) + lane_group);
     float v[VEC8S][VEC8] = {{0}}, norm[VEC8S][VEC8], squares = 0;
     UNROLL
     for (int s = 0; s < VEC8S; s++) {
@@ -136,13 +147,13 @@ KERNEL(kv_append, attend_op, THREADS, 3)
         if (w.norm && col < w.size)
             vec8_load(norm[s], w.norm + col);
     }
-    cell_copies cell = {kv_vram_cell(&a->kv, place.seq_id, place.position),
-                        kv_host_cell(&a->kv, place.seq_id, place.position)};
+    cell_copies cell = {.vram = kv_vram_cell(&a->kv, place.seq_id, place.position),
+                        .host = kv_host_cell(&a->kv, place.seq_id, place.position)};
     uint8_t *block_key = w.role == BLOCK_KEY ? item_of(&a->block_keys, place.seq_id,
                                                        place.position / a->shape.index_block)
                                              : NULL;
     for (int i = thread_id(); i < 2 * a->shape.rope_span; i += THREADS)
-        memory->rope_cos_sin[i] = a->rope_cos_sin[2 * row * a->shape.rope_span + i];
+        memory->rope_cos_sin[i] = a->rope_cos_sin[2 * token * a->shape.rope_span + i];
     AWAIT_INPUTS();
 
     UNROLL
@@ -152,7 +163,7 @@ KERNEL(kv_append, attend_op, THREADS, 3)
             vec8_load(v[s], w.from + col);
     }
     if (thread_id() % LANE_GROUP * VEC8 < w.size && w.role == BLOCK_KEY)
-        mean_of_block(v[0], a, row, place, thread_id() % LANE_GROUP * VEC8);
+        mean_of_block(v[0], a, token, place, thread_id() % LANE_GROUP * VEC8);
     UNROLL
     for (int s = 0; s < VEC8S; s++)
         squares = vec8_dot(v[s], v[s], squares);
@@ -168,7 +179,7 @@ KERNEL(kv_append, attend_op, THREADS, 3)
     }
     barrier();
 
-    const float *turn = memory->rope_cos_sin + (w.role == BLOCK_KEY) * a->shape.rope_span;
+    const float *cos_sin = memory->rope_cos_sin + (w.role == BLOCK_KEY) * a->shape.rope_span;
     UNROLL
     for (int s = 0; s < VEC8S; s++) {
         int col = (s * LANE_GROUP + thread_id() % LANE_GROUP) * VEC8;
@@ -176,7 +187,7 @@ KERNEL(kv_append, attend_op, THREADS, 3)
         if (active && w.role != VALUE && col < a->shape.rope_span) {
             UNROLL
             for (int i = 0; i < VEC8; i++)
-                v[s][i] = turned(memory->heads[lane_group], col + i, &a->shape, turn);
+                v[s][i] = turned(memory->heads[lane_group], col + i, &a->shape, cos_sin);
         }
         WITH_KV_TYPE(a->kv.type, keep_vec8, a, cell, &w, col, v[s]);
         if (active && w.role == BLOCK_KEY)

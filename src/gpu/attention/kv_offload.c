@@ -1,4 +1,5 @@
-/* kv_offload.c - bringing cells from RAM, for a sequence that streams. See device/kv_lines.h. */
+/* kv_offload.c - bringing cells from RAM, for an offloaded sequence. See device/kv_lines.h. */
+#include "gpu/attention/args.h"
 #include "gpu/lib/portable.h"
 
 /* A line's heat is its uses, each worth this share of itself after every pass. */
@@ -67,7 +68,8 @@ FN void copy_line(word_quad *to, const word_quad *from, int quads)
 }
 
 /* Brings in the lines that `choose` has marked. A work-group owns one set of one span, so none has
- * to agree with another. What finds no way stays in RAM, where attention reads it in place. */
+ * to agree with another. What finds no way stays in RAM, where attention reads it in place.
+ * Bound by the latency of PCIe. */
 KERNEL(fetch_kv, fetch_args, FETCH_THREADS, 8)
 {
     SMEM(fetch_memory, m);
@@ -100,7 +102,8 @@ KERNEL(fetch_kv, fetch_args, FETCH_THREADS, 8)
     }
 }
 
-/* Copies all of the first span's cells, up to its end, side by side. */
+/* Copies all of the first span's cells, up to its end, to kv_copy [position]. Work-groups stride
+ * over the lines. Bound by PCIe's rate. */
 KERNEL(kv_copy_in, fetch_args, FETCH_THREADS, 8)
 {
     const kv_store *kv = &a->kv;
@@ -108,6 +111,6 @@ KERNEL(kv_copy_in, fetch_args, FETCH_THREADS, 8)
     AWAIT_INPUTS();
     for (int line = group_x(); line * KV_LINE <= a->places->position + a->places->after;
          line += groups_x())
-        copy_line((word_quad *)a->staged + (size_t)line * quads,
+        copy_line((word_quad *)a->kv_copy + (size_t)line * quads,
                   (const word_quad *)kv_cell(kv, a->places->seq_id, line * KV_LINE), quads);
 }

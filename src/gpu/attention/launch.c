@@ -1,61 +1,100 @@
-/* launch.c - the launches of attention: record, score, choose, fetch, attend, combine. */
+#include "gpu/attention/launch.h"
+
 #include "device/kv_lines.h"
+#include "gpu/attention/args.h"
 #include "gpu/internal.h"
 
-static int tile_positions(const gpu_device *g)
+enum { ATTEND_TOKENS = 512 }; /* prefill attends so many at a time, which bounds the scratch */
+
+static const gpu_variant *attend_variant(const device_facts *card, kv_type type)
 {
-    return g->facts.has_mma ? HALVES_TILE : ATTEND_TILE;
+    return gpu_variant_for(card, OP_ATTEND, (int)type, 1);
 }
 
-int gpu_attend_splits(const gpu_device *g, bool prompt)
+static int count_splits(const gpu_variant *v, int context, bool prefill)
 {
-    return prompt ? 1 : DIV_UP(MIN(g->limits.context, SPLIT_POSITIONS), tile_positions(g));
+    return prefill ? 1 : DIV_UP(MIN(context, SPLIT_POSITIONS), v->tile_rows);
+}
+
+/* Whatever the type of the KV cache. */
+static int most_splits(const scratch_request *r)
+{
+    int most = 1;
+    for (kv_type type = 0; type < KV_TYPES; type++)
+        most =
+            MAX(most, count_splits(attend_variant(r->card, type), r->limits.context, r->prefill));
+    return most;
+}
+
+/* A token reads about CELLS_FOR_A_TOKEN cells, so a copy of fewer for each token is the cheaper.
+ * The room is taken even if it is too small, so that no batch needs more than the largest. */
+static uint8_t *lay_out_kv_copy(const scratch_request *r, bump *c)
+{
+    enum { CELLS_FOR_A_TOKEN = 2048 };
+    size_t cells = ROUND_UP((size_t)r->size.depth, KV_LINE);
+    size_t most = (size_t)r->size.tokens * CELLS_FOR_A_TOKEN;
+    uint8_t *room = bump_alloc(c, MIN(cells, most) * (size_t)r->limits.cell_bytes);
+    return cells <= most ? room : NULL;
+}
+
+attention_scratch gpu_attention_scratch(const scratch_request *r, bump *c)
+{
+    const attention_shape *a = &r->shape->attention;
+    size_t tokens = (size_t)MIN(r->size.tokens, ATTEND_TOKENS);
+    size_t parts = tokens * (size_t)a->heads * (size_t)most_splits(r);
+    attention_scratch s = {.max_blocks = a->index_heads ? r->size.depth / a->index_block : 0};
+    s.scores = BUMP_NEW(c, float, (size_t)s.max_blocks *tokens);
+    s.chosen = BUMP_NEW(c, int32_t, (size_t)a->index_budget * tokens);
+    s.partial = BUMP_NEW(c, float, (size_t)a->head_size *parts);
+    s.softmax = BUMP_NEW(c, float, 2 * parts);
+    if (r->prefill && r->size.depth > r->limits.vram_cells)
+        s.kv_copy = lay_out_kv_copy(r, c);
+    return s;
 }
 
 static void score_blocks(gpu_device *g, const attend_args *args)
 {
+    enum { GROUPS_A_PROCESSOR = 4 };
     const attend_op *op = &args->op;
-    bool tiled = g->facts.has_mma;
-    int parts = !tiled              ? args->count
-                : op->batch.prefill ? DIV_UP(args->count, SCORE_TOKENS)
-                                    : op->batch.spans;
-    int steps = op->out.x ? DIV_UP(args->max_blocks + 1, tiled ? SCORE_TILE : SCORE_BLOCKS) : 1;
-    grid groups = {.x = MIN(steps, MAX(4 * g->facts.processors / MAX(parts, 2), 1)), .y = parts};
-    int queries = op->shape.index_heads * (int)sizeof(index_queries);
-    gpu_launch_kernel(g, tiled ? KERNEL_score_mma : KERNEL_score, groups, THREADS,
-                      tiled ? queries : 0, args);
+    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_SCORE, TYPE_F16, args->count);
+    bool shares_keys = v->tile_tokens > 1; /* among the tokens of a span */
+    int token_tiles =
+        shares_keys && !op->batch.prefill ? op->batch.spans : DIV_UP(args->count, v->tile_tokens);
+    int block_tiles = op->out.x ? DIV_UP(args->max_blocks + 1, v->tile_rows) : 1;
+    int enough = MAX(GROUPS_A_PROCESSOR * g->facts.processors / MAX(token_tiles, 2), 1);
+    int query_bytes = shares_keys ? op->shape.index_heads * (int)sizeof(index_queries) : 0;
+    gpu_launch_variant(g, v, (grid){.x = MIN(block_tiles, enough), .y = token_tiles}, v->threads,
+                       query_bytes, args);
 }
 
 static void choose_blocks(gpu_device *g, const attend_args *args)
 {
     const attend_op *op = &args->op;
     gpu_launch_kernel(g, KERNEL_choose, (grid){.x = args->count}, WIDE_THREADS, 0, args);
-    if (op->kv.offloaded && !args->staged)
-        gpu_launch_kernel(g, KERNEL_fetch_kv,
-                          (grid){.x = kv_set_count(&op->kv), .y = op->batch.spans}, FETCH_THREADS,
-                          0, &(fetch_args){op->kv, op->batch.places, .fetched = g->kv_fetched});
+    if (op->kv.offloaded && !args->kv_copy)
+        gpu_launch_kernel(
+            g, KERNEL_fetch_kv, (grid){.x = kv_set_count(&op->kv), .y = op->batch.spans},
+            FETCH_THREADS, 0,
+            &(fetch_args){
+                .kv = op->kv, .places = op->batch.places, .fetched = g->decode.kv_fetched});
 }
 
 static void attend_chosen(gpu_device *g, const attend_args *args)
 {
     const attention_shape *s = &args->op.shape;
-    kv_type type = args->op.kv.type;
-    int stored = STORED_PITCH(kv_bits(type, KV_KEYS)) + STORED_PITCH(kv_bits(type, KV_VALUES));
-    if (g->facts.has_mma)
-        gpu_launch_kernel(g, type == KV_FP16 ? KERNEL_attend_mma_f16 : KERNEL_attend_mma,
-                          (grid){args->count, args->splits, s->kv_heads}, THREADS,
-                          (int)sizeof(attend_halves) + HALVES_TILE * stored, args);
-    else
-        gpu_launch_kernel(g, KERNEL_attend, (grid){args->splits, s->kv_heads, args->count}, THREADS,
-                          sizeof(attend_tiles), args);
-    if (g->facts.has_mma && args->op.batch.prefill)
-        return;
+    const gpu_variant *v = attend_variant(&g->base.about, args->op.kv.type);
+    bool portable = v->kernel == KERNEL_attend;
+    grid groups = portable ? (grid){.x = args->splits, .y = s->kv_heads, .z = args->count}
+                           : (grid){.x = args->count, .y = args->splits, .z = s->kv_heads};
+    gpu_launch_variant(g, v, groups, v->threads, 0, args);
+    if (!portable && args->op.batch.prefill)
+        return; /* it has written the output itself */
     int threads = whole_sub_groups(
         g, s->head_size / VEC8 * (args->op.batch.prefill ? 1 : LANE_GROUP), WIDE_THREADS);
     gpu_launch_kernel(g, KERNEL_combine, (grid){.x = s->heads, .y = args->count}, threads, 0, args);
 }
 
-static void attend_rows(gpu_device *g, const attend_args *args)
+static void attend_tokens(gpu_device *g, const attend_args *args)
 {
     const attention_shape *s = &args->op.shape;
     if (s->index_heads)
@@ -67,10 +106,10 @@ static void attend_rows(gpu_device *g, const attend_args *args)
     attend_chosen(g, args);
 }
 
-/* Each cell in RAM then crosses the link once, and not once for each row that reads it. */
+/* Each cell in RAM then crosses PCIe once, and not once for each token that reads it. */
 static const uint8_t *copy_cells_in(gpu_device *g, const attend_op *op, uint8_t *copy)
 {
-    fetch_args args = {op->kv, op->batch.places, .staged = copy};
+    fetch_args args = {.kv = op->kv, .places = op->batch.places, .kv_copy = copy};
     gpu_launch_kernel(g, KERNEL_kv_copy_in, (grid){.x = 8 * g->facts.processors}, FETCH_THREADS, 0,
                       &args);
     return copy;
@@ -80,24 +119,25 @@ void gpu_attend(device *d, const attend_op *op)
 {
     gpu_device *g = (gpu_device *)d;
     const attention_shape *s = &op->shape;
-    const gpu_scratch *scratch = scratch_for(g, op->batch.prefill);
+    const attention_scratch *scratch = &scratch_for(g, op->batch.prefill)->attention;
     int heads =
         2 * s->kv_heads + (s->index_heads > 0) + (op->out.x ? s->heads + s->index_heads : 0);
     gpu_launch_kernel(g, KERNEL_kv_append,
                       (grid){.x = op->batch.n_tokens, .y = DIV_UP(heads, THREADS / LANE_GROUP)},
                       THREADS, 0, op);
+    const gpu_variant *v = attend_variant(&g->base.about, op->kv.type);
     attend_args args = {.op = *op,
-                        .splits = gpu_attend_splits(g, op->batch.prefill),
-                        .tile = tile_positions(g),
+                        .splits = count_splits(v, g->limits.context, op->batch.prefill),
+                        .tile = v->tile_rows,
                         .max_blocks = scratch->max_blocks,
                         .scores = scratch->scores,
                         .chosen = scratch->chosen,
-                        .partial = scratch->attend_partial,
-                        .softmax = scratch->attend_softmax};
+                        .partial = scratch->partial,
+                        .softmax = scratch->softmax};
     if (op->kv.offloaded && scratch->kv_copy && op->out.x && op->batch.spans == 1)
-        args.staged = copy_cells_in(g, op, scratch->kv_copy);
-    for (; args.first_row < op->batch.n_tokens; args.first_row += ATTEND_TOKENS) {
-        args.count = MIN(ATTEND_TOKENS, op->batch.n_tokens - args.first_row);
-        attend_rows(g, &args);
+        args.kv_copy = copy_cells_in(g, op, scratch->kv_copy);
+    for (; args.first_token < op->batch.n_tokens; args.first_token += ATTEND_TOKENS) {
+        args.count = MIN(ATTEND_TOKENS, op->batch.n_tokens - args.first_token);
+        attend_tokens(g, &args);
     }
 }

@@ -1,17 +1,24 @@
-/* decode.c - the gated delta net for a window. A work-group takes one value head of one span.
+/* decode.c - the gated delta net for a decode step.
  *
- * Loading S and catching it up need nothing of this pass, so they overlap the projection before.
- * The rows then go through four steps: convolution, lengths, recurrence, output. */
+ *   qkv   [token][q and k of each key head, v of each value head][D]
+ *   S     [D][D] for each value head of each sequence; in registers throughout (state.h)
+ *   grid  value heads, spans
+ *
+ * Loading S and catching it up need nothing of this pass, so they overlap the matmul before. The
+ * tokens then go through four steps: convolution, lengths, recurrence, output.
+ *
+ * Bound by one read and one write of S, and then by the latency of the recurrence, token by
+ * token. */
 #include "gpu/deltanet/state.h"
 
 typedef struct {
     float q[D], k[D], v[D]; /* the recurrence leaves the change in v */
     float by_q[D], gate[D];
     float decay, beta, overlap, q_scale, k_scale, unused[3];
-} row_memory;
+} token_memory;
 
 typedef struct {
-    row_memory rows[MAX_WINDOW];
+    token_memory tokens[MAX_WINDOW];
 } delta_memory;
 
 FN void catch_up(float_quad s[QUADS], const delta_head *head, token_place start,
@@ -22,17 +29,17 @@ FN void catch_up(float_quad s[QUADS], const delta_head *head, token_place start,
     ROLLED
     for (int t = thread_id() / D, j = thread_id() % D; t < behind; t += WIDE_THREADS / D) {
         int entry = (start.committed + t) % MAX_WINDOW;
-        memory->rows[t].k[j] = head->keys[entry][j];
-        memory->rows[t].v[j] = head->changes[entry][j];
-        memory->rows[t].decay = head->decays[entry];
+        memory->tokens[t].k[j] = head->keys[entry][j];
+        memory->tokens[t].v[j] = head->changes[entry][j];
+        memory->tokens[t].decay = head->decays[entry];
     }
     barrier();
     ROLLED
     for (int t = 0; t < behind; t++) {
         float k[QUADS];
-        my_keys(k, memory->rows[t].k);
-        update(s, memory->rows[t].decay, k,
-               ((const float_quad *)memory->rows[t].v)[thread_id() / LANE_GROUP]);
+        my_keys(k, memory->tokens[t].k);
+        update(s, memory->tokens[t].decay, k,
+               ((const float_quad *)memory->tokens[t].v)[thread_id() / LANE_GROUP]);
     }
 }
 
@@ -45,14 +52,14 @@ typedef struct {
     float earlier[CONV_TAPS - 1];
 } channel;
 
-FN channel open_channel(const delta_op *a, const delta_head *head, int first_row, int position)
+FN channel open_channel(const delta_op *a, const delta_head *head, int first_token, int position)
 {
     bool gates = thread_id() >= 3 * D;
     int index =
         gates ? group_x() * D + thread_id() % D : delta_channel(a->shape, group_x(), thread_id());
     channel c;
     c.step = (gates ? a->shape.value_heads : 2 * a->shape.key_heads + a->shape.value_heads) * D;
-    c.next = (gates ? a->gate : a->qkv) + (size_t)first_row * c.step + index;
+    c.next = (gates ? a->gate : a->qkv) + (size_t)first_token * c.step + index;
     c.ring_place = position % DELTA_RING;
     c.taps = ((const float_quad *)a->taps)[index];
     c.taps.v[0] = gates ? a->norm[thread_id() % D] : c.taps.v[0];
@@ -76,7 +83,7 @@ FN void convolve(const delta_op *a, delta_head *head, channel *c, int n, delta_m
         if (t >= n)
             break;
         if (thread_id() >= 3 * D) {
-            memory->rows[t].gate[thread_id() % D] = gate_of(a, c->taps.v[0], x);
+            memory->tokens[t].gate[thread_id() % D] = gate_of(a, c->taps.v[0], x);
             continue;
         }
         UNROLL
@@ -84,14 +91,14 @@ FN void convolve(const delta_op *a, delta_head *head, channel *c, int n, delta_m
             sum = fmaf(c->taps.v[k], c->earlier[k], sum);
             c->earlier[k] = k + 1 < CONV_TAPS - 1 ? c->earlier[(k + 1) % (CONV_TAPS - 1)] : x;
         }
-        ((float *)&memory->rows[t])[thread_id()] = silu(sum); /* q, k and v lie in a run */
+        ((float *)&memory->tokens[t])[thread_id()] = silu(sum); /* q, k and v lie in a run */
         head->inputs[c->ring_place][thread_id()] = x;
         c->ring_place = c->ring_place + 1 < DELTA_RING ? c->ring_place + 1 : 0;
     }
 }
 
-/* A lane group for each row. */
-FN void measure_lengths(row_memory *r, bool active)
+/* A lane group for each token. */
+FN void measure_lengths(token_memory *r, bool active)
 {
     float q[VEC8], k[VEC8];
     vec8_load(q, r->q + thread_id() % LANE_GROUP * VEC8);
@@ -106,9 +113,9 @@ FN void measure_lengths(row_memory *r, bool active)
     }
 }
 
-/* Both matmuls use the old S, so they share one reduction: the lower half of a lane group ends up
- * with the four columns' matmuls with k, and the upper half with those with q. */
-FN void step(float_quad s[QUADS], row_memory *r, bool updates)
+/* Both products use the old S, so they share one reduction: the lower half of a lane group ends
+ * up with the four columns' dot products with k, and the upper half with those with q. */
+FN void step(float_quad s[QUADS], token_memory *r, bool updates)
 {
     int lane = thread_id() % LANE_GROUP, column = thread_id() / LANE_GROUP * 4 + lane / 2 % 4;
     float q[QUADS], k[QUADS], sums[8] = {0}, v = r->v[column], decay = r->decay;
@@ -128,8 +135,8 @@ FN void step(float_quad s[QUADS], row_memory *r, bool updates)
         update(s, decay, k, lanes_quad(change, 2));
 }
 
-/* A lane group for each row. */
-FN void write_output(const delta_op *a, const row_memory *r, size_t head_index, bool active)
+/* A lane group for each token. */
+FN void write_output(const delta_op *a, const token_memory *r, size_t head_index, bool active)
 {
     int col = thread_id() % LANE_GROUP * VEC8;
     float out[VEC8], change[VEC8], gate[VEC8];
@@ -143,15 +150,15 @@ FN void write_output(const delta_op *a, const row_memory *r, size_t head_index, 
 }
 
 /* By the threads that write no output. */
-FN void log_window(delta_head *head, const delta_memory *memory, int position, int n)
+FN void log_updates(delta_head *head, const delta_memory *memory, int position, int n)
 {
     ROLLED
     for (int t = thread_id() / D - 1, j = thread_id() % D; t >= 0 && t < n;
          t += WIDE_THREADS / D - 1) {
         int entry = (position + t) % MAX_WINDOW;
-        head->changes[entry][j] = memory->rows[t].v[j];
-        head->keys[entry][j] = memory->rows[t].k[j];
-        head->decays[entry] = memory->rows[t].decay;
+        head->changes[entry][j] = memory->tokens[t].v[j];
+        head->keys[entry][j] = memory->tokens[t].k[j];
+        head->decays[entry] = memory->tokens[t].decay;
     }
 }
 
@@ -179,18 +186,18 @@ KERNEL(delta, delta_op, ROOMY_THREADS, 1)
     barrier();
     start_next_kernel();
     if (last < n) {
-        memory->rows[last].decay = expf(rate * softplus(alpha + step_bias));
-        memory->rows[last].beta = sigmoid(beta);
+        memory->tokens[last].decay = expf(rate * softplus(alpha + step_bias));
+        memory->tokens[last].beta = sigmoid(beta);
     }
     if (thread_id() < whole_sub_groups(n * LANE_GROUP))
-        measure_lengths(&memory->rows[MIN(lane_group, n - 1)], lane_group < n);
+        measure_lengths(&memory->tokens[MIN(lane_group, n - 1)], lane_group < n);
     barrier();
     ROLLED
     for (int t = 0; t < n; t++)
-        step(s, &memory->rows[t], t + 1 < n);
+        step(s, &memory->tokens[t], t + 1 < n);
     barrier();
     if (thread_id() < whole_sub_groups(n * LANE_GROUP))
-        write_output(a, &memory->rows[MIN(lane_group, n - 1)], at + lane_group * heads,
+        write_output(a, &memory->tokens[MIN(lane_group, n - 1)], at + lane_group * heads,
                      lane_group < n);
-    log_window(head, memory, start.position, n);
+    log_updates(head, memory, start.position, n);
 }

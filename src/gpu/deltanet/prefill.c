@@ -1,6 +1,10 @@
-/* prefill.c - the gated delta net for a prompt. Only the recurrence must take one row after
- * another, so it has a kernel of its own, and since the columns of S do not meet there, a head is
- * shared among work-groups. */
+/* prefill.c - the gated delta net for prefill, in three kernels.
+ *
+ *   qkv    [token][q and k of each key head, v of each value head][D]
+ *   rates  [token][value head][decay, beta, 0, 0]
+ *
+ * Only the recurrence must take one token after another, so it has a kernel of its own. The
+ * columns of S do not meet there, so DELTA_SHARES work-groups share a head. */
 #include "gpu/deltanet/state.h"
 
 FN int qkv_width(const delta_op *a)
@@ -13,8 +17,8 @@ FN delta_head *head_of(const delta_op *a, token_place place, int h)
     return (delta_head *)of_sequence(a->heads, place.seq_id) + h;
 }
 
-/* The vec8 of q, k or v that lies `back` rows before this one, before the convolution. */
-FN void earlier_input(float out[VEC8], const delta_op *a, int row, token_place place, int back,
+/* The vec8 of q, k or v that lies `back` tokens before this one, before the convolution. */
+FN void earlier_input(float out[VEC8], const delta_op *a, int token, token_place place, int back,
                       int channel)
 {
     int run = channel / D, part = MIN(run / a->shape.key_heads, 2),
@@ -23,14 +27,15 @@ FN void earlier_input(float out[VEC8], const delta_op *a, int row, token_place p
     for (int i = 0; i < VEC8; i++)
         out[i] = 0;
     if (back <= place.before)
-        vec8_load(out, a->qkv + (size_t)(row - back) * qkv_width(a) + channel);
+        vec8_load(out, a->qkv + (size_t)(token - back) * qkv_width(a) + channel);
     else if (position >= 0)
         vec8_load(
             out, head_of(a, place, run - part * a->shape.key_heads)->inputs[position % DELTA_RING] +
                      part * D + channel % D);
 }
 
-/* A lane group takes a head's q, k or v in PREPARED_TOKENS rows. */
+/* Convolves and scales. A lane group takes a head's q, k or v in PREPARED_TOKENS tokens. Bound
+ * by VRAM: one read and one write of qkv. */
 KERNEL(delta_prepare, delta_args, THREADS, 2)
 {
     const delta_op *op = &a->op;
@@ -42,13 +47,13 @@ KERNEL(delta_prepare, delta_args, THREADS, 2)
         taps[i] = ((const float_quad *)op->taps)[channel + i];
     AWAIT_ALONE(); /* started early, the recurrence would crowd onto the first idle processors */
     ROLLED
-    for (int row = group_y() * PREPARED_TOKENS;
-         row < MIN((group_y() + 1) * PREPARED_TOKENS, op->batch.n_tokens); row++) {
-        token_place place = op->batch.places[row];
+    for (int token = group_y() * PREPARED_TOKENS;
+         token < MIN((group_y() + 1) * PREPARED_TOKENS, op->batch.n_tokens); token++) {
+        token_place place = op->batch.places[token];
         float x[CONV_TAPS][VEC8], v[VEC8];
         UNROLL
         for (int k = 0; k < CONV_TAPS; k++)
-            earlier_input(x[k], op, row, place, CONV_TAPS - 1 - k, channel);
+            earlier_input(x[k], op, token, place, CONV_TAPS - 1 - k, channel);
         UNROLL
         for (int i = 0; i < VEC8; i++) {
             float sum = 0;
@@ -64,9 +69,9 @@ KERNEL(delta_prepare, delta_args, THREADS, 2)
         for (int i = 0; i < VEC8; i++)
             v[i] *= scale;
         if (wanted < width)
-            vec8_store(a->qkv + (size_t)row * width + channel, v);
+            vec8_store(a->qkv + (size_t)token * width + channel, v);
         if (h >= 0 && channel % D == 0) {
-            size_t at = (size_t)row * op->shape.value_heads + h;
+            size_t at = (size_t)token * op->shape.value_heads + h;
             float_quad rates = {{expf(op->decay[h] * softplus(op->alpha[at] + op->step_bias[h])),
                                  sigmoid(op->beta[at]), 0, 0}};
             ((float_quad *)a->rates)[at] = rates;
@@ -74,43 +79,45 @@ KERNEL(delta_prepare, delta_args, THREADS, 2)
     }
 }
 
-enum { COLUMNS = D / DELTA_SHARES, STAGED = 16 };
+enum { COLUMNS = D / DELTA_SHARES, TOKENS_AT_ONCE = 16 };
 
 typedef struct {
     float q[D], k[D], v[COLUMNS];
     float decay, beta, unused[2];
-} smem_row;
+} smem_token;
 
 typedef struct {
-    smem_row rows[2][STAGED];
-} smem_rows;
+    smem_token tokens[2][TOKENS_AT_ONCE];
+} smem_tokens;
 
-/* Where a thread finds its 16 bytes of a staged row. */
+/* Where a thread finds its 16 bytes of a smem_token. */
 typedef struct {
     const float *from;
     int step;
 } piece_source;
 
-FN piece_source source_of(const delta_args *a, int first_row, int h, int first_column)
+FN piece_source source_of(const delta_args *a, int first_token, int h, int first_column)
 {
     int at = thread_id() * 4, width = qkv_width(&a->op), heads = a->op.shape.value_heads;
-    piece_source rates = {a->rates + ((size_t)first_row * heads + h) * 4, heads * 4};
-    piece_source values = {a->qkv + (size_t)first_row * width +
+    piece_source rates = {.from = a->rates + ((size_t)first_token * heads + h) * 4,
+                          .step = heads * 4};
+    piece_source values = {.from =
+                               a->qkv + (size_t)first_token * width +
                                delta_channel(a->op.shape, h, at < 2 * D ? at : at + first_column),
-                           width};
+                           .step = width};
     return at < 2 * D + COLUMNS ? values : rates;
 }
 
-FN void fetch_rows(smem_row *rows, piece_source source, int first, int end)
+FN void fetch_tokens(smem_token *tokens, piece_source source, int first, int end)
 {
-    if (thread_id() < (int)(sizeof *rows / 16))
-        for (int t = first; t < MIN(first + STAGED, end); t++)
-            copy_start16((float_quad *)&rows[t - first] + thread_id(),
+    if (thread_id() < (int)(sizeof *tokens / 16))
+        for (int t = first; t < MIN(first + TOKENS_AT_ONCE, end); t++)
+            copy_start16((float_quad *)&tokens[t - first] + thread_id(),
                          source.from + (size_t)t * source.step);
     copies_commit();
 }
 
-/* Lane l of a lane group gets the matmul of its column l / 4 with the vector. */
+/* Lane l of a lane group gets the dot product of its column l / 4 with the vector. */
 FN float times_state(const float_quad s[QUADS], const float vector[QUADS])
 {
     float sums[4] = {0};
@@ -123,10 +130,11 @@ FN float times_state(const float_quad s[QUADS], const float vector[QUADS])
     return lanes_sums(sums, 4);
 }
 
-/* The outputs take the place of v. */
+/* The grid is shares of heads, and spans. The outputs take the place of v. Bound by latency:
+ * each token waits for the sum and the update of the one before. */
 KERNEL(delta_recur, delta_args, WIDE_THREADS / DELTA_SHARES, 2)
 {
-    SMEM(smem_rows, memory);
+    SMEM(smem_tokens, memory);
     const delta_op *op = &a->op;
     int h = group_x() / DELTA_SHARES, share = group_x() % DELTA_SHARES, width = qkv_width(op);
     int first = op->batch.places[group_y()].span_start,
@@ -138,7 +146,7 @@ KERNEL(delta_recur, delta_args, WIDE_THREADS / DELTA_SHARES, 2)
     float q[QUADS] = {0}, k[QUADS];
     float_quad s[QUADS];
     AWAIT_ALONE();
-    fetch_rows(memory->rows[0], source, 0, start.after + 1);
+    fetch_tokens(memory->tokens[0], source, 0, start.after + 1);
     load_state(s, head, start, thread);
     ROLLED
     for (int position = start.committed; position < start.position; position++) {
@@ -148,15 +156,16 @@ KERNEL(delta_recur, delta_args, WIDE_THREADS / DELTA_SHARES, 2)
                ((const float_quad *)head->changes[entry])[thread / LANE_GROUP]);
     }
 
-    /* An output is summed beside the next row's change, which then need not wait for it. */
+    /* An output is summed beside the next token's change, which then need not wait for it. */
     ROLLED
-    for (int done = 0; done <= start.after; done += STAGED) {
-        const smem_row *r = memory->rows[done / STAGED % 2];
+    for (int done = 0; done <= start.after; done += TOKENS_AT_ONCE) {
+        const smem_token *r = memory->tokens[done / TOKENS_AT_ONCE % 2];
         copies_await(0);
         barrier();
-        fetch_rows(memory->rows[1 - done / STAGED % 2], source, done + STAGED, start.after + 1);
+        fetch_tokens(memory->tokens[1 - done / TOKENS_AT_ONCE % 2], source, done + TOKENS_AT_ONCE,
+                     start.after + 1);
         ROLLED
-        for (int t = done; t < MIN(done + STAGED, start.after + 1); t++, r++) {
+        for (int t = done; t < MIN(done + TOKENS_AT_ONCE, start.after + 1); t++, r++) {
             my_keys(k, r->k);
             float change = r->beta * (r->v[thread_id() / 4] - r->decay * times_state(s, k));
             float earlier = times_state(s, q);
@@ -172,8 +181,8 @@ KERNEL(delta_recur, delta_args, WIDE_THREADS / DELTA_SHARES, 2)
     store_state(head, s, thread);
 }
 
-/* A lane group takes a head of a row. A span's last rows also leave their inputs for the next
- * batch. */
+/* Norms and gates. A lane group takes a head of a token. A span's last tokens also leave their
+ * inputs for the next batch. Bound by VRAM. */
 KERNEL(delta_finish, delta_args, THREADS, 4)
 {
     const delta_op *op = &a->op;

@@ -1,12 +1,11 @@
 /* state.h - a delta net's S in registers: a lane group has four columns, and each of its threads
  * eight keys of them. In memory, quad i of thread t of WIDE_THREADS is at i * WIDE_THREADS + t. */
 #pragma once
+#include "gpu/deltanet/args.h"
 #include "gpu/lib/vec8.h"
 
-enum {
-    D = DELTA_SIZE,
-    QUADS = 8
-}; /* a quad is one key's values in the lane group's four columns */
+enum { D = DELTA_SIZE };
+enum { QUADS = 8 }; /* a quad is one key's values in the lane group's four columns */
 
 FN void my_keys(float out[QUADS], const float *vector)
 {

@@ -1,8 +1,13 @@
-/* down.c - the first of the two kernels of a window's hyper-connection read; up.c follows.
+/* down.c - the first of the two kernels of a hyper-connection read in decode; up.c follows.
  *
- * The matrices are small, so the time is that of waiting. Both kernels have their weights on chip
- * before the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor
- * of that stream's share of `down`, which one work-group computes along with it. */
+ *   residual  [token][stream][hidden]
+ *   down      [rank][stream][hidden], and `inject` likewise
+ *   partial   [token][stream][rank + HC_EXTRA]
+ *   grid      tiles of HC_ROWS rows, streams
+ *
+ * Bound by latency, since the matrices are small. Both kernels have their weights on chip before
+ * the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor of
+ * that stream's share of `down`, which one work-group computes along with it. */
 #include "gpu/hyper/partials.h"
 
 /* A work-group's HC_ROWS rows of `down`, or of `inject`, over one stream. */
@@ -17,8 +22,10 @@ FN some_rows my_rows(const hc_op *op)
     bool injects = group_x() * HC_ROWS >= op->down.rows;
     const matrix *w = injects ? &op->inject : &op->down;
     int from = injects ? 0 : group_x() * HC_ROWS;
-    some_rows tile = {w, w->data + (size_t)from * w->row_bytes, injects ? op->down.rows : from,
-                      MIN(HC_ROWS, w->rows - from)};
+    some_rows tile = {.w = w,
+                      .data = w->data + (size_t)from * w->row_bytes,
+                      .first = injects ? op->down.rows : from,
+                      .rows = MIN(HC_ROWS, w->rows - from)};
     return tile;
 }
 

@@ -1,5 +1,22 @@
-/* launch.c - the launches of a fused hyper-connection read. */
+#include "gpu/hyper/launch.h"
+
+#include "gpu/hyper/args.h"
 #include "gpu/internal.h"
+
+hc_scratch gpu_hc_scratch(const scratch_request *r, bump *c)
+{
+    size_t tokens = (size_t)r->size.tokens, rank = (size_t)r->shape->hc_rank;
+    size_t streams = tokens * (size_t)r->shape->n_hc;
+    hc_scratch s = {0};
+    if (r->prefill && !(rank && gpu_has_variant(r->card, OP_HC_PREFILL)))
+        return s;
+    s.partial = BUMP_NEW(c, float, (rank + HC_EXTRA) * streams);
+    if (r->prefill) {
+        s.normed = BUMP_NEW(c, uint16_t, (size_t)r->shape->hidden * streams);
+        s.low = BUMP_NEW(c, uint16_t, rank * tokens);
+    }
+    return s;
+}
 
 static bool reads_as_vec8s(matrix w)
 {
@@ -8,7 +25,7 @@ static bool reads_as_vec8s(matrix w)
 
 static void hc_down(gpu_device *g, const hc_op *op)
 {
-    hc_args args = {.op = *op, .partial = g->decode.hc_partial};
+    hc_args args = {.op = *op, .partial = g->decode.hc.partial};
     grid tiles = {.x = DIV_UP(op->down.rows, HC_ROWS) + (op->inject.rows > 0), .y = op->n_hc};
     g->scope_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
     gpu_launch_kernel(g, KERNEL_hc_down, tiles,
@@ -22,12 +39,14 @@ static void hc_up(gpu_device *g, const hc_op *op)
     int step = HALF_LINE_PITCH(SMEM_COPY_BYTES(GROUP * op->up.row_bytes));
     if (own + op->n_hc * step > g->facts.smem_bytes || op->hidden * op->up.row_bytes % LINE)
         step = 0;
-    hc_args args = {.op = *op, .partial = g->decode.hc_partial, .rows_at = own, .tile_step = step};
-    bool tiled = g->facts.has_mma && step && op->up.type == TYPE_BF16;
-    kernel_id plain = op->n_tokens == 1 ? KERNEL_hc_up1 : KERNEL_hc_up4;
+    hc_args args = {.op = *op, .partial = g->decode.hc.partial, .rows_at = own, .tile_step = step};
+    device_facts card = g->base.about;
+    if (!step)
+        card.features = 0; /* only the portable kernels can read the rows in place */
+    const gpu_variant *v = gpu_variant_for(&card, OP_HC_UP, op->up.type, op->n_tokens);
     g->scope_bytes = matrix_bytes(op->up);
-    gpu_launch_kernel(g, tiled ? KERNEL_hc_up_mma : plain, (grid){.x = op->hidden / GROUP},
-                      tiled ? THREADS : WIDE_THREADS, own + op->n_hc * step, &args);
+    gpu_launch_variant(g, v, (grid){.x = op->hidden / v->tile_rows}, v->threads,
+                       own + op->n_hc * step, &args);
 }
 
 static bool hc_mix_decode(gpu_device *g, const hc_op *op)
@@ -39,30 +58,26 @@ static bool hc_mix_decode(gpu_device *g, const hc_op *op)
     return true;
 }
 
-static bool has_halves(matrix w)
-{
-    return w.type == TYPE_F16 || w.type == TYPE_BF16;
-}
-
 static bool hc_mix_prefill(gpu_device *g, const hc_op *op)
 {
-    const gpu_scratch *s = &g->prefill;
-    if (!g->facts.has_mma || !has_halves(op->down) || !has_halves(op->up) ||
+    const hc_scratch *s = &g->prefill.hc;
+    const gpu_variant *v =
+        gpu_variant_for(&g->base.about, OP_HC_PREFILL, op->down.type, op->n_tokens);
+    if (!v || v != gpu_variant_for(&g->base.about, OP_HC_PREFILL, op->up.type, op->n_tokens) ||
         (op->inject.data && op->inject.type != op->down.type))
         return false;
-    hc_args args = {
-        .op = *op, .partial = s->hc_partial, .normed = s->hc_normed, .low = s->hc_down_finish};
-    int rank = op->down.rows, token_tiles = DIV_UP(op->n_tokens, TILE_TOKENS);
+    hc_args args = {.op = *op, .partial = s->partial, .normed = s->normed, .low = s->low};
+    int rank = op->down.rows, token_tiles = DIV_UP(op->n_tokens, v->tile_tokens);
     gpu_launch_kernel(g, KERNEL_hc_norm, (grid){.x = op->n_tokens * op->n_hc},
                       whole_sub_groups(g, op->hidden / VEC8, WIDE_THREADS), 0, &args);
-    gpu_launch_kernel(g, KERNEL_hc_down_gemm,
-                      (grid){DIV_UP(rank + op->inject.rows, TILE_ROWS), token_tiles, op->n_hc},
-                      THREADS, sizeof(halves_tiles), &args);
+    grid down_tiles = {
+        .x = DIV_UP(rank + op->inject.rows, v->tile_rows), .y = token_tiles, .z = op->n_hc};
+    gpu_launch_variant(g, v, down_tiles, v->threads, 0, &args);
     gpu_launch_kernel(g, KERNEL_hc_down_finish,
                       (grid){.x = DIV_UP(op->n_tokens * (rank / VEC8 + 1), THREADS)}, THREADS, 0,
                       &args);
     gpu_launch_kernel(g, KERNEL_hc_up_gemm, (grid){.x = op->hidden / GROUP, .y = token_tiles},
-                      THREADS, sizeof(halves_tiles), &args);
+                      v->threads, v->smem_bytes, &args);
     return true;
 }
 

@@ -1,6 +1,12 @@
-/* up.c - the second kernel of a window's hyper-connection read: see down.c. A work-group
- * makes one group of the output, from GROUP rows of `up` in each stream. */
+/* up.c - the second kernel of a hyper-connection read in decode: see down.c.
+ *
+ *   up   [stream][hidden][rank]
+ *   out  [token][hidden]
+ *
+ * A work-group makes one group of the output, from GROUP rows of `up` in each stream. It loads
+ * those while hc_down runs, and is then bound by latency. */
 #include "gpu/hyper/partials.h"
+#include "gpu/lib/smem.h"
 
 /* Starts copying the work-group's rows. Returns where the first lands; a stream's lie `tile_step`
  * after the last's, since all start alike in a line. */
@@ -12,23 +18,23 @@ FN int load_rows(const hc_args *a)
     smem_load_open();
     ROLLED
     for (int s = 0; a->tile_step && s < a->op.n_hc; s++)
-        stage(a->rows_at + s * a->tile_step, tile + (size_t)s * a->op.hidden * w->row_bytes,
-              tile_bytes);
+        smem_load_weights(a->rows_at + s * a->tile_step,
+                          tile + (size_t)s * a->op.hidden * w->row_bytes, tile_bytes);
     smem_load_close();
     return smem_at(a->rows_at, tile);
 }
 
-/* A stream's normed residual at `d` is the matmul of these. Loading them waits for nothing. */
+/* A stream's normed residual at `d` is the product of these. Loading them waits for nothing. */
 typedef struct {
     float residual, scale;
 } stream_value;
 
-FN stream_value value_at(const hc_args *a, int row, int stream, int d)
+FN stream_value value_at(const hc_args *a, int token, int stream, int d)
 {
     const hc_op *op = &a->op;
     stream = MIN(stream, op->n_hc - 1);
-    stream_value value = {op->residual[(row * op->n_hc + stream) * op->hidden + d],
-                          *inverse_rms_of(a, row, stream)};
+    stream_value value = {.residual = op->residual[(token * op->n_hc + stream) * op->hidden + d],
+                          .scale = *inverse_rms_of(a, token, stream)};
     return value;
 }
 
@@ -72,11 +78,12 @@ FN void publish_results(const hc_op *op, int base, int n)
 /* ---- For any card and type */
 
 /* The two halves of each vec8 of `low` lie apart, so that a lane group reads consecutive quads. */
-FN void gather_low(int most, const hc_args *a, int base, float *low)
+FN void gather_low(int tile_tokens, const hc_args *a, int base, float *low)
 {
-    int rank = a->op.down.rows, t = thread_id() % most;
+    int rank = a->op.down.rows, t = thread_id() % tile_tokens;
     ROLLED
-    for (int col = thread_id() / most * VEC8; col <= rank; col += WIDE_THREADS / most * VEC8) {
+    for (int col = thread_id() / tile_tokens * VEC8; col <= rank;
+         col += WIDE_THREADS / tile_tokens * VEC8) {
         float v[VEC8];
         find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
         UNROLL
@@ -86,7 +93,7 @@ FN void gather_low(int most, const hc_args *a, int base, float *low)
     }
 }
 
-FN void multiply_up(weight_type type, int most, const uint8_t *rows, size_t stream_step,
+FN void multiply_up(weight_type type, int tile_tokens, const uint8_t *rows, size_t stream_step,
                     const hc_op *op, const float *low, float *sums)
 {
     int rank = op->up.cols;
@@ -97,7 +104,7 @@ FN void multiply_up(weight_type type, int most, const uint8_t *rows, size_t stre
         for (int c = 0; c < MAX_HC; c++)
             vec8_of_weights(w[c], type, rows + MIN(c, op->n_hc - 1) * stream_step, col);
         UNROLL
-        for (int t = 0; t < most; t++) {
+        for (int t = 0; t < tile_tokens; t++) {
             UNROLL
             for (int half = 0; half < 2; half++) {
                 float_quad x = *(const float_quad *)(low + t * rank + half * (rank / 2) + col / 2);
@@ -111,33 +118,34 @@ FN void multiply_up(weight_type type, int most, const uint8_t *rows, size_t stre
 }
 
 /* A lane group shares a value, and each of its threads ends up with one stream of one token. */
-FN void hc_up(int most, const hc_args *a, uint64_t *stamp)
+FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
 {
     const hc_op *op = &a->op;
     const matrix *w = &op->up;
-    int place = thread_id() / LANE_GROUP, d = group_x() * GROUP + place, same = HC_TOKENS / most;
+    int place = thread_id() / LANE_GROUP, d = group_x() * GROUP + place,
+        same = HC_TOKENS / tile_tokens;
     int mine = thread_id() % LANE_GROUP / same, t = mine / MAX_HC, c = mine % MAX_HC;
-    const uint8_t *staged = smem() + load_rows(a) + place * w->row_bytes;
+    const uint8_t *in_smem = smem() + load_rows(a) + place * w->row_bytes;
     float *low = results() + HC_TOKENS * GROUP, norm = norm_at(op, c, d);
     size_t step = (size_t)a->tile_step;
     AWAIT_ALONE();
 
     ROLLED
-    for (int base = 0; base < op->n_tokens; base += most) {
-        int n = MIN(most, op->n_tokens - base);
+    for (int base = 0; base < op->n_tokens; base += tile_tokens) {
+        int n = MIN(tile_tokens, op->n_tokens - base);
         stream_value value = value_at(a, base + MIN(t, n - 1), c, d);
         float sums[LANE_GROUP] = {0};
-        gather_low(most, a, base, low);
+        gather_low(tile_tokens, a, base, low);
         smem_load_await();
         start_next_kernel();
         if (step && w->type == TYPE_BF16)
-            multiply_up(TYPE_BF16, most, staged, step, op, low, sums);
+            multiply_up(TYPE_BF16, tile_tokens, in_smem, step, op, low, sums);
         else if (step && w->type == TYPE_Q8_0)
-            multiply_up(TYPE_Q8_0, most, staged, step, op, low, sums);
+            multiply_up(TYPE_Q8_0, tile_tokens, in_smem, step, op, low, sums);
         else
-            multiply_up(w->type, most, step ? staged : w->data + (size_t)d * w->row_bytes,
+            multiply_up(w->type, tile_tokens, step ? in_smem : w->data + (size_t)d * w->row_bytes,
                         step ? step : (size_t)op->hidden * w->row_bytes, op, low, sums);
-        float x = blended(op, c, lanes_sums(sums, most * MAX_HC), value, norm);
+        float x = blended(op, c, lanes_sums(sums, tile_tokens * MAX_HC), value, norm);
         x += shuffle_xor(x, same);
         results()[t * GROUP + place] = x + shuffle_xor(x, 2 * same);
         publish_results(op, base, n);
@@ -154,10 +162,10 @@ KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
     hc_up(4, a, stamp);
 }
 
-/* ---- For BF16 on tile instructions. A token has two columns: its `low` as BF16, and what that
+/* ---- For BF16 on tensor cores. A token has two columns: its `low` as BF16, and what that
  * rounds off. A lane reads eight consecutive values of both sides, as in gemm_float_mma.c. */
 
-#if HAS_MMA
+#if COMPILES(FEATURE_MMA_BF16)
 FN uint8_t *low_column(const hc_op *op, int column)
 {
     return (uint8_t *)(results() + HC_TOKENS * GROUP) + column * HALVES_PITCH(op->down.rows);
@@ -184,7 +192,7 @@ FN void gather_halves(const hc_args *a, int base)
 }
 
 /* A sub-group takes four values. A lane ends up with two streams of one of them, for one token. */
-FN void hc_up_mma(const hc_args *a, uint64_t *stamp)
+KERNEL(hc_up_mma, hc_args, THREADS, 4)
 {
     const hc_op *op = &a->op;
     int lane = thread_id() % LANES, place = thread_id() / 8, d = group_x() * GROUP + place;
@@ -223,10 +231,3 @@ FN void hc_up_mma(const hc_args *a, uint64_t *stamp)
     }
 }
 #endif
-
-KERNEL(hc_up_mma, hc_args, THREADS, 4)
-{
-#if HAS_MMA
-    hc_up_mma(a, stamp);
-#endif
-}

@@ -6,18 +6,18 @@
 #pragma once
 #include "gpu/lib/portable.h"
 
-typedef enum {
-    FORM_PLAIN, /* weight = scale * w */
-    FORM_MIN,   /* weight = scale * w + min */
-    FORM_SPLIT, /* weight = scale * sub[half] * w */
-} group_form;
+/* These turn a column of the table of types into one expression. */
+#define IF_TYPE(name, id, weights, bytes) type == TYPE_##name ?
+#define THEN_WEAVE(form, weave) (weave) :
+#define IS_TYPE(name, id, weights, bytes) || (type == TYPE_##name &&
+#define AND_HAS_MIN(form, weave) (form) == FORM_MIN)
+#define AND_IS_SPLIT(form, weave) (form) == FORM_SPLIT)
 
 FN group_form form_of(weight_type type)
 {
-    if (type == TYPE_Q5_1 || type == TYPE_Q4_K || type == TYPE_Q5_K)
+    if (false BLOCK_TYPE_TABLE(IS_TYPE, AND_HAS_MIN))
         return FORM_MIN;
-    bool split = type == TYPE_Q3_K || type == TYPE_Q6_K || type == TYPE_IQ1_M ||
-                 type == TYPE_IQ2_XS || type == TYPE_IQ2_S;
+    bool split = false BLOCK_TYPE_TABLE(IS_TYPE, AND_IS_SPLIT);
     return split ? FORM_SPLIT : FORM_PLAIN;
 }
 
@@ -25,9 +25,7 @@ FN group_form form_of(weight_type type)
  * bytes of words i and i + d have been dealt alternately to both. */
 FN int weave_of(weight_type type)
 {
-    bool ranks =
-        type == TYPE_IQ1_M || type == TYPE_IQ2_XXS || type == TYPE_IQ2_XS || type == TYPE_IQ2_S;
-    return type == TYPE_IQ4_NL || type == TYPE_IQ4_XS ? 4 : type == TYPE_Q2_0 ? 3 : ranks;
+    return BLOCK_TYPE_TABLE(IF_TYPE, THEN_WEAVE) 0;
 }
 
 FN void deal_bytes(uint32_t words[8], int apart, uint32_t to_first, uint32_t to_second)
@@ -58,7 +56,7 @@ FN void unweave(uint32_t words[8], int how)
             deal_bytes(words, apart, 0x6420, 0x7531);
 }
 
-/* The matmuls that make `scale` and `min` are exact, so a term still rounds once. */
+/* The products that make `scale` and `min` are exact, so a group dot still rounds once. */
 typedef struct {
     uint32_t w[8];
     float scale, min;

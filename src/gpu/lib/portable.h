@@ -13,7 +13,9 @@
  * poll_clock_ns                         for deadlines: the first thread reads it once for each poll
  * prefetch, copy_start16, copies_commit, copies_await(n)   a thread's own copies to shared memory
  *
- * With HAS_MMA there are copy_start4 and the matmuls of 16 x 32-byte and 8 x 32-byte tiles.
+ * The rest are features (gpu/features.h), for use inside #if COMPILES(features).
+ *
+ * FEATURE_MMA_* bring copy_start4 and the matmuls of 16 x 32-byte and 8 x 32-byte tiles.
  * Lane l holds word l % 4 of each 16-byte piece of row l / 4:
  *   tile_load    16 rows: [0] and [2] are the halves of a row, [1] and [3] those of the row 8 below
  *   tile_load_two    two tiles of 8 rows: [0] and [1] are the halves of the first's row
@@ -22,7 +24,7 @@
  *                out[i] is row l / 4 + 8 (i / 2), column 2 (l % 4) + i % 2
  *   tile_load_transposed    the same loads, with each 8 x 8 block of 16-bit values transposed
  *   pack_halves, scale_bytes    two floats, or two of four int8 times two f16, as 16-bit floats
- * With HAS_WMMA_TILES instead, wmma_int8(sums, row, tokens, pitch) multiplies 16 rows by 16 tokens
+ * With FEATURE_WMMA_INT8, wmma_int8(sums, row, tokens, pitch) multiplies 16 rows by 16 tokens
  * of 16 bytes each, in shared memory. Of 32 threads, l and l + 16 give the same row; to its
  * sums[i], thread l adds that row times token 8 (l / 16) + i. With BULK_COPIES one thread can move
  * a whole run of bytes: bulk_open, _copy, _close, _await, _prefetch.
@@ -67,7 +69,8 @@
 
 #define MATH_FN FN
 #include "device/kv_lines.h"
-#include "gpu/kernel_args.h"
+#include "gpu/kernels.h"
+#include "gpu/lib/sizes.h"
 
 /* A bound for kernels of WIDE_THREADS that gives them more than half of the registers, but leaves
  * some for the next kernel to start in. */
@@ -102,7 +105,7 @@ typedef struct __attribute__((aligned(8))) {
     uint32_t v[2];
 } word_pair;
 
-#if HAS_WMMA_TILES && !defined(HAS_WMMA_INSTRUCTION)
+#if COMPILES(FEATURE_WMMA_INT8) && !defined(WMMA_INSTRUCTION)
 FN void wmma_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
 {
     word_quad w = *(const word_quad *)row;

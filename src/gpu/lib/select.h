@@ -99,7 +99,7 @@ FN void select_best(const float *values, int count, int k, int32_t *indices, sel
     for (int i = 0; i < BINS_EACH; i++)
         m->bins[thread_id() * BINS_EACH + i] = 0;
     barrier();
-    tally digits = {0, UINT64_MAX, 64, false};
+    tally digits = {.low = 0, .range = UINT64_MAX, .shift = 64, .marks = false};
     ROLLED
     for (uint32_t wanted = (uint32_t)k; wanted; wanted = m->wanted) {
         digits.shift = MAX(digits.shift - DIGIT_BITS, 0);
@@ -109,7 +109,7 @@ FN void select_best(const float *values, int count, int k, int32_t *indices, sel
         digits.range = ((uint64_t)1 << digits.shift) - 1;
     }
 
-    tally winners = {0, digits.low + digits.range, 0, true};
+    tally winners = {.low = 0, .range = digits.low + digits.range, .shift = 0, .marks = true};
     while (winners.shift < 5 && WIDE_THREADS << winners.shift < count)
         winners.shift++;
     uint32_t listed = 0;

@@ -1,4 +1,5 @@
-/* vec8.h - moving data. A thread's usual share is a vec8 of eight consecutive values. */
+/* vec8.h - loading, rounding and storing values. A thread's usual share is a vec8: eight in a
+ * row. */
 #pragma once
 #include "gpu/lib/reduce.h"
 
@@ -42,7 +43,7 @@ FN void vec8_of_halves(float out[VEC8], const void *from, bool bfloat)
         out[i] = widen_half(words.v[i / 2], i % 2, bfloat);
 }
 
-#if HAS_MMA
+#if COMPILES(FEATURE_MMA_F16)
 /* What rounding two values to this pair of f16 or BF16 has lost, as another. */
 FN uint32_t pack_rests(float low, float high, uint32_t pair, bool bfloat)
 {
@@ -101,73 +102,21 @@ FN void vec8_publish(activation out, size_t at, const float v[VEC8], bool active
     }
 }
 
-/* ---- Staging: a work-group copies runs of bytes to shared memory, from SMEM_START on. The calls
- * are smem_load_open, any number of stage, smem_load_close, and then smem_load_await as often as is
- * handy.
- */
-
-FN void copy_by_threads(int to, const void *from, int bytes)
-{
-    for (int at = thread_id() * 16; at < bytes; at += thread_count() * 16)
-        copy_start16(smem() + to + at, (const uint8_t *)from + at);
-}
-
-#if BULK_COPIES
-#define BY_ONE_THREAD(call) (thread_id() ? (void)0 : (call))
-#define smem_load_open() BY_ONE_THREAD(bulk_open())
-#define smem_load(to, from, bytes, once) BY_ONE_THREAD(bulk_copy(smem() + (to), from, bytes, once))
-#define smem_load_close() BY_ONE_THREAD(bulk_close())
-#define smem_load_await() (BY_ONE_THREAD(bulk_await()), barrier())
-#else
-#define smem_load_open() ((void)0)
-#define smem_load(to, from, bytes, once) copy_by_threads(to, from, bytes)
-#define smem_load_close() copies_commit()
-#define smem_load_await() \
-    do {                  \
-        copies_await(0);  \
-        barrier();        \
-    } while (0)
-#endif
-
-FN int smem_at(int to, const void *from)
-{
-    return to + (int)((uintptr_t)from % LINE);
-}
-
-/* Copies weights to offset `to`, which has SMEM_COPY_BYTES. The first lands at smem_at. */
-FN void stage(int to, const void *from, int bytes)
-{
-    unsigned lead = (uintptr_t)from % LINE;
-    smem_load(to, (const uint8_t *)from - lead, (int)ROUND_UP(lead + (unsigned)bytes, LINE), true);
-}
-
-/* Asks the cache for weights that will be read in place. */
-FN void prefetch_all(const uint8_t *from, int bytes)
-{
-#if BULK_COPIES
-    unsigned lead = (uintptr_t)from % 16;
-    BY_ONE_THREAD(bulk_prefetch(from - lead, (int)ROUND_UP(lead + (unsigned)bytes, 16)));
-#else
-    for (int at = thread_id() * LINE; at < bytes; at += thread_count() * LINE)
-        prefetch(from + at);
-#endif
-}
-
 /* As `deliver`, in two steps, so that the gains can be on their way while y is computed. */
 typedef struct {
     float gains[MAX_HC];
     float *to;
 } address;
 
-FN address address_of(const destination *out, int row, int step, int d)
+FN address address_of(const destination *out, int token, int step, int d)
 {
     address at = {{1, 1, 1, 1}, NULL};
     if (out->n_hc && out->gain) {
         UNROLL
         for (int c = 0; c < MAX_HC; c++)
-            at.gains[c] = out->gain[row * out->n_hc + MIN(c, out->n_hc - 1)];
+            at.gains[c] = out->gain[token * out->n_hc + MIN(c, out->n_hc - 1)];
     }
-    at.to = out->to + (size_t)(row * MAX(out->n_hc, 1)) * step + d;
+    at.to = out->to + (size_t)(token * MAX(out->n_hc, 1)) * step + d;
     return at;
 }
 
@@ -179,13 +128,4 @@ FN void send(const destination *out, address at, int step, float y)
     for (int c = 0; c < MAX_HC; c++)
         if (c < out->n_hc)
             add_once(at.to + c * step, at.gains[c] * out->scale * y);
-}
-
-FN const dense_matmul *product_of_group(const gemv_args *a)
-{
-    int part = 0;
-    UNROLL
-    for (int i = 1; i < MAX_MATMULS; i++)
-        part += i < a->count && group_x() >= a->parts[i].first_group;
-    return &a->parts[part];
 }

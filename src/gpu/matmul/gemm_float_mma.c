@@ -1,13 +1,19 @@
-/* gemm_float_mma.c - matrices of a float type times many rows, on tile instructions. The
- * activations keep at least 11 bits: as F16, as TF32 (like F32 weights), or as the sum of two BF16
- * values.
+/* gemm_float_mma.c - matrices of a float type times many tokens, on tensor cores.
  *
- * FLOAT_STAGES steps of FLOAT_STEP columns are on their way at a time. A sub-group takes 16 tokens
- * and all rows, so that an activation is narrowed once. A lane reads eight consecutive columns of
- * both sides, since a sum does not care which column is which. */
-#include "gpu/lib/vec8.h"
+ *   weights  [rows][cols]    F32, F16 or BF16
+ *   in.x     [tokens][cols]  floats
+ *   grid     tiles of rows, through all the matrices; tiles of tokens
+ *
+ * The activations keep at least 11 bits: as F16, as TF32 (like F32 weights), or as the sum of
+ * two BF16 values. FLOAT_STAGES steps of FLOAT_STEP columns are on their way at a time. A
+ * sub-group takes 16 tokens and all rows, so that an activation is narrowed once. A lane reads
+ * eight consecutive columns of both sides, since a sum does not care which column is which.
+ *
+ * Bound by reading the activations, at four bytes each, for the narrow matrices that are floats
+ * in a quantised model; otherwise by the tensor cores. */
+#include "gpu/matmul/parts.h"
 
-#if HAS_MMA
+#if COMPILES(FEATURE_MMA_F16 | FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)
 enum { BAND = 16, BANDS = TILE_ROWS / BAND }; /* two tiles of 8 rows */
 
 /* [band][tile][2 * h + i] is token l / 4 + 8 h, and row 4 (l % 4) + 2 tile + i of the band. */
@@ -20,15 +26,9 @@ typedef struct {
     int cols, row_bytes, first_row, rows, first_token, tokens;
 } float_work;
 
-/* 16-bit rows need no padding to spread over the banks. */
-FN int pitch_of(weight_type type)
-{
-    return type == TYPE_F32 ? FLOAT_PITCH : FLOAT_STEP * 2;
-}
-
 FN uint8_t *stage_at(weight_type type, int stage)
 {
-    return smem() + stage * (TILE_TOKENS * FLOAT_PITCH + TILE_ROWS * pitch_of(type));
+    return smem() + stage * FLOAT_STAGE_BYTES(type);
 }
 
 FN int lane_token(void)
@@ -54,7 +54,7 @@ FN void fetch_step(weight_type type, const float_work *w, int col, int stage)
     for (unsigned k = 0; k < TILE_ROWS; k += THREADS / pieces) {
         unsigned row = k + thread / pieces;
         if (col < w->cols && row < (unsigned)w->rows)
-            copy_start16(weights + row * pitch_of(type) + thread % pieces * 16,
+            copy_start16(weights + row * FLOAT_WEIGHT_PITCH(type) + thread % pieces * 16,
                          from + (row * w->row_bytes + thread % pieces * 16));
     }
     copies_commit();
@@ -88,7 +88,7 @@ FN void multiply_words(weight_type type, const uint8_t *inputs, int half, int ro
         }
     }
     const uint8_t *weights = inputs + TILE_TOKENS * FLOAT_PITCH +
-                             (lane / 8 * 4 + lane / 4 % 2) * pitch_of(type) +
+                             (lane / 8 * 4 + lane / 4 % 2) * FLOAT_WEIGHT_PITCH(type) +
                              (type == TYPE_F32 ? lane % 4 * 32 + half * 16 : lane % 4 * 16);
     UNROLL
     for (int first = 0; first < BANDS; first += BANDS_AT_ONCE) {
@@ -97,8 +97,8 @@ FN void multiply_words(weight_type type, const uint8_t *inputs, int half, int ro
             break;
         UNROLL
         for (int t = 0; t < 2 * BANDS_AT_ONCE; t++)
-            w[t] = *(const word_quad *)(weights +
-                                        ((first + t / 2) * BAND + t % 2 * 2) * pitch_of(type));
+            w[t] = *(const word_quad *)(weights + ((first + t / 2) * BAND + t % 2 * 2) *
+                                                      FLOAT_WEIGHT_PITCH(type));
         UNROLL
         for (int k = 0; k < (type == TYPE_BF16 ? 4 : 2); k++) {
             UNROLL
@@ -165,24 +165,22 @@ FN void write_results(const float_work *w, results y)
         }
     }
 }
-#endif
 
 KERNEL(gemm_float_mma, gemv_args, THREADS, 2)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
-    const dense_matmul *p = product_of_group(a);
+    const dense_matmul *p = own_part(a);
     const matrix *m = &p->m.weights;
     int first_row = (group_x() - p->first_group) * TILE_ROWS, first_token = group_y() * TILE_TOKENS;
-    float_work w = {p,
-                    a->in.x + (size_t)first_token * m->cols,
-                    m->data + (size_t)first_row * m->row_bytes,
-                    m->cols,
-                    m->row_bytes,
-                    first_row,
-                    MIN(TILE_ROWS, m->rows - first_row),
-                    first_token,
-                    MIN(TILE_TOKENS, a->n_tokens - first_token)};
+    float_work w = {.p = p,
+                    .x = a->in.x + (size_t)first_token * m->cols,
+                    .weights = m->data + (size_t)first_row * m->row_bytes,
+                    .cols = m->cols,
+                    .row_bytes = m->row_bytes,
+                    .first_row = first_row,
+                    .rows = MIN(TILE_ROWS, m->rows - first_row),
+                    .first_token = first_token,
+                    .tokens = MIN(TILE_TOKENS, a->n_tokens - first_token)};
     results y = {{{0}}};
     if (m->type == TYPE_BF16)
         multiply(TYPE_BF16, &w, y);
@@ -191,5 +189,5 @@ KERNEL(gemm_float_mma, gemv_args, THREADS, 2)
     else
         multiply(TYPE_F32, &w, y);
     write_results(&w, y);
-#endif
 }
+#endif

@@ -1,18 +1,42 @@
-/* gemm_q_mma.c - a matrix of a block type times many rows, on tile instructions, with the bits that
- * expert_math.h defines: one tile matmul is the exact sums of one group, and the terms are folded
- * as they come.
+/* gemm_q_mma.c - a matrix of a block type times many tokens, on tensor cores.
  *
- * A work-group takes TILE_ROWS rows and TILE_TOKENS tokens. In each step it unpacks TILE_GROUPS
+ *   weights  [rows][cols]    as the file has them; a dense matrix, or one part of each job's expert
+ *   in       [tokens][cols]  int8, with a scale for each group
+ *   grid     tiles of rows, tiles of tokens or a job's pieces, bands of rows
+ *
+ * The bits are those that expert_math.h defines: one mma gives the exact sums of one group, and
+ * the group dots are accumulated as they come. In each step a work-group unpacks TILE_GROUPS
  * groups of its rows to bytes, while the next step's raw bytes and activations are on their way.
- * Each of the eight sub-groups then takes 32 rows and every other 16 tokens. It is bound by the
- * rate of instructions, of which the fold takes two to four for each term. The sums take half of
- * the registers, so all else is kept in shared memory or computed anew. */
-#include "gpu/matmul/gemm_results.h"
-#include "gpu/matmul/gemm_work.h"
+ *
+ * Bound by the rate of instructions: accumulating takes two to four for each group dot. The sums
+ * take half of the registers, so all else is kept in shared memory or computed anew. */
+#include "gpu/lib/portable.h"
 
-#if HAS_MMA
+#if COMPILES(FEATURE_MMA_INT8 | FEATURE_ASYNC_COPY)
+FN int first_row_of(int row_tile)
+{
+    return (int)(thread_id_anew() / LANES % 4 * 32) + row_tile * 16;
+}
+
+FN int lane_row(int row_tile, int i)
+{
+    return first_row_of(row_tile) + (int)(thread_id_anew() % LANES / 4) + i / 2 * 8;
+}
+
+FN int first_token_of(int token_tile)
+{
+    return (token_tile / 2 * 2 + (int)(thread_id_anew() / LANES / 4 % 2)) * 16 + token_tile % 2 * 8;
+}
+
+enum { ROWS_EACH = 2 }; /* of a lane's four results of a tile */
+#define RESULT_ROW lane_row
+#define TOKEN_STEP(token_tile) ((token_tile) / 2 * 32 + (token_tile) % 2 * 8)
+#define RESULT_TOKEN(token_tile, i) \
+    (first_token_of(token_tile) + (int)(thread_id_anew() % 4) * 2 + (i))
+#include "gpu/matmul/gemm_q.h"
+
 /* A sum that starts from these bits is the float BIAS + sum, so no conversion is needed, and one
- * fused multiply-add both removes the bias and rounds the term. */
+ * fused multiply-add both removes the bias and rounds the group dot. */
 #define BIAS 0x1.8p23f
 
 /* A half's sum starts from HALF_BIAS, so its bits are a subnormal float. Weighting the halves and
@@ -102,7 +126,7 @@ FN void sum_inputs(int buffer)
     }
 }
 
-/* What turns a row's sums into terms. */
+/* What turns a row's sums into group dots. */
 typedef struct {
     float scale, offset, low, high;
 } row_factors;
@@ -117,7 +141,7 @@ FN row_factors factors_of(group_form form, int g, int row)
     return f;
 }
 
-FN void group_dots(group_form form, float terms[4], const uint32_t weights[4],
+FN void group_dots(group_form form, float dots[4], const uint32_t weights[4],
                    const uint32_t inputs[2], const row_factors rows[2], float_pair input_sums)
 {
     int sums[4], high[4];
@@ -131,15 +155,15 @@ FN void group_dots(group_form form, float terms[4], const uint32_t weights[4],
     for (int i = 0; i < 4; i++) {
         const row_factors *f = &rows[i / 2];
         float sum = float_of((uint32_t)sums[i]);
-        terms[i] = form == FORM_SPLIT ? f->scale * fmaf(float_of((uint32_t)high[i]), f->high,
-                                                        fmaf(sum, f->low, f->offset))
-                                      : fmaf(sum, f->scale, f->offset);
+        dots[i] = form == FORM_SPLIT ? f->scale * fmaf(float_of((uint32_t)high[i]), f->high,
+                                                       fmaf(sum, f->low, f->offset))
+                                     : fmaf(sum, f->scale, f->offset);
         if (form == FORM_MIN)
-            terms[i] = fmaf(f->low, input_sums.v[i % 2], terms[i]);
+            dots[i] = fmaf(f->low, input_sums.v[i % 2], dots[i]);
     }
 }
 
-/* Folds a step's groups into the first `pairs` pairs of token tiles. */
+/* Accumulates a step's groups into the first `pairs` pairs of token tiles. */
 FN void accumulate_pairs(group_form form, int pairs, int groups, int buffer, results y)
 {
     const int8_tiles *t = tiles();
@@ -166,11 +190,11 @@ FN void accumulate_pairs(group_form form, int pairs, int groups, int buffer, res
                                   : scales;
             UNROLL
             for (int r = 0; r < ROW_TILES; r++) {
-                float terms[4];
-                group_dots(form, terms, weights[r], inputs + k % 2 * 2, rows[r], sums);
+                float dots[4];
+                group_dots(form, dots, weights[r], inputs + k % 2 * 2, rows[r], sums);
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    y[r][k][i] = fmaf(terms[i], scales.v[i % 2], y[r][k][i]);
+                    y[r][k][i] = fmaf(dots[i], scales.v[i % 2], y[r][k][i]);
             }
         }
     }
@@ -218,12 +242,10 @@ FN void multiply(group_form form, const gemm_args *a, results y)
         accumulate_step(form, count, buffer, y);
     }
 }
-#endif
 
 KERNEL(gemm_q_mma, gemm_args, THREADS, AMPLE_SMEM ? 2 : 1)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
     tile_work w = find_work(a, (int)sizeof(int8_tiles));
     if (w.tokens <= 0)
         return;
@@ -242,5 +264,5 @@ KERNEL(gemm_q_mma, gemm_args, THREADS, AMPLE_SMEM ? 2 : 1)
         multiply(FORM_SPLIT, a, y);
     w = tiles()->work;
     write_results(a, &w, &tiles()->tokens, y);
-#endif
 }
+#endif

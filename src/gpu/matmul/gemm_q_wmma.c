@@ -1,12 +1,37 @@
-/* gemm_q_wmma.c - the matmul of gemm_q_mma.c, with the same bits, for cards that have 64 KiB of
- * shared memory and no asynchronous copies. It multiplies squares of 16 x 16 bytes.
+/* gemm_q_wmma.c - the GEMM of gemm_q_mma.c, with its layout and its bits, for cards that have 64
+ * KiB of shared memory and no asynchronous copies. It multiplies squares of 16 x 16 bytes.
  *
- * In each step a thread unpacks one group of one row, and fetches one group of one token. It then
- * folds the terms of two rows for 32 tokens. */
-#include "gpu/matmul/gemm_results.h"
-#include "gpu/matmul/gemm_work.h"
+ * In each step a thread unpacks one group of one row, and fetches one group of one token. It
+ * then accumulates the group dots of two rows for 32 tokens.
+ *
+ * Bound by the rate of instructions, and by waiting: a step's loads do not overlap its
+ * arithmetic. */
+#include "gpu/lib/portable.h"
 
-#if HAS_WMMA_TILES
+#if COMPILES(FEATURE_WMMA_INT8)
+/* y[r][k][i] belongs to row wmma_row(r) and token first_token_of(k) + i. A sub-group is taken to
+ * be 32 threads, whatever the width. */
+FN int wmma_row(int row_tile)
+{
+    return thread_id() / 32 % 4 * 32 + row_tile * 16 + thread_id() % 16;
+}
+
+FN int wmma_token(int square)
+{
+    return (square * 2 + thread_id() / 32 / 4) * 16;
+}
+
+FN int first_token_of(int token_tile)
+{
+    return wmma_token(token_tile / 2) + thread_id() % 32 / 16 * 8 + token_tile % 2 * 4;
+}
+
+enum { ROWS_EACH = 1 };
+#define RESULT_ROW(row_tile, i) wmma_row(row_tile)
+#define TOKEN_STEP(token_tile) ((token_tile) / 2 * 32 + (token_tile) % 2 * 4)
+#define RESULT_TOKEN(token_tile, i) (first_token_of(token_tile) + (i))
+#include "gpu/matmul/gemm_q.h"
+
 FN wmma_tiles *tiles(void)
 {
     return (wmma_tiles *)smem();
@@ -47,8 +72,8 @@ FN void fetch_input(const activation *in, size_t group, int g)
     t->input_sums[g][token] = (float)sum;
 }
 
-/* The terms of group g for one of this thread's rows and eight tokens of a square. */
-FN void find_partials(float terms[VEC8], group_form form, int g, int r, int square)
+/* The dots of group g for one of this thread's rows and eight tokens of a square. */
+FN void group_dots(float dots[VEC8], group_form form, int g, int r, int square)
 {
     const wmma_tiles *t = tiles();
     int row = wmma_row(0) + r * 16, sums[VEC8] = {0};
@@ -68,13 +93,13 @@ FN void find_partials(float terms[VEC8], group_form form, int g, int r, int squa
     }
     UNROLL
     for (int i = 0; i < VEC8; i++)
-        terms[i] = t->weight_scales[g][row] * (float)sums[i];
+        dots[i] = t->weight_scales[g][row] * (float)sums[i];
     if (form == FORM_MIN) {
         float input_sums[VEC8];
         vec8_load(input_sums, t->input_sums[g] + first_token_of(0) + square * 32);
         UNROLL
         for (int i = 0; i < VEC8; i++)
-            terms[i] = fmaf(float_of(t->weight_extras[g][row]), input_sums[i], terms[i]);
+            dots[i] = fmaf(float_of(t->weight_extras[g][row]), input_sums[i], dots[i]);
     }
 }
 
@@ -85,15 +110,15 @@ FN void accumulate_group(group_form form, int g, int tokens, results y)
     for (int square = 0; square < TOKEN_TILES / 2; square++) {
         if (wmma_token(square) >= tokens)
             continue;
-        float terms[VEC8], scales[VEC8];
+        float dots[VEC8], scales[VEC8];
         vec8_load(scales, tiles()->input_scales[g] + first_token_of(0) + square * 32);
         UNROLL
         for (int r = 0; r < ROW_TILES; r++) {
-            find_partials(terms, form, g, r, square);
+            group_dots(dots, form, g, r, square);
             UNROLL
             for (int i = 0; i < VEC8; i++) {
                 float *result = &y[r][2 * square + i / 4][i % 4];
-                *result = fmaf(terms[i], scales[i], *result);
+                *result = fmaf(dots[i], scales[i], *result);
             }
         }
     }
@@ -125,17 +150,15 @@ FN void multiply(const gemm_args *a, const tile_work *w, results y)
             accumulate_group(form_of(type), i, w->tokens, y);
     }
 }
-#endif
 
 KERNEL(gemm_q_wmma, gemm_args, THREADS, 1)
 {
     AWAIT_INPUTS();
-#if HAS_WMMA_TILES
     tile_work w = find_work(a, (int)sizeof(wmma_tiles));
     if (w.tokens <= 0)
         return;
     results y = {{{0}}};
     multiply(a, &w, y);
     write_results(a, &w, &tiles()->tokens, y);
-#endif
 }
+#endif

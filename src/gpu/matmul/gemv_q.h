@@ -1,24 +1,28 @@
-/* gemv_q.h - rows of a block type times a few rows of activations, as expert_math.h defines it.
+/* gemv_q.h - rows of a block type times a few tokens, as expert_math.h defines it.
  *
- * The rows lie in shared memory as the file has them. A thread keeps one group of the activations
- * in registers and walks down the rows, leaving a term for each; then one thread for each row and
- * token folds the terms in the defined order. So all threads unpack, whatever the shape.
+ * The rows lie in shared memory as the file has them. A thread keeps one group of the
+ * activations in registers and walks down the rows, leaving a group dot for each. Then one
+ * thread for each row and token accumulates those in the defined order. So all threads unpack,
+ * whatever the shape.
  *
- * A work-group takes one small tile and ends. The card then balances the load, and one work-group's
- * waits hide behind the others' work: long-lived ones that stream their rows are slower. */
+ * A work-group takes one small tile and ends. The card then balances the load, and one
+ * work-group's waits hide behind the others' work: long-lived ones that stream their rows are
+ * slower. */
 #pragma once
 #include "gpu/lib/dequant.h"
+#include "gpu/lib/smem.h"
 #include "gpu/lib/vec8.h"
+#include "gpu/matmul/args.h"
 
 enum { MAX_TOKENS = 4 };
 
-/* The same rows of one or two matrices of one shape. From `partials_at` on, shared memory has slots
- * of partial_pitch floats: each token's scales, and then the terms of each token, row and matrix.
- */
+/* The same rows of one or two matrices of one shape. From `partials_at` on, shared memory has
+ * runs of partial_pitch floats: each token's scales, and then a partial for each token, row and
+ * matrix, which holds its group dots. */
 typedef struct {
     const smem_matrix *m;
     const uint8_t *weights[2];
-    int matrices, most; /* constants; the second is the most tokens at once */
+    int matrices, tile_tokens; /* both are constants */
     int first, rows;
 } row_tile;
 
@@ -28,11 +32,15 @@ typedef struct {
     int starts[MAX_TOKENS], n;
 } token_set;
 
-FN row_tile tile_of(const smem_matrix *m, int matrices, int most, int index)
+FN row_tile tile_of(const smem_matrix *m, int matrices, int tile_tokens, int index)
 {
     int first = index * m->tile_rows;
-    row_tile tile = {m,    {NULL, NULL}, matrices,
-                     most, first,        MIN(m->tile_rows, m->weights.rows - first)};
+    row_tile tile = {.m = m,
+                     .weights = {NULL, NULL},
+                     .matrices = matrices,
+                     .tile_tokens = tile_tokens,
+                     .first = first,
+                     .rows = MIN(m->tile_rows, m->weights.rows - first)};
     return tile;
 }
 
@@ -46,9 +54,9 @@ FN float *scales_of(const row_tile *tile, int token)
     return (float *)(smem() + tile->m->partials_at) + token * tile->m->partial_pitch;
 }
 
-FN float *partial_at(const row_tile *tile, int slot)
+FN float *partial_at(const row_tile *tile, int index)
 {
-    return scales_of(tile, tile->most + slot);
+    return scales_of(tile, tile->tile_tokens + index);
 }
 
 FN const uint8_t *row_address(const row_tile *tile, int which, int row)
@@ -63,7 +71,8 @@ FN void fetch_tile(const row_tile *tile)
     for (int which = 0; which < tile->matrices; which++) {
         const smem_matrix *m = &tile->m[which];
         if (m->rows_at)
-            stage(m->rows_at, row_address(tile, which, 0), tile->rows * m->weights.row_bytes);
+            smem_load_weights(m->rows_at, row_address(tile, which, 0),
+                              tile->rows * m->weights.row_bytes);
         if (m->book.count)
             smem_load(m->book_at, m->book.words, m->book.count * 4, false);
     }
@@ -78,14 +87,15 @@ FN float group_dot(group_form form, const unpacked *u, const uint32_t x[8], floa
         low = dot4(u->w[i], x[i], low);
         high = dot4(u->w[4 + i], x[4 + i], high);
     }
-    float term =
+    float dot =
         u->scale * (float)(form == FORM_SPLIT ? u->sub[0] * low + u->sub[1] * high : low + high);
-    return form == FORM_MIN ? fmaf(u->min, x_sum, term) : term;
+    return form == FORM_MIN ? fmaf(u->min, x_sum, dot) : dot;
 }
 
-/* A thread takes group g of every `lanes`-th row of one matrix, for each token. */
+/* A thread takes group g of one matrix, for each token: in `row`, and every rows_at_once rows on.
+ */
 typedef struct {
-    int which, lane, g;
+    int which, row, g;
     uint32_t x[MAX_TOKENS][8];
 } walker;
 
@@ -94,7 +104,7 @@ FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens
     const smem_matrix *m = &tile->m[me->which];
     float x_sums[MAX_TOKENS];
     UNROLL
-    for (int t = 0; t < tile->most; t++) {
+    for (int t = 0; t < tile->tile_tokens; t++) {
         int sum = 0;
         UNROLL
         for (int i = 0; i < 8; i++)
@@ -102,39 +112,40 @@ FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens
         x_sums[t] = (float)sum;
         weave(me->x[t], weave_of(type));
     }
-    int row_bytes = m->weights.row_bytes, lanes = tile->m->lanes, pitch = tile->m->partial_pitch;
+    int row_bytes = m->weights.row_bytes, rows_at_once = tile->m->rows_at_once,
+        pitch = tile->m->partial_pitch;
     int start = smem_at(m->rows_at, row_address(tile, me->which, 0));
-    float *term = partial_at(tile, me->lane * tile->matrices + me->which) + me->g;
+    float *dot = partial_at(tile, me->row * tile->matrices + me->which) + me->g;
     const uint32_t *book = (const uint32_t *)(smem() + m->book_at);
     ROLLED
-    for (int at = start + me->lane * row_bytes; at < start + tile->rows * row_bytes;
-         at += lanes * row_bytes, term += lanes * tile->matrices * pitch) {
+    for (int at = start + me->row * row_bytes; at < start + tile->rows * row_bytes;
+         at += rows_at_once * row_bytes, dot += rows_at_once * tile->matrices * pitch) {
         unpacked u = unpack(type, at, (unsigned)me->g, book);
         UNROLL
-        for (int t = 0; t < tile->most; t++) {
+        for (int t = 0; t < tile->tile_tokens; t++) {
             if (t && t >= tokens)
                 break;
-            term[t * partials_each(tile) * pitch] =
+            dot[t * partials_each(tile) * pitch] =
                 group_dot(form_of(type), &u, me->x[t], x_sums[t]);
         }
     }
 }
 
-/* Fills the slots; a barrier must follow. Unless the set is ragged, `most` tokens are computed
- * whatever n is, so that their chains overlap. */
+/* Fills the partials; a barrier must follow. Unless the set is ragged, `tile_tokens` tokens are
+ * computed whatever n is, so that their chains overlap. */
 FN void group_dots(const row_tile *tile, const token_set *tokens, bool ragged)
 {
     const smem_matrix *m = tile->m;
     int set = thread_id() * m->per_span >> 16, first = 0;
     walker me;
-    me.which = tile->matrices > 1 && set >= m->lanes;
-    me.lane = set - me.which * m->lanes;
+    me.which = tile->matrices > 1 && set >= m->rows_at_once;
+    me.row = set - me.which * m->rows_at_once;
     do {
         me.g = first + thread_id() - set * m->span;
-        bool active = me.lane < m->lanes && me.g < m->groups;
+        bool active = me.row < m->rows_at_once && me.g < m->groups;
         float scales[MAX_TOKENS];
         UNROLL
-        for (int t = 0; t < tile->most; t++) {
+        for (int t = 0; t < tile->tile_tokens; t++) {
             unsigned at = (unsigned)(tokens->starts[t] + (active ? me.g : 0));
             const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * GROUP);
             word_quad low = quads[0], high = quads[1];
@@ -148,10 +159,10 @@ FN void group_dots(const row_tile *tile, const token_set *tokens, bool ragged)
         smem_load_await();
         start_next_kernel();
         UNROLL
-        for (int t = 0; t < tile->most; t++)
+        for (int t = 0; t < tile->tile_tokens; t++)
             if (active && !set)
                 scales_of(tile, t)[me.g] = scales[t];
-#define FOR_TYPE(constant) walk_rows(constant, tile, &me, ragged ? tokens->n : tile->most)
+#define FOR_TYPE(constant) walk_rows(constant, tile, &me, ragged ? tokens->n : tile->tile_tokens)
         if (active)
             WITH_CONSTANT_TYPE(m[me.which].weights.type)
 #undef FOR_TYPE
@@ -164,22 +175,25 @@ typedef struct {
     bool filled;
 } partial_owner;
 
-FN partial_owner owner_of(const row_tile *tile, const token_set *tokens, int slot)
+FN partial_owner owner_of(const row_tile *tile, const token_set *tokens, int index)
 {
     int token = 0;
     UNROLL
-    for (int t = 1; t < tile->most; t++)
-        token += slot >= t * partials_each(tile);
-    int row = (int)((unsigned)(slot - token * partials_each(tile)) / (unsigned)tile->matrices);
-    partial_owner owner = {slot, token, row, token < tokens->n && row < tile->rows};
+    for (int t = 1; t < tile->tile_tokens; t++)
+        token += index >= t * partials_each(tile);
+    int row = (int)((unsigned)(index - token * partials_each(tile)) / (unsigned)tile->matrices);
+    partial_owner owner = {.index = index,
+                           .token = token,
+                           .row = row,
+                           .filled = token < tokens->n && row < tile->rows};
     return owner;
 }
 
-FN float accumulate_quads(float y, const float *terms, const float *scales, int count)
+FN float accumulate_quads(float y, const float *dots, const float *scales, int count)
 {
     UNROLL
     for (int q = 0; q < count; q++) {
-        float_quad t = ((const float_quad *)terms)[q], a = ((const float_quad *)scales)[q];
+        float_quad t = ((const float_quad *)dots)[q], a = ((const float_quad *)scales)[q];
         UNROLL
         for (int i = 0; i < 4; i++)
             y = fmaf(t.v[i], a.v[i], y);
@@ -187,19 +201,19 @@ FN float accumulate_quads(float y, const float *terms, const float *scales, int 
     return y;
 }
 
-FN float accumulate(const row_tile *tile, partial_owner slot)
+FN float accumulate(const row_tile *tile, partial_owner owner)
 {
-    const float *terms = partial_at(tile, slot.index), *scales = scales_of(tile, slot.token);
+    const float *dots = partial_at(tile, owner.index), *scales = scales_of(tile, owner.token);
     int g = 0, groups = tile->m->groups;
     float y = 0;
     ROLLED
     for (; g + 16 <= groups; g += 16)
-        y = accumulate_quads(y, terms + g, scales + g, 4);
+        y = accumulate_quads(y, dots + g, scales + g, 4);
     ROLLED
     for (; g + 4 <= groups; g += 4)
-        y = accumulate_quads(y, terms + g, scales + g, 1);
+        y = accumulate_quads(y, dots + g, scales + g, 1);
     ROLLED
     for (; g < groups; g++)
-        y = fmaf(terms[g], scales[g], y);
+        y = fmaf(dots[g], scales[g], y);
     return y;
 }

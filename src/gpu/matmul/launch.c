@@ -1,13 +1,15 @@
-/* launch.c - how a matmul is cut into work-groups, and the launch of dense ones. */
 #include "gpu/matmul/launch.h"
 
-/* It has the count of threads from 128 up that leaves fewest idle when each keeps one group. */
-smem_layout gpu_smem_layout(const gpu_device *g, int cols, int matrices, int tokens)
+/* Takes the count of threads, from 128 up, that leaves fewest idle when each keeps one group. */
+smem_layout gpu_smem_layout(const gpu_device *g, const gpu_variant *v, int cols, int matrices)
 {
-    smem_layout best = {tokens, matrices, THREADS, (int)sizeof(float[TABLE_FLOATS])};
+    smem_layout best = {.tokens = v->tile_tokens,
+                        .matrices = matrices,
+                        .threads = v->threads,
+                        .smem_bytes = (int)sizeof(float[TABLE_FLOATS])};
     int groups = matrices * cols / GROUP;
     double best_use = 0;
-    for (int threads = 128; threads <= THREADS; threads += g->facts.lanes) {
+    for (int threads = 128; threads <= v->threads; threads += g->facts.lanes) {
         int busy = groups > threads ? groups : threads / groups * groups;
         int places = ROUND_UP(groups, threads);
         double use = (double)busy / places;
@@ -24,7 +26,7 @@ static int book_bytes(codebook book)
     return book.count * (int)sizeof(uint32_t);
 }
 
-static int slot_bytes(const smem_layout *l, const matrix *w)
+static int partial_bytes(const smem_layout *l, const matrix *w)
 {
     return l->tokens * PARTIAL_PITCH(w->cols) * (int)sizeof(float);
 }
@@ -32,21 +34,20 @@ static int slot_bytes(const smem_layout *l, const matrix *w)
 static int rows_that_fit(const gpu_device *g, const smem_layout *l, const matrix *w,
                          int other_bytes)
 {
-    int room = g->facts.smem_bytes - SMEM_START - slot_bytes(l, w) - other_bytes, each = 0;
+    int room = g->facts.smem_bytes - SMEM_START - partial_bytes(l, w) - other_bytes, each = 0;
     for (int i = 0; i < l->matrices; i++) {
         room -= book_bytes(g->books[w[i].type]) + SMEM_COPY_BYTES(LINE);
-        each += slot_bytes(l, w) + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
+        each += partial_bytes(l, w) + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
     }
     return MAX(room / each, 1);
 }
 
-/* Lays out about so many rows of the launch's one or two matrices, of one shape. */
 void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, const matrix *w,
                       int rows, int other_bytes)
 {
     int groups = w->cols / GROUP, walkers = l->threads / l->matrices, span = MIN(groups, walkers);
-    int lanes = walkers / span, at = SMEM_START;
-    rows = MIN(MAX(rows < lanes ? rows : rows / lanes * lanes, 1),
+    int rows_at_once = walkers / span, at = SMEM_START;
+    rows = MIN(MAX(rows < rows_at_once ? rows : rows / rows_at_once * rows_at_once, 1),
                rows_that_fit(g, l, w, other_bytes));
     for (int i = 0; i < l->matrices; i++) {
         bool same_book = i && w[i].type == w->type, floats = TYPE_IS_FLOAT(w[i].type);
@@ -59,60 +60,60 @@ void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, con
                                .groups = groups,
                                .partial_pitch = PARTIAL_PITCH(w->cols),
                                .span = span,
-                               .lanes = lanes,
+                               .rows_at_once = rows_at_once,
                                .per_span = DIV_UP(1 << 16, span)};
         at += book_bytes(book) + (floats ? 0 : SMEM_COPY_BYTES(rows * w[i].row_bytes));
     }
     out->partials_at = at;
-    l->smem_bytes = MAX(l->smem_bytes, at + (1 + rows * l->matrices) * slot_bytes(l, w));
+    l->smem_bytes = MAX(l->smem_bytes, at + (1 + rows * l->matrices) * partial_bytes(l, w));
 }
 
 gemm_matrix gpu_gemm_matrix(const gpu_device *g, matrix w)
 {
     int slab = MAX(type_table[w.type].block_weights, TILE_GROUPS * GROUP);
-    return (gemm_matrix){w, g->books[w.type], w.cols / GROUP, slab / GROUP,
-                         (int)type_bytes(w.type, (size_t)slab)};
+    return (gemm_matrix){.weights = w,
+                         .book = g->books[w.type],
+                         .groups = w.cols / GROUP,
+                         .slab_groups = slab / GROUP,
+                         .slab_bytes = (int)type_bytes(w.type, (size_t)slab)};
 }
 
-bool gpu_has_gemm(const gpu_device *g)
+int gpu_gemm_raw_bytes(const gemm_matrix *m)
 {
-    return g->facts.has_mma || g->facts.has_wmma_tiles;
+    return TYPE_IS_FLOAT(m->weights.type)
+               ? 0
+               : book_bytes(m->book) + TILE_ROWS * SLAB_PITCH(m->slab_bytes);
 }
 
-int gpu_gemm_smem_bytes(const gpu_device *g, const gemm_matrix *m)
+/* The bytes of weights for each work-group of a GEMV; no result depends on them.
+ *
+ * Matrices that can be on chip all at once are spread so that they are, with a third of the shared
+ * memory left for partials and codebooks. Those that take a few rounds go in small tiles, since the
+ * last round leaves processors idle; over many rounds that is no matter. */
+static int dense_tile_bytes(const device_facts *card, const smem_layout *l, size_t all_bytes)
 {
-    if (TYPE_IS_FLOAT(m->weights.type))
-        return FLOAT_STAGES *
-               (TILE_TOKENS * FLOAT_PITCH +
-                TILE_ROWS * (m->weights.type == TYPE_F32 ? FLOAT_PITCH : 2 * FLOAT_STEP));
-    int unpacked = (int)(g->facts.has_wmma_tiles ? sizeof(wmma_tiles) : sizeof(int8_tiles));
-    int raw = m->book.count * (int)sizeof(uint32_t) + TILE_ROWS * SLAB_PITCH(m->slab_bytes);
-    return unpacked + raw;
+    enum { SMALL = 16 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MANY_ROUNDS = 8 };
+    int resident = l->tokens == 1 ? 4 : 3; /* work-groups on a processor, as gemv.c bounds them */
+    size_t on_chip = (size_t)MIN(card->smem_bytes / resident * 2 / 3, LARGEST);
+    size_t spread = all_bytes / (size_t)(resident * card->processors);
+    return spread <= on_chip ? (int)spread : spread <= MANY_ROUNDS * LARGE ? SMALL : LARGE;
 }
 
-void gpu_launch_gemm(gpu_device *g, grid groups, int smem_bytes, const gemm_args *args)
-{
-    gpu_launch_kernel(g, g->facts.has_wmma_tiles ? KERNEL_gemm_q_wmma : KERNEL_gemm_q_mma, groups,
-                      THREADS, smem_bytes, args);
-}
-
-/* A matrix that can be on chip all at once is spread so that it is. One that takes a few rounds
- * goes in small tiles, since the last round leaves processors idle; over many rounds that is no
- * matter. */
 static int dense_tile_rows(const gpu_device *g, const smem_layout *l, matrix w, size_t all_bytes)
 {
-    enum { SMALL = 16 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MOST_PARTIAL_BYTES = 24 << 10 };
-    size_t spread = all_bytes / (size_t)((l->tokens == 1 ? 4 : 3) * g->facts.processors);
-    int bytes = spread <= LARGEST ? (int)spread : spread <= 8 * LARGE ? SMALL : LARGE;
+    enum { MOST_PARTIAL_BYTES = 24 << 10 };
+    int bytes = dense_tile_bytes(&g->base.about, l, all_bytes);
     if (TYPE_IS_FLOAT(w.type))
         return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
-    int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_PARTIAL_BYTES / slot_bytes(l, &w));
+    int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_PARTIAL_BYTES / partial_bytes(l, &w));
     return MIN(MAX(rows, l->threads / (w.cols / GROUP)), l->threads / l->tokens);
 }
 
 static void launch_gemv(gpu_device *g, const matmul_op *op)
 {
-    smem_layout l = gpu_smem_layout(g, op->parts->weights.cols, 1, op->n_tokens == 1 ? 1 : 4);
+    const matrix *first = &op->parts->weights;
+    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_GEMV, first->type, op->n_tokens);
+    smem_layout l = gpu_smem_layout(g, v, first->cols, 1);
     gemv_args args = {.in = op->in, .n_tokens = op->n_tokens, .count = op->count};
     int groups = 0;
     size_t bytes = 0;
@@ -122,57 +123,77 @@ static void launch_gemv(gpu_device *g, const matmul_op *op)
         const matmul_part *p = &op->parts[i];
         int rows = dense_tile_rows(g, &l, p->weights, bytes);
         dense_matmul *part = &args.parts[i];
-        *part = (dense_matmul){{p->weights, .tile_rows = rows}, p->bias, p->out, groups};
+        *part = (dense_matmul){.m = {.weights = p->weights, .tile_rows = rows},
+                               .bias = p->bias,
+                               .out = p->out,
+                               .first_group = groups};
         if (!TYPE_IS_FLOAT(p->weights.type))
             gpu_lay_out_rows(g, &l, &part->m, &p->weights, rows, 0);
         groups += DIV_UP(p->weights.rows, part->m.tile_rows);
     }
     g->scope_bytes = bytes;
-    gpu_launch_kernel(g, l.tokens == 1 ? KERNEL_gemv1 : KERNEL_gemv4, (grid){.x = groups},
-                      l.threads, l.smem_bytes, &args);
+    gpu_launch_variant(g, v, (grid){.x = groups}, l.threads, l.smem_bytes, &args);
 }
 
-/* A block type gives the same bits either way, so it may go by the count of rows; a float type may
- * not. */
-static bool suits_gemm(const gpu_device *g, const matmul_op *op, const gemm_matrix *m)
+/* NULL if the matrix goes by GEMV. A block type gives the same bits either way, so it may go by the
+ * count of tokens; a float type may not. */
+static const gpu_variant *gemm_variant(const gpu_device *g, const matmul_op *op, matrix w)
 {
-    return op->prefill && gpu_gemm_smem_bytes(g, m) <= g->facts.smem_bytes &&
-           (TYPE_IS_FLOAT(m->weights.type) ? g->facts.has_mma
-                                           : gpu_has_gemm(g) && op->n_tokens > 2 * MAX_WINDOW);
+    if (!op->prefill || (!TYPE_IS_FLOAT(w.type) && op->n_tokens <= 2 * MAX_WINDOW))
+        return NULL;
+    gemm_matrix m = gpu_gemm_matrix(g, w);
+    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_GEMM, w.type, op->n_tokens);
+    return v && v->smem_bytes + gpu_gemm_raw_bytes(&m) <= g->facts.smem_bytes ? v : NULL;
+}
+
+static void launch_block_gemm(gpu_device *g, const gpu_variant *v, const matmul_op *op,
+                              const matmul_part *p)
+{
+    gemm_args args = {.m = {gpu_gemm_matrix(g, p->weights)},
+                      .in = op->in,
+                      .n_tokens = op->n_tokens,
+                      .in_step = p->weights.cols,
+                      .bias = p->bias,
+                      .out = p->out,
+                      .out_step = p->weights.rows};
+    grid tiles = {.x = DIV_UP(p->weights.rows, v->tile_rows),
+                  .y = DIV_UP(op->n_tokens, v->tile_tokens)};
+    gpu_launch_variant(g, v, tiles, v->threads, gpu_gemm_raw_bytes(args.m), &args);
+}
+
+/* Matrices of a float type are often small, so they share a launch. */
+static void launch_float_gemm(gpu_device *g, const gpu_variant *v, const matmul_op *op)
+{
+    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens, .count = op->count};
+    grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
+    for (int i = 0; i < op->count; i++) {
+        const matmul_part *p = &op->parts[i];
+        args.parts[i] = (dense_matmul){
+            .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles.x};
+        tiles.x += DIV_UP(p->weights.rows, v->tile_rows);
+    }
+    gpu_launch_variant(g, v, tiles, v->threads, 0, &args);
 }
 
 void gpu_matmul(device *d, const matmul_op *op)
 {
     gpu_device *g = (gpu_device *)d;
-    matmul_op rest = *op;
-    gemv_args floats = {.in = op->in, .n_tokens = op->n_tokens};
-    int token_tiles = DIV_UP(op->n_tokens, TILE_TOKENS), float_tiles = 0, float_smem = 0;
-    rest.count = 0;
+    matmul_op floats = {.in = op->in, .n_tokens = op->n_tokens}, rest = floats;
+    const gpu_variant *for_floats = NULL; /* that of the widest type, which has room for all */
     for (const matmul_part *p = op->parts; p < op->parts + op->count; p++) {
-        gemm_matrix m = gpu_gemm_matrix(g, p->weights);
-        int tiles = DIV_UP(p->weights.rows, TILE_ROWS);
-        if (!suits_gemm(g, op, &m)) {
+        const gpu_variant *v = gemm_variant(g, op, p->weights);
+        if (!v) {
             rest.parts[rest.count++] = *p;
-        } else if (TYPE_IS_FLOAT(p->weights.type)) { /* often small, so they share a launch */
-            floats.parts[floats.count++] =
-                (dense_matmul){{.weights = p->weights}, p->bias, p->out, float_tiles};
-            float_tiles += tiles;
-            float_smem = MAX(float_smem, gpu_gemm_smem_bytes(g, &m));
+        } else if (TYPE_IS_FLOAT(p->weights.type)) {
+            floats.parts[floats.count++] = *p;
+            if (!for_floats || v->smem_bytes > for_floats->smem_bytes)
+                for_floats = v;
         } else {
-            gemm_args args = {.m = {m},
-                              .in = op->in,
-                              .n_tokens = op->n_tokens,
-                              .in_step = p->weights.cols,
-                              .bias = p->bias,
-                              .out = p->out,
-                              .out_step = p->weights.rows};
-            gpu_launch_gemm(g, (grid){.x = tiles, .y = token_tiles}, gpu_gemm_smem_bytes(g, &m),
-                            &args);
+            launch_block_gemm(g, v, op, p);
         }
     }
-    if (floats.count)
-        gpu_launch_kernel(g, KERNEL_gemm_float_mma, (grid){.x = float_tiles, .y = token_tiles},
-                          THREADS, float_smem, &floats);
+    if (for_floats)
+        launch_float_gemm(g, for_floats, &floats);
     if (rest.count)
         launch_gemv(g, &rest);
 }

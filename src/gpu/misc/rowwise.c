@@ -1,12 +1,17 @@
-/* rowwise.c - the operations that stream over rows: copies, norms, activations, and the steps of a
- * read when it is not fused. */
+/* rowwise.c - copies, norms, activations, and the steps of a hyper-connection read that is not
+ * fused.
+ *
+ * Each reads and writes [row][width] once, so it is bound by VRAM in prefill, and by the latency
+ * of a launch in decode. */
 #include "gpu/lib/vec8.h"
+#include "gpu/misc/args.h"
 
 FN size_t vec8_index(void)
 {
     return ((size_t)group_x() * (size_t)thread_count() + (size_t)thread_id()) * VEC8;
 }
 
+/* The grid is rows and runs of a row. A thread copies four floats. */
 KERNEL(gather, gather_op, THREADS, 4)
 {
     AWAIT_INPUTS();
@@ -21,6 +26,16 @@ KERNEL(gather, gather_op, THREADS, 4)
         to[i] = from[i];
 }
 
+/* A thread changes one entry of the table of experts' slots. */
+KERNEL(scatter, scatter_op, THREADS, 4)
+{
+    AWAIT_INPUTS();
+    int i = group_x() * thread_count() + thread_id();
+    if (i < a->count)
+        a->slots[a->changes[i].index] = a->changes[i].slot;
+}
+
+/* A work-group takes a row: once for its squares, and again to scale it. */
 KERNEL(norm, norm_op, WIDE_THREADS, 2)
 {
     SMEM(group_sum_memory, memory);
@@ -46,6 +61,7 @@ KERNEL(norm, norm_op, WIDE_THREADS, 2)
     }
 }
 
+/* A thread takes a vec8. */
 KERNEL(activate, activate_op, THREADS, 4)
 {
     size_t at = vec8_index();
@@ -63,6 +79,7 @@ KERNEL(activate, activate_op, THREADS, 4)
     vec8_publish(a->out, at, v, active);
 }
 
+/* A thread takes a vec8 of `low` [token][rank], and the first ones a gain each as well. */
 KERNEL(hc_activate, hc_op, THREADS, 4)
 {
     size_t at = vec8_index();
@@ -79,14 +96,15 @@ KERNEL(hc_activate, hc_op, THREADS, 4)
         a->gain[at / VEC8] = 2 * sigmoid(a->gain[at / VEC8] / (float)a->n_hc);
 }
 
+/* gates and normed [token][stream][hidden] -> out [token][hidden]. A thread takes a vec8 of out. */
 KERNEL(hc_blend, hc_op, THREADS, 4)
 {
-    size_t at = vec8_index(), row = at / (size_t)a->hidden;
-    bool active = row < (size_t)a->n_tokens;
+    size_t at = vec8_index(), token = at / (size_t)a->hidden;
+    bool active = token < (size_t)a->n_tokens;
     float v[VEC8] = {0}, gates[VEC8], normed[VEC8];
     AWAIT_INPUTS();
     for (int c = 0; active && c < a->n_hc; c++) {
-        size_t from = at + (row * (size_t)(a->n_hc - 1) + (size_t)c) * a->hidden;
+        size_t from = at + (token * (size_t)(a->n_hc - 1) + (size_t)c) * a->hidden;
         vec8_load(gates, a->gates + from);
         vec8_load(normed, a->normed + from);
         UNROLL
@@ -99,7 +117,7 @@ KERNEL(hc_blend, hc_op, THREADS, 4)
     vec8_publish(a->out, at, v, active);
 }
 
-/* For measuring how fast the memory, or the link, can be read. */
+/* Reads a block once, to measure the rate of VRAM or of PCIe. */
 KERNEL(read_all, read_args, THREADS, 4)
 {
     enum { AT_ONCE = 4 };

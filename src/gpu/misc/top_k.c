@@ -1,7 +1,10 @@
-/* top_k.c - the best tokens of each row of logits. They all lie in the slices with the best
+/* top_k.c - the TOP_K best of each row of logits. They all lie in the slices with the best
  * peaks, so the second kernel looks at a few thousand logits, not the vocabulary. */
 #include "gpu/lib/select.h"
+#include "gpu/misc/args.h"
 
+/* logits [token][vocabulary] -> peaks [token][slice]. A lane group takes a slice. Bound by
+ * reading the logits once. */
 KERNEL(slice_peaks, top_k_args, THREADS, 4)
 {
     int slices = DIV_UP(a->op.vocabulary, SLICE),
@@ -26,6 +29,8 @@ typedef struct {
     float logits[TOP_K * SLICE];
 } top_k_memory;
 
+/* A work-group takes a token: it selects the best slices, and then the best of their logits.
+ * Bound by the latency of the selections' barriers. */
 KERNEL(top_k, top_k_args, WIDE_THREADS, 2)
 {
     SMEM(top_k_memory, m);
@@ -42,7 +47,8 @@ KERNEL(top_k, top_k_args, WIDE_THREADS, 2)
     select_best(m->logits, kept * SLICE, MIN(vocabulary, TOP_K), m->best, &m->selecting);
     if (thread_id() < MIN(vocabulary, TOP_K)) {
         int i = m->best[thread_id()];
-        candidate found = {m->slices[i / SLICE] * SLICE + i % SLICE, m->logits[i]};
+        candidate found = {.token = m->slices[i / SLICE] * SLICE + i % SLICE,
+                           .logit = m->logits[i]};
         a->op.out[group_x() * TOP_K + thread_id()] = found;
     }
 }

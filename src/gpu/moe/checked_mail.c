@@ -38,17 +38,18 @@ FN word_pair get_pair(const checked_message *p, int at)
 }
 
 FN void make_checksum(packet_memory *m, const checked_message *p, int at, word_pair pair,
-                      uint32_t ring)
+                      uint32_t number)
 {
     if (!thread_id())
-        m->checksum = number_term(ring);
+        m->checksum = number_term(number);
     barrier();
     atomic_add(&m->checksum, (holds(p, at) ? checksum_term(pair.v[0], at) : 0) +
                                  (holds(p, at + 1) ? checksum_term(pair.v[1], at + 1) : 0));
     barrier();
 }
 
-/* The work-groups take the packets of one message after another. The last to finish rings. */
+/* Writes the request to pinned RAM. The work-groups take the packets of one message after
+ * another, and the last to finish rings the doorbell. Bound by PCIe's latency. */
 KERNEL(post, post_args, PACKET_PAIRS, 4)
 {
     SMEM(packet_memory, m);
@@ -75,7 +76,8 @@ KERNEL(post, post_args, PACKET_PAIRS, 4)
     }
 }
 
-/* Nothing of a packet is used unless it arrives whole. */
+/* Reads the reply, a packet to a work-group. Nothing of a packet is used unless it arrives
+ * whole. Bound by the wait for the CPU. */
 KERNEL(collect, collect_args, PACKET_PAIRS, 4)
 {
     SMEM(packet_memory, m);

@@ -1,7 +1,13 @@
-/* expert_gemv.c - the jobs that the planner left, when each has few rows. A work-group takes a tile
- * of one job's rows. Each weight is read once, so it may as well lie in pinned RAM: that is how a
- * miss crosses PCIe. */
+/* expert_gemv.c - the jobs that the planner left, when each has few tokens.
+ *
+ *   gate_up  in [token][hidden] -> h [use][h_step], through SwiGLU
+ *   down     h -> sums [token][hidden], added in fixed point
+ *   grid     tiles of rows, jobs
+ *
+ * Bound by VRAM for a hit. Each weight is read once, so it may as well lie in pinned RAM: that
+ * is how a miss crosses PCIe, which then is the bound. */
 #include "gpu/matmul/gemv_q.h"
+#include "gpu/moe/args.h"
 
 /* A lane group computes one row of a float type in the defined order. */
 FN float float_row(const matrix *w, const uint8_t *bytes, const float *x)
@@ -20,7 +26,7 @@ FN float float_row(const matrix *w, const uint8_t *bytes, const float *x)
     return sum;
 }
 
-/* Leaves each result where its row's first term would be. */
+/* Leaves each result where its row's first group dot would be. */
 FN void float_results(const row_tile *tile, int which, int token, const float *x)
 {
     ROLLED
@@ -33,31 +39,38 @@ FN void float_results(const row_tile *tile, int which, int token, const float *x
     }
 }
 
-FN float result_of(const row_tile *tile, int which, partial_owner slot)
+FN float result_of(const row_tile *tile, int which, partial_owner owner)
 {
-    return tile->m[which].rows_at ? accumulate(tile, slot) : *partial_at(tile, slot.index);
+    return tile->m[which].rows_at ? accumulate(tile, owner) : *partial_at(tile, owner.index);
+}
+
+FN const smem_matrix *own_matrices(const experts_args *a)
+{
+    return a->parts[group_y() > 0 ? ROUTED_EXPERT : SHARED_EXPERT];
 }
 
 /* The shared expert needs no plan, so it goes while the planner runs. */
 FN gpu_job job_for_gate_up(const experts_args *a, uint64_t *stamp)
 {
-    gpu_job shared = {
-        {a->parts[0][GATE].weights.data, a->parts[0][UP].weights.data}, 0, a->shared_uses};
+    gpu_job shared = {.weights = {a->parts[SHARED_EXPERT][GATE].weights.data,
+                                  a->parts[SHARED_EXPERT][UP].weights.data},
+                      .first_use = 0,
+                      .n_uses = a->shared_uses};
     if (!group_y())
         return shared;
     await_inputs(stamp, !group_x() && group_y() == 1);
     return a->jobs[group_y()];
 }
 
-FN int row_of_use(const experts_args *a, int most, int use)
+FN int token_of_use(const experts_args *a, int tile_tokens, int use)
 {
-    return most == 1 ? 0 : group_y() ? a->uses[use].token : use;
+    return tile_tokens == 1 ? 0 : group_y() ? a->uses[use].token : use;
 }
 
 /* The same rows of gate and up, to h. */
-FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
+FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(a->parts[group_y() > 0], 2, most, group_x());
+    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, group_x());
     int groups = tile.m->groups;
     smem_load_open();
     gpu_job job = job_for_gate_up(a, stamp);
@@ -68,29 +81,30 @@ FN void gate_up(int most, const experts_args *a, uint64_t *stamp)
     fetch_tile(&tile);
 
     ROLLED
-    for (int use = job.first_use, end = use + job.n_uses; use < end; use += most) {
-        token_set tokens = {a->in, {0}, MIN(most, end - use)};
+    for (int use = job.first_use, end = use + job.n_uses; use < end; use += tile_tokens) {
+        token_set tokens = {.in = a->in, .starts = {0}, .n = MIN(tile_tokens, end - use)};
         UNROLL
-        for (int t = 0; t < most; t++)
-            tokens.starts[t] = row_of_use(a, most, MIN(use + t, end - 1)) * groups;
+        for (int t = 0; t < tile_tokens; t++)
+            tokens.starts[t] = token_of_use(a, tile_tokens, MIN(use + t, end - 1)) * groups;
         group_dots(&tile, &tokens, true);
         UNROLL
         for (int part = GATE; part <= UP; part++) {
             ROLLED
             for (int t = 0; !tile.m[part].rows_at && t < tokens.n; t++)
                 float_results(&tile, part, t,
-                              a->in.x + (size_t)row_of_use(a, most, use + t) * groups * GROUP);
+                              a->in.x +
+                                  (size_t)token_of_use(a, tile_tokens, use + t) * groups * GROUP);
         }
         barrier();
 
-        /* Neighbours fold a gate and its up. */
+        /* Neighbours accumulate a gate and its up. */
         ROLLED
         for (int i = thread_id(); i < whole_sub_groups(tokens.n * partials_each(&tile));
              i += thread_count()) {
-            partial_owner slot = owner_of(&tile, &tokens, i);
-            float y = slot.filled ? result_of(&tile, i & 1, slot) : 0, up = shuffle_xor(y, 1);
-            if (slot.filled && (i & 1) == GATE)
-                a->h[(size_t)(use + slot.token) * a->h_step + tile.first + slot.row] =
+            partial_owner owner = owner_of(&tile, &tokens, i);
+            float y = owner.filled ? result_of(&tile, i & 1, owner) : 0, up = shuffle_xor(y, 1);
+            if (owner.filled && (i & 1) == GATE)
+                a->h[(size_t)(use + owner.token) * a->h_step + tile.first + owner.row] =
                     swiglu(y, up);
         }
     }
@@ -105,7 +119,7 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
     for (int i = thread_id(); i < whole_sub_groups(tokens->n * vecs); i += thread_count()) {
         int t = 0;
         UNROLL
-        for (int k = 1; k < tile->most; k++)
+        for (int k = 1; k < tile->tile_tokens; k++)
             t += k < tokens->n && i >= k * vecs;
         float v[VEC8];
         vec8_load(v, h + t * a->h_step + MIN(i - t * vecs, vecs - 1) * VEC8);
@@ -115,9 +129,9 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
 }
 
 /* Rows of down, added to the sums. The rows arrive while gate and up still run. */
-FN void down(int most, const experts_args *a, uint64_t *stamp)
+FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(a->parts[group_y() > 0], 1, most, group_x());
+    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, group_x());
     gpu_job job = a->jobs[group_y()];
     if (!job.n_uses || tile.rows <= 0) {
         if (!group_x() && !group_y())
@@ -126,18 +140,21 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
     }
     const matrix *w = &tile.m->weights;
     int8_t *bytes = (int8_t *)smem() + a->inputs_at;
-    token_set tokens = {{NULL, bytes, (float *)(bytes + most * w->cols)}, {0}, 0};
+    token_set tokens = {
+        .in = {.x = NULL, .q = bytes, .scale = (float *)(bytes + tile_tokens * w->cols)},
+        .starts = {0},
+        .n = 0};
     tile.weights[0] = job.weights[DOWN];
     smem_load_open();
     fetch_tile(&tile);
 
     ROLLED
-    for (int use = job.first_use, end = use + job.n_uses; use < end; use += most) {
+    for (int use = job.first_use, end = use + job.n_uses; use < end; use += tile_tokens) {
         const float *h = a->h + (size_t)use * a->h_step;
         expert_use first = a->uses[use];
-        tokens.n = MIN(most, end - use);
+        tokens.n = MIN(tile_tokens, end - use);
         UNROLL
-        for (int t = 0; t < most; t++)
+        for (int t = 0; t < tile_tokens; t++)
             tokens.starts[t] = t * tile.m->groups;
         if (use == job.first_use)
             AWAIT_ALONE();
@@ -150,23 +167,23 @@ FN void down(int most, const experts_args *a, uint64_t *stamp)
 
         ROLLED
         for (int i = thread_id(); i < tokens.n * partials_each(&tile); i += thread_count()) {
-            partial_owner slot = owner_of(&tile, &tokens, i);
-            expert_use to = slot.token ? a->uses[use + slot.token] : first;
-            if (slot.filled)
-                atomic_add64(a->sums + (size_t)to.token * w->rows + tile.first + slot.row,
-                             to_fixed(to.route * result_of(&tile, 0, slot)));
+            partial_owner owner = owner_of(&tile, &tokens, i);
+            expert_use to = owner.token ? a->uses[use + owner.token] : first;
+            if (owner.filled)
+                atomic_add64(a->sums + (size_t)to.token * w->rows + tile.first + owner.row,
+                             to_fixed(to.route * result_of(&tile, 0, owner)));
         }
     }
 }
 
-#define EXPERT_KERNELS(most, groups_at_once)                     \
-    KERNEL(gate_up##most, experts_args, THREADS, groups_at_once) \
-    {                                                            \
-        gate_up(most, a, stamp);                                 \
-    }                                                            \
-    KERNEL(down##most, experts_args, THREADS, groups_at_once)    \
-    {                                                            \
-        down(most, a, stamp);                                    \
+#define EXPERT_KERNELS(tile_tokens, groups_at_once)                     \
+    KERNEL(gate_up##tile_tokens, experts_args, THREADS, groups_at_once) \
+    {                                                                   \
+        gate_up(tile_tokens, a, stamp);                                 \
+    }                                                                   \
+    KERNEL(down##tile_tokens, experts_args, THREADS, groups_at_once)    \
+    {                                                                   \
+        down(tile_tokens, a, stamp);                                    \
     }
 
 EXPERT_KERNELS(1, 4)

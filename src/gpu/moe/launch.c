@@ -1,16 +1,50 @@
-/* launch.c - the launches of a layer of experts: plan, gate and up, down, join.
- * experts/dispatch.h tells what becomes of a miss. */
-#include "gpu/matmul/launch.h"
+#include "gpu/moe/launch.h"
+
 #include "device/mailbox.h"
+#include "gpu/matmul/launch.h"
+
+moe_scratch gpu_moe_scratch(const scratch_request *r, bump *c)
+{
+    const model_shape *shape = r->shape;
+    if (!shape->experts_used)
+        return (moe_scratch){0};
+    moe_scratch s = {.h_step = MAX(shape->expert_width, shape->dense_width)};
+    size_t tokens = (size_t)r->size.tokens, pairs = tokens * (size_t)shape->experts_used;
+    size_t uses = pairs + tokens, values = uses * (size_t)s.h_step;
+    s.picks = BUMP_NEW(c, int32_t, pairs);
+    s.routes = BUMP_NEW(c, float, pairs);
+    s.jobs = BUMP_NEW(c, gpu_job, MAX_EXPERTS + 1);
+    s.uses = BUMP_NEW(c, expert_use, uses);
+    s.h.x = BUMP_NEW(c, float, values);
+    if (r->card->checked_handshake) {
+        s.draft.head = BUMP_NEW(c, mailbox_head, 1);
+        s.draft.uses = BUMP_NEW(c, expert_use, pairs);
+    }
+    if (r->prefill && gpu_has_variant(r->card, OP_GEMM)) {
+        s.pieces = BUMP_NEW(c, job_piece, MAX_EXPERTS + 1 + uses / TILE_TOKENS);
+        s.up = BUMP_NEW(c, float, values);
+        s.h.q = BUMP_NEW(c, int8_t, values);
+        s.h.scale = BUMP_NEW(c, float, values / GROUP);
+    }
+    return s;
+}
+
+int64_t *gpu_moe_sums(const scratch_request *r, bump *c)
+{
+    size_t count = (size_t)r->size.tokens * (size_t)r->shape->hidden;
+    return r->shape->experts_used ? BUMP_NEW(c, int64_t, count) : NULL;
+}
 
 typedef struct {
     gpu_device *g;
     const experts_op *op;
-    const gpu_scratch *scratch;
-    matrix parts[2][EXPERT_PARTS]; /* the shared expert's and the routed ones' */
+    const moe_scratch *scratch;
+    int64_t *sums;
+    matrix parts[EXPERT_KINDS][EXPERT_PARTS];
+    int first_kind; /* ROUTED_EXPERT if there is no shared one */
     int max_jobs;
-    bool tiled;
-    bool checked; /* it may ask the CPU, by checked messages */
+    const gpu_variant *gemm; /* NULL if it goes by GEMV */
+    bool checked;            /* it may ask the CPU, by checked messages */
 } expert_layer;
 
 static checked_message message_of(const expert_layer *l, mail_part part)
@@ -39,7 +73,7 @@ static void plan(const expert_layer *l)
 {
     gpu_device *g = l->g;
     const experts_op *op = l->op;
-    const gpu_scratch *s = l->scratch;
+    const moe_scratch *s = l->scratch;
     const expert_set *set = &g->model->experts[op->layer];
     const expert_sources *from = &op->from;
     int hidden = g->model->shape.hidden;
@@ -66,7 +100,7 @@ static void plan(const expert_layer *l)
                     .expert_bytes = (int)expert_bytes(set),
                     .jobs = s->jobs,
                     .uses = s->uses,
-                    .pieces = l->tiled ? s->pieces : NULL,
+                    .pieces = l->gemm ? s->pieces : NULL,
                     .demand = op->demand,
                     .state = op->state,
                     .mail = l->checked ? s->draft : from->mail};
@@ -77,9 +111,15 @@ static void plan(const expert_layer *l)
     }
     int at_once = ROUTER_TOKENS(a.experts);
     int smem_bytes = MIN(op->n_tokens, at_once) * ROUTER_PITCH(a.experts) * (int)sizeof(uint64_t);
+    /* The planner is one work-group, too few to copy the tokens of a prefill to the mailbox. */
     if (a.picked && from->may_ask && !l->checked)
-        gpu_gather(&g->base,
-                   &(gather_op){from->mail.x, op->in.x, NULL, op->n_tokens, hidden, hidden, 1});
+        gpu_gather(&g->base, &(gather_op){.to = from->mail.x,
+                                          .from = op->in.x,
+                                          .index = NULL,
+                                          .rows = op->n_tokens,
+                                          .width = hidden,
+                                          .to_step = hidden,
+                                          .repeat = 1});
     if (a.picked) {
         a.mail.x = NULL;
         gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->n_tokens, at_once)},
@@ -90,6 +130,8 @@ static void plan(const expert_layer *l)
         post_request(l);
 }
 
+/* Tiles of at most 24 KiB let three or four work-groups share the 100 KiB of a gaming card's
+ * processor. No result depends on them. */
 static int expert_tile_rows(const matrix *w, bool down)
 {
     enum { UP_BYTES = 20 << 10, UP_ROWS = 8, DOWN_BYTES = 24 << 10, DOWN_ROWS = 48 };
@@ -97,34 +139,41 @@ static int expert_tile_rows(const matrix *w, bool down)
                 : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
 }
 
-/* Gate and up together, or down. */
+/* The down kernel rounds its tokens' h to int8 in shared memory. */
+static int rounded_h_bytes(const expert_layer *l, int tokens)
+{
+    int widest = 0;
+    for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++)
+        widest = MAX(widest, l->parts[kind][DOWN].cols);
+    return tokens * (widest + widest / GROUP * (int)sizeof(float));
+}
+
+/* `part` is GATE, for gate and up together, or DOWN. */
 static void launch_expert_gemv(const expert_layer *l, int part)
 {
-    static const kernel_id kernels[2][3] = {{KERNEL_gate_up1, KERNEL_gate_up2, KERNEL_gate_up4},
-                                            {KERNEL_down1, KERNEL_down2, KERNEL_down4}};
     gpu_device *g = l->g;
-    const gpu_scratch *s = l->scratch;
-    bool down = part == DOWN, has_shared = l->op->gate.data;
-    /* Most experts of a window have one use, and room for more would cost work-groups. */
-    int tokens = l->op->n_tokens == 1 ? 1 : l->op->n_tokens <= MAX_WINDOW ? 2 : 4, tiles = 0;
-    int cols = l->parts[1][part].cols, widest = MAX(cols, has_shared ? l->parts[0][part].cols : 0);
-    int inputs = down ? tokens * (widest + widest / GROUP * (int)sizeof(float)) : 0;
-    smem_layout launch = gpu_smem_layout(g, cols, down ? 1 : 2, tokens);
+    const moe_scratch *s = l->scratch;
+    const matrix *routed = &l->parts[ROUTED_EXPERT][part];
+    bool down = part == DOWN;
+    const gpu_variant *v = gpu_variant_for(
+        &g->base.about, down ? OP_EXPERT_DOWN : OP_EXPERT_GATE_UP, routed->type, l->op->n_tokens);
+    int input_bytes = down ? rounded_h_bytes(l, v->tile_tokens) : 0;
+    smem_layout layout = gpu_smem_layout(g, v, routed->cols, down ? 1 : 2);
     experts_args a = {.jobs = s->jobs,
                       .uses = s->uses,
-                      .shared_uses = has_shared ? l->op->n_tokens : 0,
+                      .shared_uses = l->first_kind == SHARED_EXPERT ? l->op->n_tokens : 0,
                       .in = l->op->in,
                       .h = s->h.x,
-                      .h_step = gpu_h_step(g),
-                      .sums = s->sums};
-    for (int kind = !has_shared; kind < 2; kind++) {
+                      .h_step = s->h_step,
+                      .sums = l->sums};
+    grid groups = {.y = l->max_jobs};
+    for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         const matrix *w = &l->parts[kind][part];
-        gpu_lay_out_rows(g, &launch, a.parts[kind], w, expert_tile_rows(w, down), inputs);
-        tiles = MAX(tiles, DIV_UP(w->rows, a.parts[kind]->tile_rows));
+        gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_tile_rows(w, down), input_bytes);
+        groups.x = MAX(groups.x, DIV_UP(w->rows, a.parts[kind]->tile_rows));
     }
-    a.inputs_at = launch.smem_bytes;
-    gpu_launch_kernel(g, kernels[down][tokens / 2], (grid){.x = tiles, .y = l->max_jobs},
-                      launch.threads, a.inputs_at + inputs, &a);
+    a.inputs_at = layout.smem_bytes;
+    gpu_launch_variant(g, v, groups, layout.threads, a.inputs_at + input_bytes, &a);
 }
 
 static void gemv_experts(const expert_layer *l)
@@ -137,7 +186,7 @@ static void launch_expert_gemm(const expert_layer *l, int part, activation in, i
                                float *out, int out_step)
 {
     gpu_device *g = l->g;
-    const gpu_scratch *s = l->scratch;
+    const moe_scratch *s = l->scratch;
     gemm_args a = {.in = in,
                    .in_step = in_step,
                    .out = {.to = out, .scale = 1},
@@ -147,42 +196,52 @@ static void launch_expert_gemm(const expert_layer *l, int part, activation in, i
                    .uses = s->uses,
                    .state = l->op->state,
                    .part = part,
-                   .sums = part == DOWN ? s->sums : NULL};
-    int rows = 1, smem_bytes = 0, uses = l->op->n_tokens * (g->model->shape.experts_used + 1);
-    for (int kind = !l->op->gate.data; kind < 2; kind++) {
+                   .sums = part == DOWN ? l->sums : NULL};
+    int rows = 1, raw_bytes = 0, uses = l->op->n_tokens * (g->model->shape.experts_used + 1);
+    for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         a.m[kind] = gpu_gemm_matrix(g, l->parts[kind][part]);
         rows = MAX(rows, a.m[kind].weights.rows);
-        smem_bytes = MAX(smem_bytes, gpu_gemm_smem_bytes(g, &a.m[kind]));
+        raw_bytes = MAX(raw_bytes, gpu_gemm_raw_bytes(&a.m[kind]));
     }
     /* Down goes in bands of rows, so that the sums that it adds to stay in the card's cache. */
-    int tiles = DIV_UP(rows, TILE_ROWS), band = part == DOWN ? MIN(tiles, 2) : tiles;
-    grid groups = {band, l->max_jobs + uses / TILE_TOKENS, DIV_UP(tiles, band)};
-    gpu_launch_gemm(g, groups, smem_bytes, &a);
+    int tiles = DIV_UP(rows, l->gemm->tile_rows), band = part == DOWN ? MIN(tiles, 2) : tiles;
+    grid groups = {.x = band, .y = l->max_jobs + uses / TILE_TOKENS, .z = DIV_UP(tiles, band)};
+    gpu_launch_variant(g, l->gemm, groups, l->gemm->threads, raw_bytes, &a);
 }
 
 static void gemm_experts(const expert_layer *l)
 {
-    const gpu_scratch *s = l->scratch;
+    const moe_scratch *s = l->scratch;
     const model_shape *shape = &l->g->model->shape;
-    int step = gpu_h_step(l->g);
+    int step = s->h_step;
     launch_expert_gemm(l, GATE, l->op->in, shape->hidden, s->h.x, step);
     launch_expert_gemm(l, UP, l->op->in, shape->hidden, s->up, step);
-    gpu_activate(&l->g->base, &(activate_op){{NULL, s->h.q, s->h.scale},
-                                             s->h.x,
-                                             s->up,
-                                             l->op->n_tokens * (shape->experts_used + 1),
-                                             step});
+    gpu_activate(&l->g->base, &(activate_op){.out = {.q = s->h.q, .scale = s->h.scale},
+                                             .gate = s->h.x,
+                                             .up = s->up,
+                                             .rows = l->op->n_tokens * (shape->experts_used + 1),
+                                             .width = step});
     launch_expert_gemm(l, DOWN, s->h, step, NULL, shape->hidden);
 }
 
-static bool suits_gemm(const expert_layer *l)
+/* A GEMM reads a weight once for each tile of tokens, so all the experts must be in VRAM. One
+ * kernel must take all their types, and those must be block types, whose bits are the GEMV's. */
+static const gpu_variant *gemm_variant(const expert_layer *l)
 {
-    bool suits = l->scratch->pieces && l->op->n_tokens > TILE_TOKENS &&
-                 (l->op->from.prefetched || !l->op->from.can_miss);
-    for (int kind = !l->op->gate.data; kind < 2; kind++)
-        for (int part = 0; part < EXPERT_PARTS; part++)
-            suits = suits && !TYPE_IS_FLOAT(l->parts[kind][part].type);
-    return suits;
+    const experts_op *op = l->op;
+    if (!l->scratch->pieces || op->n_tokens <= TILE_TOKENS ||
+        (op->from.can_miss && !op->from.prefetched))
+        return NULL;
+    const device_facts *card = &l->g->base.about;
+    const gpu_variant *v =
+        gpu_variant_for(card, OP_GEMM, l->parts[ROUTED_EXPERT][GATE].type, op->n_tokens);
+    for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++)
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            weight_type type = l->parts[kind][part].type;
+            if (TYPE_IS_FLOAT(type) || gpu_variant_for(card, OP_GEMM, type, op->n_tokens) != v)
+                return NULL;
+        }
+    return v;
 }
 
 static expert_layer layer_of(device *d, const experts_op *op)
@@ -192,11 +251,14 @@ static expert_layer layer_of(device *d, const experts_op *op)
     expert_layer l = {
         .g = g,
         .op = op,
-        .scratch = scratch_for(g, op->prefill),
-        .parts = {{op->gate, op->up, op->down}, {set->first.gate, set->first.up, set->first.down}},
+        .scratch = &scratch_for(g, op->prefill)->moe,
+        .sums = scratch_for(g, op->prefill)->sums,
+        .parts = {[SHARED_EXPERT] = {op->gate, op->up, op->down},
+                  [ROUTED_EXPERT] = {set->first.gate, set->first.up, set->first.down}},
+        .first_kind = op->gate.data ? SHARED_EXPERT : ROUTED_EXPERT,
         .max_jobs = 1 + MIN(set->count, op->n_tokens * g->model->shape.experts_used),
         .checked = op->from.may_ask && d->about.checked_handshake};
-    l.tiled = suits_gemm(&l);
+    l.gemm = gemm_variant(&l);
     return l;
 }
 
@@ -204,7 +266,7 @@ void gpu_experts(device *d, const experts_op *op)
 {
     expert_layer l = layer_of(d, op);
     plan(&l);
-    if (l.tiled)
+    if (l.gemm)
         gemm_experts(&l);
     else
         gemv_experts(&l);
@@ -213,24 +275,22 @@ void gpu_experts(device *d, const experts_op *op)
 void gpu_join_experts(device *d, const experts_op *op)
 {
     expert_layer l = layer_of(d, op);
-    join_args a = {.out = op->out,
-                   .sums = l.scratch->sums,
-                   .n_tokens = op->n_tokens,
-                   .hidden = l.g->model->shape.hidden,
-                   .reply = l.checked ? NULL : op->from.mail.sums,
-                   .cpu_was_late = op->cpu_was_late,
-                   .wait = {op->state, op->from.mail.head, KERNEL_TIMEOUT_NS}};
+    join_args a = {
+        .out = op->out,
+        .sums = l.sums,
+        .n_tokens = op->n_tokens,
+        .hidden = l.g->model->shape.hidden,
+        .reply = l.checked ? NULL : op->from.mail.sums,
+        .cpu_was_late = op->cpu_was_late,
+        .wait = {.state = op->state, .head = op->from.mail.head, .timeout_ns = KERNEL_TIMEOUT_NS}};
     if (l.checked) {
-        collect_args c = {message_of(&l, MAIL_SUMS), (uint32_t *)a.sums, true, a.wait};
+        collect_args c = {.reply = message_of(&l, MAIL_SUMS),
+                          .to = (uint32_t *)a.sums,
+                          .adds = true,
+                          .wait = a.wait};
         gpu_launch_kernel(l.g, KERNEL_collect, (grid){.x = message_packets(&c.reply)}, PACKET_PAIRS,
                           0, &c);
     }
     gpu_launch_kernel(l.g, KERNEL_join, (grid){.x = a.n_tokens, .y = DIV_UP(a.hidden, 2 * THREADS)},
                       THREADS, 0, &a);
-}
-
-void gpu_scatter(device *d, const scatter_op *op)
-{
-    gpu_launch_kernel((gpu_device *)d, KERNEL_scatter, (grid){.x = DIV_UP(op->count, THREADS)},
-                      THREADS, 0, op);
 }

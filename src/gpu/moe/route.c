@@ -1,27 +1,125 @@
-/* route.c - from the router's logits to jobs, and the jobs' sums back to the residual.
+/* route.c - from the router's logits to a list of jobs.
  *
- * The planner looks each chosen expert up in the table of slots. Only if some miss is to be the
- * CPU's does it ring the host, and only then does the join wait. */
+ * The planner looks each chosen expert up in the table of VRAM slots. Only if some miss is to be
+ * the CPU's does it ring the doorbell, and only then does the join wait. */
 #include "gpu/lib/vec8.h"
+#include "gpu/moe/args.h"
 #include "gpu/moe/balance.h"
-#include "gpu/moe/router_top_k.h"
-#include "gpu/moe/wait.h"
 
-enum { CPU_MARK = 1 << 30, SKIP_MARK = -CPU_MARK };
+/* ---- The router's top-k. A token is routed within one sub-group, so nothing waits for the
+ * work-group.
+ *
+ * Each lane has every LANES-th expert. The lanes' peaks give a bar that at least `used` experts
+ * reach, and seldom many more. Each of those then counts how many of the others beat it. */
 
-KERNEL(pick, route_args, WIDE_THREADS, 2)
+enum { LOGITS_AT_ONCE = 16 };
+
+typedef struct {
+    int expert;
+    float route;
+} choice;
+
+FN void load_logits(float out[LOGITS_AT_ONCE], const float *logits, int first, int count)
 {
-    int row = group_x() * ROUTER_TOKENS(a->experts) + thread_id() / LANES,
-        lane = thread_id() % LANES;
-    AWAIT_INPUTS();
-    if (row >= a->n_tokens)
-        return;
-    choice mine = router_top_k(a, row);
-    if (lane < a->used) {
-        a->picks[row * a->used + lane] = mine.expert;
-        a->routes[row * a->used + lane] = mine.route;
+    UNROLL
+    for (int i = 0; i < LOGITS_AT_ONCE; i++)
+        out[i] = i * LANES < count - first ? (logits + first)[i * LANES] : -INFINITY;
+}
+
+/* It overlooks NaNs and counts equal peaks once, which only lowers it: at worst to a NaN. */
+FN float find_bar(const route_args *a, const float *logits)
+{
+    float top = -INFINITY, loaded[LOGITS_AT_ONCE];
+    ROLLED
+    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
+        load_logits(loaded, logits, first, a->experts);
+        UNROLL
+        for (int i = 0; i < LOGITS_AT_ONCE; i++)
+            top = fmaxf(top, loaded[i]);
+    }
+    uint32_t peak = order_of(top), bar = 0;
+    ROLLED
+    for (int rank = 0; rank < a->used; rank++) {
+        bar = sub_group_max(peak);
+        peak = peak == bar ? 0 : peak;
+    }
+    return value_of_order(bar);
+}
+
+/* Appends the keys of the experts that are not below the bar. */
+FN void list_candidates(const route_args *a, const float *logits, uint64_t *keys, int *count)
+{
+    float bar = find_bar(a, logits), loaded[LOGITS_AT_ONCE];
+    ROLLED
+    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
+        uint32_t reach = 0;
+        load_logits(loaded, logits, first, a->experts);
+        UNROLL
+        for (int i = 0; i < LOGITS_AT_ONCE; i++)
+            reach |= loaded[i] < bar ? 0 : 1u << i;
+        ROLLED
+        for (; reach; reach &= reach - 1) {
+            int expert = first + count_bits(~reach & (reach - 1)) * LANES;
+            if (expert < a->experts)
+                keys[atomic_add(count, 1)] = rank_key(logits[expert], expert);
+        }
     }
 }
+
+FN void rank_candidates(const uint64_t *keys, int count, int used, uint64_t *best)
+{
+    ROLLED
+    for (int i = thread_id() % LANES; i < count; i += LANES) {
+        uint64_t key = keys[i];
+        int rank = 0;
+        for (int other = 0; other < count; other++)
+            rank += keys[other] > key;
+        if (rank < used)
+            best[rank] = key;
+    }
+}
+
+/* Lane i < used gets the token's i-th best expert. */
+FN choice router_top_k(const route_args *a, int token)
+{
+    uint64_t *best = (uint64_t *)smem() + thread_id() / LANES * ROUTER_PITCH(a->experts);
+    uint64_t *keys = best + MAX_EXPERTS_USED + 1;
+    int lane = thread_id() % LANES, *count = (int *)(keys - 1);
+    *count = 0;
+    sub_group_barrier();
+    list_candidates(a, a->logits + (size_t)token * a->experts, keys, count);
+    sub_group_barrier();
+    rank_candidates(keys, *count, a->used, best);
+    sub_group_barrier();
+    uint64_t key = best[MIN(lane, a->used - 1)];
+    float logit = value_of_order((uint32_t)(key >> 32)),
+          top = value_of_order((uint32_t)(*best >> 32));
+    float weight = lane < a->used ? quick_exp(logit - top) : 0;
+    choice mine = {.expert = rank_key_index(key),
+                   .route = quick_divide(weight, lanes_sum(weight, MAX_EXPERTS_USED))};
+    return mine;
+}
+
+/* logits [token][experts] -> picks and routes [token][used], for prefill. A sub-group takes a
+ * token. Bound by reading the logits. */
+KERNEL(pick, route_args, WIDE_THREADS, 2)
+{
+    int token = group_x() * ROUTER_TOKENS(a->experts) + thread_id() / LANES,
+        lane = thread_id() % LANES;
+    AWAIT_INPUTS();
+    if (token >= a->n_tokens)
+        return;
+    choice mine = router_top_k(a, token);
+    if (lane < a->used) {
+        a->picks[token * a->used + lane] = mine.expert;
+        a->routes[token * a->used + lane] = mine.route;
+    }
+}
+
+/* ---- The plan */
+
+/* Added to the first use of an expert that the CPU computes, or that is left out. */
+enum { CPU_MARK = 1 << 30, SKIP_MARK = -CPU_MARK };
 
 typedef struct {
     const uint8_t *slots[MAX_EXPERTS];
@@ -29,10 +127,10 @@ typedef struct {
     int first_use[MAX_EXPERTS]; /* plus a mark, unless it is the card's */
     bool ranks_high[MAX_EXPERTS];
     int miss_keys[MAX_EXPERTS];                        /* of those that either could take */
-    int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a window */
+    int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a decode step */
     float routes[MAX_STEP_TOKENS * MAX_EXPERTS_USED];
     int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
-    int cpu_sixths; /* of the misses that only the CPU can take: see pcie_takes */
+    int cpu_cost; /* of the misses that only the CPU can take: see pcie_takes */
     float split_bias, share;
     bool overdue;
 } plan_memory;
@@ -42,12 +140,12 @@ FN void count_uses(const route_args *a, plan_memory *m)
 {
     int lane = thread_id() % LANES, first = thread_id() / LANES, step = ROUTER_TOKENS(a->experts);
     ROLLED
-    for (int row = first; !a->picked && first < step && row < a->n_tokens; row += step) {
-        choice mine = router_top_k(a, row);
+    for (int token = first; !a->picked && first < step && token < a->n_tokens; token += step) {
+        choice mine = router_top_k(a, token);
         if (lane >= a->used)
             continue;
-        m->picks[row * a->used + lane] = mine.expert;
-        m->routes[row * a->used + lane] = mine.route;
+        m->picks[token * a->used + lane] = mine.expert;
+        m->routes[token * a->used + lane] = mine.route;
         atomic_add(&m->uses[mine.expert], 1);
         if (lane < a->tail_skip)
             m->ranks_high[mine.expert] = true;
@@ -78,7 +176,7 @@ FN void note_miss(const route_args *a, plan_memory *m, int e)
         m->first_use[e] = SKIP_MARK;
     } else if (a->stored && !load_acquire(&a->stored[e].ready)) {
         m->first_use[e] = CPU_MARK;
-        atomic_add(&m->cpu_sixths, sixths_on_cpu(key));
+        atomic_add(&m->cpu_cost, cost_on_cpu(key));
     } else {
         m->miss_keys[atomic_add(&m->misses, 1)] = key;
     }
@@ -93,7 +191,7 @@ FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
     m->first_use[e] = first + CPU_MARK;
 }
 
-/* Where there can be misses, hits take the back of the jobs, so that the link starts at once. */
+/* Where there can be misses, hits take the back of the jobs, so that PCIe starts at once. */
 FN void plan_expert(const route_args *a, plan_memory *m, int e)
 {
     int uses = m->uses[e];
@@ -103,8 +201,8 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         atomic_add(&m->skipped, 1);
         return;
     }
-    if (m->first_use[e] == CPU_MARK || (!slot && !pcie_takes(m->share, m->cpu_sixths, m->miss_keys,
-                                                             m->misses, miss_key(e, uses)))) {
+    if (m->first_use[e] == CPU_MARK ||
+        (!slot && !pcie_takes(m->share, m->cpu_cost, m->miss_keys, m->misses, miss_key(e, uses)))) {
         leave_to_cpu(a, m, e);
         return;
     }
@@ -123,17 +221,20 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
     cut_pieces(a, m, index, uses);
 }
 
+/* The last threads do this, while the first ones route. */
 FN void plan_shared(const route_args *a, plan_memory *m)
 {
     ROLLED
-    for (int row = WIDE_THREADS - 1 - thread_id(); row < a->n_tokens; row += WIDE_THREADS) {
-        expert_use use = {row, a->shared_logit ? sigmoid(a->shared_logit[row]) : 1};
-        a->uses[row] = use;
+    for (int token = WIDE_THREADS - 1 - thread_id(); token < a->n_tokens; token += WIDE_THREADS) {
+        expert_use use = {.token = token,
+                          .route = a->shared_logit ? sigmoid(a->shared_logit[token]) : 1};
+        a->uses[token] = use;
     }
     if (thread_id() < thread_count() - 1)
         return;
-    gpu_job job = {
-        {a->shared[GATE], a->shared[UP], a->shared[DOWN]}, 0, a->has_shared ? a->n_tokens : 0};
+    gpu_job job = {.weights = {a->shared[GATE], a->shared[UP], a->shared[DOWN]},
+                   .first_use = 0,
+                   .n_uses = a->has_shared ? a->n_tokens : 0};
     a->jobs[0] = job;
     cut_pieces(a, m, 0, job.n_uses);
 }
@@ -152,7 +253,7 @@ FN void ring_doorbell(const route_args *a, const plan_memory *m)
         store_release(&a->mail.head->asked, ++a->state->asked);
 }
 
-FN void keep_count(const route_args *a, const plan_memory *m)
+FN void update_counters(const route_args *a, const plan_memory *m)
 {
     routing_state *s = a->state;
     int pcie_jobs = m->front_jobs + m->back_jobs - m->hits, misses = pcie_jobs + m->cpu_jobs;
@@ -171,11 +272,15 @@ FN void keep_count(const route_args *a, const plan_memory *m)
     atomic_add64(&s->bytes_missed, (uint64_t)misses * (uint64_t)a->expert_bytes);
 }
 
-/* One work-group. The order of the jobs and of their uses varies; no result depends on it. */
+/* logits or picks -> jobs, their uses, and the request to the CPU. The order of the jobs and of
+ * their uses varies; no result depends on it.
+ *
+ * Bound by latency: it is one work-group, whose steps are parted by barriers, and every routed
+ * expert waits for it. */
 KERNEL(plan, route_args, WIDE_THREADS, 2)
 {
     SMEM(plan_memory, m);
-    int pairs = a->n_tokens * a->used, first_row = thread_id() / a->used;
+    int pairs = a->n_tokens * a->used, first_token = thread_id() / a->used;
     for (int e = thread_id(); e < a->experts; e += thread_count()) {
         m->slots[e] = a->slots[e];
         m->uses[e] = m->first_use[e] = 0;
@@ -183,7 +288,7 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     }
     if (!thread_id())
         m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
-            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_sixths = 0;
+            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = 0;
     if (thread_id() == thread_count() - 1) {
         m->split_bias = a->feedback == NO_FEEDBACK ? 0 : split_bias_of(a->state, a->feedback);
         m->share = biased_share(a->pcie_share, m->split_bias);
@@ -207,70 +312,21 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
             plan_expert(a, m, e);
     barrier();
     ROLLED
-    for (int i = thread_id(), row = first_row; i < pairs; i += WIDE_THREADS, row = i / a->used) {
+    for (int i = thread_id(), token = first_token; i < pairs;
+         i += WIDE_THREADS, token = i / a->used) {
         int at = atomic_add(&m->first_use[a->picked ? a->picks[i] : m->picks[i]], 1);
-        expert_use use = {row, a->picked ? a->routes[i] : m->routes[i]};
+        expert_use use = {.token = token, .route = a->picked ? a->routes[i] : m->routes[i]};
         if (at >= 0)
             *(at >= CPU_MARK ? a->mail.uses + (at - CPU_MARK) : a->uses + at) = use;
     }
+    /* The jobs between front and back are empty. The upper half of the threads clears the first of
+     * them, since in a decode step the lower half has the uses to write. */
     ROLLED
     for (int job = 1 + m->front_jobs + (thread_id() ^ WIDE_THREADS / 2);
          job < a->max_jobs - m->back_jobs; job += WIDE_THREADS)
         a->jobs[job].n_uses = 0;
     if (thread_id() == thread_count() - 1)
-        keep_count(a, m);
+        update_counters(a, m);
     if (m->cpu_jobs)
         ring_doorbell(a, m);
-}
-
-/* A thread takes two values of a row. All but the sums is fetched ahead. */
-KERNEL(join, join_args, THREADS, 4)
-{
-    typedef struct __attribute__((aligned(16))) {
-        int64_t v[2];
-    } sum_pair;
-    const destination *out = &a->out;
-    int row = group_x(), d = MIN(2 * (group_y() * THREADS + thread_id()), a->hidden);
-    bool asked = a->reply && a->wait.state->waiting, active = d < a->hidden;
-    uint64_t missed_at = row | d ? 0 : a->wait.state->missed_at;
-    size_t at = (size_t)row * a->hidden + d;
-    address to = address_of(out, row, a->hidden, d);
-    float_pair old[MAX_HC];
-    UNROLL
-    for (int c = 0; c < MAX_HC; c++)
-        if (active && c < out->n_hc)
-            old[c] = *(const float_pair *)(to.to + c * a->hidden);
-    start_next_kernel(); /* a read, which looks at nothing but weights until this kernel is done */
-    AWAIT_ALONE();
-    if (asked) {
-        if (!thread_id() && (await_reply(&a->wait) || a->cpu_was_late) && !(row | d))
-            note_late_cpu(a->wait.state);
-        barrier();
-    }
-    if (missed_at)
-        a->wait.state->miss_ns += clock_ns() - missed_at;
-    if (!active)
-        return;
-    const sum_pair zero = {{0, 0}};
-    sum_pair own = *(const sum_pair *)(a->sums + at),
-             cpu = asked ? *(const sum_pair *)(a->reply + at) : zero;
-    float_pair y = {{from_fixed(own.v[0] + cpu.v[0]), from_fixed(own.v[1] + cpu.v[1])}};
-    UNROLL
-    for (int c = 0; c < MAX_HC; c++) {
-        if (c >= MAX(out->n_hc, 1))
-            break;
-        UNROLL
-        for (int i = 0; i < 2; i++)
-            old[c].v[i] = (out->n_hc ? old[c].v[i] : -0.0f) + to.gains[c] * out->scale * y.v[i];
-        *(float_pair *)(to.to + c * a->hidden) = old[c];
-    }
-    *(sum_pair *)(a->sums + at) = zero;
-}
-
-KERNEL(scatter, scatter_op, THREADS, 4)
-{
-    AWAIT_INPUTS();
-    int i = group_x() * thread_count() + thread_id();
-    if (i < a->count)
-        a->slots[a->changes[i].index] = a->changes[i].slot;
 }

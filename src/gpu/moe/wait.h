@@ -1,6 +1,7 @@
 /* wait.h - the card's wait for the host. */
 #pragma once
 #include "gpu/lib/portable.h"
+#include "gpu/moe/args.h"
 
 FN bool has_reply(const mail_wait *w)
 {
@@ -29,7 +30,7 @@ FN bool gives_up_on_packet(const mail_wait *w, uint64_t start)
     return gives_up(w, start, MAIL_TORN);
 }
 
-/* False if the answer was there already. */
+/* False if the reply was there already. */
 FN bool await_reply(const mail_wait *w)
 {
     bool waited = false;

@@ -4,6 +4,7 @@
 
 #define API(name) cuda##name
 #define CAPTURE_MODE cudaStreamCaptureModeThreadLocal
+#define COMPILES(needs) 1
 #include "gpu/runtime/cuda_hip.h"
 
 #ifndef PORTABLE_FORMS /* see cuda_kernel.h */
@@ -38,8 +39,7 @@ static bool set_up_kernel(gpu *g, const void *kernel, gpu_facts *facts)
     if (!attempt(status))
         return check(g, status, "cudaFuncGetAttributes");
     g->overlaps = !PORTABLE_FORMS && has.ptxVersion >= 90;
-    facts->has_mma = !PORTABLE_FORMS && has.ptxVersion >= 80;
-    facts->has_wmma_tiles = !facts->has_mma;
+    facts->features = CUDA_FEATURES(PORTABLE_FORMS ? 0 : 10 * has.ptxVersion);
     return CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       facts->smem_bytes - (int)has.sharedSizeBytes)) &&
            CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,

@@ -1,7 +1,7 @@
 /* cuda_hip.h - the part of a runtime that CUDA and HIP have in common, call for call.
  *
- * cuda.c and hip.c each define API(name), which puts their prefix before a name, CAPTURE_MODE, and
- * the functions that are declared below. */
+ * cuda.c and hip.c each define API(name), which puts their prefix before a name, CAPTURE_MODE,
+ * COMPILES(needs) as their kernels' header has it, and the functions that are declared below. */
 #pragma once
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,8 +9,8 @@
 
 #include "gpu/runtime.h"
 
-#define DECLARE(name) extern const void *const kernel_##name;
-#define ADDRESS(name) &kernel_##name,
+#define DECLARE(name, needs) extern const void *const kernel_##name;
+#define ADDRESS(name, needs) COMPILES(needs) ? &kernel_##name : NULL,
 KERNELS(DECLARE)
 static const void *const *const kernels[] = {KERNELS(ADDRESS)};
 
@@ -117,19 +117,19 @@ static void runtime_wait(gpu *g, gpu_queue queue)
     CHECK(API(StreamSynchronize)(g->queues[queue]));
 }
 
-static void *runtime_alloc(gpu *g, size_t bytes, bool shared)
+static void *runtime_alloc(gpu *g, size_t bytes, bool pinned)
 {
     void *memory = NULL;
-    if (!attempt(ON_CARD(shared ? alloc_pinned(&memory, bytes) : API(Malloc)(&memory, bytes))))
+    if (!attempt(ON_CARD(pinned ? alloc_pinned(&memory, bytes) : API(Malloc)(&memory, bytes))))
         return NULL;
     runtime_clear(g, memory, bytes);
     runtime_wait(g, QUEUE_MAIN);
     return memory;
 }
 
-static void runtime_release(gpu *g, void *memory, bool shared)
+static void runtime_release(gpu *g, void *memory, bool pinned)
 {
-    attempt(ON_CARD(shared ? free_pinned(memory) : API(Free)(memory)));
+    attempt(ON_CARD(pinned ? free_pinned(memory) : API(Free)(memory)));
 }
 
 static const uint8_t *runtime_pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
@@ -189,7 +189,24 @@ static void runtime_drop(gpu *g, gpu_graph *graph)
 }
 
 __attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
-    GPU_RUNTIME_VERSION, runtime_list,   runtime_open,       runtime_close,  runtime_fault,
-    runtime_memory,      runtime_alloc,  runtime_release,    runtime_pin,    runtime_unpin,
-    runtime_copy,        runtime_clear,  runtime_launch,     runtime_follow, runtime_idle,
-    runtime_wait,        runtime_record, runtime_end_record, runtime_replay, runtime_drop};
+    .version = GPU_RUNTIME_VERSION,
+    .list = runtime_list,
+    .open = runtime_open,
+    .close = runtime_close,
+    .fault = runtime_fault,
+    .memory = runtime_memory,
+    .alloc = runtime_alloc,
+    .release = runtime_release,
+    .pin = runtime_pin,
+    .unpin = runtime_unpin,
+    .copy = runtime_copy,
+    .clear = runtime_clear,
+    .launch = runtime_launch,
+    .follow = runtime_follow,
+    .idle = runtime_idle,
+    .wait = runtime_wait,
+    .record = runtime_record,
+    .end_record = runtime_end_record,
+    .replay = runtime_replay,
+    .drop = runtime_drop,
+};

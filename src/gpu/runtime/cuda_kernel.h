@@ -4,18 +4,24 @@
 #include <stdint.h>
 
 #include "format/types.h"
+#include "gpu/kernels.h"
 
 #if __CUDACC_VER_MAJOR__ < 12
 #error "hearth needs CUDA 12 or later"
 #endif
 
 /* With PORTABLE_FORMS, any card runs the forms that other makers' cards run. */
-#if PORTABLE_FORMS
+#if PORTABLE_FORMS || !defined(__CUDA_ARCH__)
 #define GENERATION 0
 #else
 #define GENERATION __CUDA_ARCH__
 #endif
-#define HAS_WMMA_TILES (GENERATION < 800)
+
+/* nvcc wants the same entry points for every architecture of a build. So it reads every kernel, and
+ * KERNEL leaves out the code of one whose needs the architecture does not meet. */
+#define COMPILES(needs) 1
+#define KERNEL_IS_BUILT(name, needs) builds_##name = COVERS(CUDA_FEATURES(GENERATION), needs),
+enum { KERNELS(KERNEL_IS_BUILT) };
 
 #if GENERATION == 800 || (GENERATION >= 900 && GENERATION < 1200)
 #define AMPLE_SMEM 1
@@ -32,7 +38,7 @@
     static __global__ void __launch_bounds__(threads, groups_at_once)          \
         hearth_##name(const __grid_constant__ args_type args, uint64_t *stamp) \
     {                                                                          \
-        if (blockDim.z == 1)                                                   \
+        if (builds_##name && blockDim.z == 1)                                  \
             name##_body(&args, stamp);                                         \
     }                                                                          \
     extern "C" const void *const kernel_##name = (const void *)hearth_##name;  \
@@ -203,7 +209,6 @@ FN void bulk_await(void)
 #endif
 
 #if GENERATION >= 800
-#define HAS_MMA 1
 #define sub_group_max(value) __reduce_max_sync(~0u, value)
 
 FN void copy_start16(void *in_smem, const void *from)
@@ -221,6 +226,12 @@ FN void copy_start4(void *in_smem, const void *from)
 #define copies_commit() asm volatile("cp.async.commit_group;" ::: "memory")
 #define copies_await(may_remain) \
     asm volatile("cp.async.wait_group %0;" ::"n"(may_remain) : "memory")
+#else
+#define copy_start16(in_smem, from) (*(uint4 *)(in_smem) = *(const uint4 *)(from))
+#define copy_start4(in_smem, from) (*(uint32_t *)(in_smem) = *(const uint32_t *)(from))
+#define copies_commit() ((void)0)
+#define copies_await(may_remain) ((void)0)
+#endif
 
 FN void load_matrices(uint32_t tile[4], const uint8_t *lanes_row)
 {
@@ -310,9 +321,3 @@ FN void mma_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t 
     else
         FLOAT_MMA("m16n8k16.row.col.f32.bf16.bf16");
 }
-#else
-#define HAS_MMA 0
-#define copy_start16(in_smem, from) (*(uint4 *)(in_smem) = *(const uint4 *)(from))
-#define copies_commit() ((void)0)
-#define copies_await(may_remain) ((void)0)
-#endif

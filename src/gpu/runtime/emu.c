@@ -7,8 +7,8 @@
 
 #include "gpu/runtime/emu_fibres.h"
 
-#define DECLARE(name) extern const emu_kernel kernel_##name;
-#define ADDRESS(name) &kernel_##name,
+#define DECLARE(name, needs) extern const emu_kernel kernel_##name;
+#define ADDRESS(name, needs) COVERS(EMU_FEATURES(LANES), needs) ? &kernel_##name : NULL,
 KERNELS(DECLARE)
 static const emu_kernel *const kernels[] = {KERNELS(ADDRESS)};
 
@@ -47,11 +47,8 @@ static int emu_list(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_b
 static gpu *emu_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
 {
     (void)index;
-    *facts = (gpu_facts){.lanes = LANES,
-                         .processors = 2,
-                         .smem_bytes = SMEM_BYTES,
-                         .has_mma = LANES == 32,
-                         .has_wmma_tiles = LANES == 64};
+    *facts = (gpu_facts){
+        .lanes = LANES, .processors = 2, .smem_bytes = SMEM_BYTES, .features = EMU_FEATURES(LANES)};
     snprintf(facts->name, sizeof facts->name, "emulator (%d lanes)", LANES);
     snprintf(facts->architecture, sizeof facts->architecture, "%s", EMULATOR);
     snprintf(facts->driver, sizeof facts->driver, "none");
@@ -76,9 +73,9 @@ static void emu_memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
     *free_bytes = *total_bytes = VRAM_BYTES;
 }
 
-static void *emu_alloc(gpu *g, size_t bytes, bool shared)
+static void *emu_alloc(gpu *g, size_t bytes, bool pinned)
 {
-    (void)g, (void)shared;
+    (void)g, (void)pinned;
     uint8_t *block = calloc(1, bytes + 256); /* untouched pages cost nothing */
     if (!block)
         return NULL;
@@ -87,9 +84,9 @@ static void *emu_alloc(gpu *g, size_t bytes, bool shared)
     return memory;
 }
 
-static void emu_release(gpu *g, void *memory, bool shared)
+static void emu_release(gpu *g, void *memory, bool pinned)
 {
-    (void)g, (void)shared;
+    (void)g, (void)pinned;
     free(((void **)memory)[-1]);
 }
 
@@ -135,7 +132,7 @@ static void emu_launch(gpu *g, const gpu_launch *launch)
 {
     const emu_kernel *kernel = kernels[launch->kernel];
     if (launch->smem_bytes > SMEM_BYTES)
-        g->fault = "a launch asks for too much local memory";
+        g->fault = "a launch asks for too much shared memory";
     if (!g->recording) {
         emu_run(kernel, launch);
         return;
@@ -193,7 +190,24 @@ static void emu_drop(gpu *g, gpu_graph *graph)
 }
 
 __attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
-    GPU_RUNTIME_VERSION, emu_list,    emu_open, emu_close, emu_fault,  emu_memory,
-    emu_alloc,           emu_release, emu_pin,  emu_unpin, emu_copy,   emu_clear,
-    emu_launch,          emu_follow,  emu_idle, emu_wait,  emu_record, emu_end_record,
-    emu_replay,          emu_drop};
+    .version = GPU_RUNTIME_VERSION,
+    .list = emu_list,
+    .open = emu_open,
+    .close = emu_close,
+    .fault = emu_fault,
+    .memory = emu_memory,
+    .alloc = emu_alloc,
+    .release = emu_release,
+    .pin = emu_pin,
+    .unpin = emu_unpin,
+    .copy = emu_copy,
+    .clear = emu_clear,
+    .launch = emu_launch,
+    .follow = emu_follow,
+    .idle = emu_idle,
+    .wait = emu_wait,
+    .record = emu_record,
+    .end_record = emu_end_record,
+    .replay = emu_replay,
+    .drop = emu_drop,
+};

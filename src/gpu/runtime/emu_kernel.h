@@ -11,8 +11,7 @@
 #define UNROLL
 #define ROLLED
 #define BULK_COPIES 0
-#define HAS_MMA (LANES == 32)
-#define HAS_WMMA_TILES (LANES == 64)
+#define COMPILES(needs) COVERS(EMU_FEATURES(LANES), needs)
 
 #define KERNEL(name, args_type, threads, groups_at_once)                                \
     static void name##_body(const args_type *a, uint64_t *stamp);                       \

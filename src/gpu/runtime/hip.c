@@ -3,6 +3,7 @@
 
 #define API(name) hip##name
 #define CAPTURE_MODE hipStreamCaptureModeRelaxed /* the one that HIP 7.0 promises */
+#define COMPILES(needs) COVERS(HIP_FEATURES, needs)
 #include "gpu/runtime/cuda_hip.h"
 
 #ifndef hipHostRegisterReadOnly /* older headers lack the name */
@@ -28,7 +29,7 @@ static bool has_kernels(gpu *g, const gpu_facts *facts)
 {
     for (int i = 0; i < KERNEL_COUNT; i++) {
         hipFuncAttributes has;
-        if (!attempt(hipFuncGetAttributes(&has, *kernels[i]))) {
+        if (kernels[i] && !attempt(hipFuncGetAttributes(&has, *kernels[i]))) {
             snprintf(g->fault, sizeof g->fault,
                      "this build has no kernels for %s; add it to HEARTH_HIP_ARCHITECTURES",
                      facts->architecture);
@@ -47,7 +48,7 @@ static bool set_up(gpu *g, gpu_facts *facts)
     *facts = (gpu_facts){.lanes = card.warpSize,
                          .processors = card.multiProcessorCount,
                          .smem_bytes = (int)card.sharedMemPerBlock,
-                         .has_wmma_tiles = true};
+                         .features = HIP_FEATURES};
     attempt(hipDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
     snprintf(facts->name, sizeof facts->name, "%.80s (HIP)", card.name);
     snprintf(facts->architecture, sizeof facts->architecture, "%.*s",

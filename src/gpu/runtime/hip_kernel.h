@@ -16,8 +16,7 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define BULK_COPIES 0
-#define HAS_MMA 0
-#define HAS_WMMA_TILES 1
+#define COMPILES(needs) COVERS(HIP_FEATURES, needs)
 
 /* The body reads its arguments where the launch put them, so they are never copied to the stack.
  * Shared memory, not registers, limits how many work-groups run at once, so that number is unused.
@@ -143,24 +142,24 @@ FN uint32_t byte_signs(uint32_t word)
 template <int count> using lane_words = int __attribute__((ext_vector_type(count)));
 #if defined(__GFX11__)
 /* Lane l gives all 16 bytes, and gets rows 2 i + l / 16; so the tokens go in interleaved. */
-#define HAS_WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                     \
+#define WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                         \
     __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(                                                  \
         true, *(const lane_words<4> *)((tokens) + ((lane) % 2 * 8 + (lane) % 16 / 2) * (pitch)), \
         true, *(const lane_words<4> *)(row), sums, false)
 #elif defined(__GFX12__)
 /* Lane l gives half l / 16 of the bytes, and gets rows 8 (l / 16) + i. */
-#define HAS_WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                  \
+#define WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                      \
     __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(                                         \
         true, ((const lane_words<2> *)((tokens) + (lane) % 16 * (pitch)))[(lane) / 16], true, \
         ((const lane_words<2> *)(row))[(lane) / 16], sums, false)
 #endif
 
-#ifdef HAS_WMMA_INSTRUCTION
+#ifdef WMMA_INSTRUCTION
 FN void wmma_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
 {
     lane_words<8> all;
     __builtin_memcpy(&all, sums, sizeof all);
-    all = HAS_WMMA_INSTRUCTION(row, tokens, pitch, thread_id() % LANES, all);
+    all = WMMA_INSTRUCTION(row, tokens, pitch, thread_id() % LANES, all);
     __builtin_memcpy(sums, &all, sizeof all);
 }
 #endif

@@ -8,7 +8,7 @@
 namespace oneapi = sycl::ext::oneapi::experimental;
 namespace about = sycl::info::device;
 
-#define ADDRESS(name) &kernel_##name,
+#define ADDRESS(name, needs) COMPILES(needs) ? &kernel_##name : nullptr,
 static const sycl_kernel *const kernels[] = {KERNELS(ADDRESS)};
 
 struct recorded_launch {
@@ -102,7 +102,7 @@ static void check_card(const sycl::device &card)
     require(std::count(widths.begin(), widths.end(), LANES),
             "sub-groups of " + std::to_string(LANES));
     require(card.get_info<about::max_work_group_size>() >= WIDE_THREADS, "large work-groups");
-    require(card.get_info<about::local_mem_size>() >= 64 << 10, "64 KiB of local memory");
+    require(card.get_info<about::local_mem_size>() >= 64 << 10, "64 KiB of shared memory");
     require(card.has(sycl::aspect::fp16), "16-bit floats");
     require(card.has(sycl::aspect::atomic64), "64-bit atomics");
     require(card.has(sycl::aspect::usm_host_allocations), "access to the host's memory");
@@ -124,6 +124,7 @@ static void describe(const sycl::device &card, gpu_facts *facts)
     bool grouped = card.is_gpu() && card.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice);
     *facts = {};
     facts->lanes = LANES;
+    facts->features = SYCL_FEATURES;
     facts->processors =
         grouped ? units / (int)card.get_info<intel::gpu_eu_count_per_subslice>() : units;
     facts->smem_bytes =
@@ -316,15 +317,15 @@ static void sycl_memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
     });
 }
 
-static void *sycl_alloc(gpu *g, size_t bytes, bool shared)
+static void *sycl_alloc(gpu *g, size_t bytes, bool pinned)
 {
     void *memory = NULL;
     guarded(g, [&] {
         memory = sycl::aligned_alloc(sizeof(smem_line), bytes, g->queues[QUEUE_MAIN],
-                                     shared ? sycl::usm::alloc::host : sycl::usm::alloc::device);
+                                     pinned ? sycl::usm::alloc::host : sycl::usm::alloc::device);
         if (!memory)
             return;
-        g->held[memory] = shared ? 0 : bytes;
+        g->held[memory] = pinned ? 0 : bytes;
         g->queues[QUEUE_MAIN].memset(memory, 0, bytes).wait_and_throw();
     });
     return memory;

@@ -12,8 +12,7 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define BULK_COPIES 0
-#define HAS_MMA 0
-#define HAS_WMMA_TILES 0 /* their 64 results would fill a thread's registers */
+#define COMPILES(needs) COVERS(SYCL_FEATURES, needs)
 
 typedef struct alignas(128) {
     uint8_t bytes[128];

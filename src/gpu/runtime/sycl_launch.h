@@ -12,6 +12,6 @@ struct sycl_kernel {
     size_t args_bytes;
 };
 
-#define DECLARE(name) extern const sycl_kernel kernel_##name;
+#define DECLARE(name, needs) extern const sycl_kernel kernel_##name;
 KERNELS(DECLARE)
 #undef DECLARE

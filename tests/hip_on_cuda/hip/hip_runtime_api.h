@@ -1,5 +1,5 @@
 /* hip_runtime_api.h - as much of HIP as runtime/hip.c uses, over CUDA's runtime, so that an NVIDIA
- * card can test that file. The card poses as one with AMD's 64 KiB of local memory. */
+ * card can test that file. The card poses as one with AMD's 64 KiB of shared memory. */
 #pragma once
 #include <cuda_runtime_api.h>
 #include <stdio.h>
@@ -74,7 +74,7 @@ static inline hipError_t hipGetDeviceProperties(hipDeviceProp_t *card, int index
 
 typedef struct cudaFuncAttributes hipFuncAttributes;
 
-/* Under HIP a kernel need not ask for its local memory, so it is asked for here. */
+/* Under HIP a kernel need not ask for its shared memory, so it is asked for here. */
 static inline hipError_t hipFuncGetAttributes(hipFuncAttributes *has, const void *kernel)
 {
     hipError_t status = cudaFuncGetAttributes(has, kernel);

@@ -1,11 +1,126 @@
-/* prefill.c - a prompt's hyper-connection read, for matrices of 16 bits, on tile instructions.
+/* prefill_mma.c - a hyper-connection read in prefill, for matrices of 16 bits, on tensor cores.
  *
- * The normed streams and `low` are kept as F16, and the gates never leave the chip. As in a window,
- * each stream's share of `down` is a matmul of its own. */
+ *   hc_norm         residual [token][stream][hidden] -> normed, likewise in F16
+ *   hc_down_gemm    normed -> partial [token][stream][rank + HC_EXTRA]
+ *   hc_down_finish  partial -> low [token][rank] in F16, and the gains
+ *   hc_up_gemm      low and residual -> out [token][hidden]; the gates never leave the chip
+ *
+ * As in decode, each stream's share of `down` is a matmul of its own. The two GEMMs are bound by
+ * the tensor cores and the copies that feed them, and the other two kernels by VRAM. */
 #include "gpu/hyper/partials.h"
 
-#if HAS_MMA
-#include "gpu/matmul/gemm_f16.h"
+#if COMPILES(FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)
+/* ---- The GEMM: TILE_ROWS rows of F16 or BF16 times TILE_TOKENS tokens of F16, in float sums.
+ *
+ * HALVES_STAGES steps, of a line of each row, are on their way at a time. A sub-group takes 32 rows
+ * and 64 tokens. BF16 weights become F16, which is exact from 2^-17 to 65,504. */
+
+enum { LINES_EACH = TILE_ROWS * 8 / THREADS };
+
+/* Eight threads share a line. Each has a piece of the rows line_of(0), line_of(1) and so on. */
+typedef struct {
+    const uint8_t *weights[LINES_EACH], *inputs[LINES_EACH];
+    int bytes; /* of a row */
+} halves_source;
+
+typedef float halves_sums[2][8][4];
+
+FN halves_tiles *tiles(void)
+{
+    return (halves_tiles *)smem();
+}
+
+FN int line_of(int k)
+{
+    return thread_id() / 8 + k * (THREADS / 8);
+}
+
+FN void fetch_lines(const halves_source *from, int start, int stage)
+{
+    int piece = thread_id() % 8, at = start + piece * 16, to = (piece ^ line_of(0) % 8) * 16;
+    if (at < from->bytes) {
+        UNROLL
+        for (int k = 0; k < LINES_EACH; k++) {
+            copy_start16(tiles()->stages[stage].weights[line_of(k)] + to, from->weights[k] + at);
+            copy_start16(tiles()->stages[stage].inputs[line_of(k)] + to, from->inputs[k] + at);
+        }
+    }
+    copies_commit();
+}
+
+FN int first_row(void)
+{
+    return thread_id() / LANES % 4 * 32;
+}
+
+FN int first_token(void)
+{
+    return thread_id() / LANES / 4 * 64;
+}
+
+/* Sixteen columns, from that piece of the lines on. */
+FN void multiply_pieces(bool bfloat, int stage, int piece, halves_sums y)
+{
+    uint32_t weights[2][4], loaded[4];
+    UNROLL
+    for (int r = 0; r < 2; r++) {
+        tile_load_swizzled(loaded, tiles()->stages[stage].weights[first_row() + 16 * r], piece);
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            uint32_t w = loaded[i % 2 * 2 + i / 2];
+            weights[r][i] =
+                bfloat ? pack_halves(widen_half(w, 0, true), widen_half(w, 1, true), false) : w;
+        }
+    }
+    UNROLL
+    for (int k = 0; k < 8; k++) {
+        if (k % 2 == 0)
+            tile_load_swizzled(loaded, tiles()->stages[stage].inputs[first_token() + 8 * k], piece);
+        UNROLL
+        for (int r = 0; r < 2; r++)
+            mma_float(TYPE_F16, y[r][k], weights[r], loaded[k % 2 * 2], loaded[k % 2 * 2 + 1]);
+    }
+}
+
+FN void multiply_lines(bool bfloat, const halves_source *from, halves_sums y)
+{
+    enum { AHEAD = HALVES_STAGES - 1 };
+    UNROLL
+    for (int stage = 0; stage < AHEAD; stage++)
+        fetch_lines(from, stage * LINE, stage);
+    ROLLED
+    for (int start = 0, stage = 0; start < from->bytes;
+         start += LINE, stage = stage == AHEAD ? 0 : stage + 1) {
+        copies_await(AHEAD - 1);
+        barrier();
+        fetch_lines(from, start + AHEAD * LINE, stage ? stage - 1 : AHEAD);
+        UNROLL
+        for (int piece = 0; piece < LINE / 16; piece += 2)
+            if (piece < 4 || start + LINE <= from->bytes) /* a row may end in half a line */
+                multiply_pieces(bfloat, stage, piece, y);
+    }
+}
+
+/* Leaves the results in shared memory. It ends with a barrier. */
+FN void multiply_halves(weight_type type, const halves_source *from)
+{
+    halves_sums y = {{{0}}};
+    if (type == TYPE_BF16)
+        multiply_lines(true, from, y);
+    else
+        multiply_lines(false, from, y);
+    barrier();
+    int lane = thread_id() % LANES;
+    UNROLL
+    for (int n = 0; n < 2 * 8 * 4; n++) {
+        int r = n / 32, k = n / 4 % 8, i = n % 4;
+        tiles()->results[first_token() + 8 * k + lane % 4 * 2 + i % 2]
+                        [first_row() + 16 * r + lane / 4 + i / 2 * 8] = y[r][k][i];
+    }
+    barrier();
+}
+
+/* ---- The read */
 
 FN void store_halves(uint16_t *to, const float v[VEC8])
 {
@@ -56,13 +171,11 @@ FN void blend_vec8(const hc_args *a, int place)
     vec8_publish(op->out, (size_t)token * op->hidden + d, v,
                  token == group_y() * TILE_TOKENS + place);
 }
-#endif
 
 /* A work-group takes a stream of a token. */
 KERNEL(hc_norm, hc_args, WIDE_THREADS, 2)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
     SMEM(group_sum_memory, memory);
     const hc_op *op = &a->op;
     int token = group_x() / op->n_hc, stream = group_x() % op->n_hc;
@@ -80,14 +193,12 @@ KERNEL(hc_norm, hc_args, WIDE_THREADS, 2)
         store_halves(a->normed + stream_at(op, token, stream) + col, x);
     if (!thread_id())
         *inverse_rms_of(a, token, stream) = scale;
-#endif
 }
 
 /* The grid is tiles of rows, tiles of tokens, and streams. */
 KERNEL(hc_down_gemm, hc_args, THREADS, 2)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
     const hc_op *op = &a->op;
     int first = group_x() * TILE_ROWS, stream = group_z();
     halves_source from;
@@ -106,14 +217,12 @@ KERNEL(hc_down_gemm, hc_args, THREADS, 2)
     for (int place = thread_id() / LANES; place < tokens; place += THREADS / LANES)
         ((float_quad *)(partial_of(a, token_at(op, place), stream) + first))[quad] =
             ((const float_quad *)tiles()->results[place])[quad];
-#endif
 }
 
 /* A thread takes a vec8 of `low`, or a token's gains. */
 KERNEL(hc_down_finish, hc_args, THREADS, 4)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
     int rank = a->op.down.rows, vecs = rank / VEC8 + 1, i = group_x() * THREADS + thread_id();
     int token = i / vecs, col = i % vecs * VEC8;
     float low[VEC8];
@@ -122,14 +231,12 @@ KERNEL(hc_down_finish, hc_args, THREADS, 4)
     find_low(low, a, token, col, true);
     if (col < rank)
         store_halves(a->low + token * rank + col, low);
-#endif
 }
 
 /* A work-group makes one group of a tile of tokens, from GROUP rows of `up` in each stream. */
 KERNEL(hc_up_gemm, hc_args, THREADS, 2)
 {
     AWAIT_INPUTS();
-#if HAS_MMA
     const hc_op *op = &a->op;
     halves_source from;
     from.bytes = op->up.row_bytes;
@@ -146,5 +253,5 @@ KERNEL(hc_up_gemm, hc_args, THREADS, 2)
     UNROLL
     for (int first = 0; first < TILE_TOKENS; first += THREADS / 4)
         blend_vec8(a, first + thread_id() / 4);
-#endif
 }
+#endif

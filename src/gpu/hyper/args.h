@@ -1,0 +1,33 @@
+/* args.h - what the host and the kernels of a hyper-connection read agree on. */
+#pragma once
+#include "gpu/matmul/args.h"
+
+/* The rows of `down` that a work-group of hc_down keeps in registers, at VEC8 floats a thread
+ * for each. Ten leave room for the rest within 128 registers. Flash-Next then has 132
+ * work-groups, so a card with fewer processors takes them in rounds. No result depends on the
+ * number. */
+enum { HC_ROWS = 10 };
+
+enum { HC_TOKENS = 4 }; /* that a decode kernel takes at once */
+enum { HC_EXTRA = 8 };  /* see hc_args.partial */
+
+/* Half a line more than whole lines, so that two neighbours use different banks. */
+#define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)
+#define HALVES_PITCH(count) HALF_LINE_PITCH(2 * (count))
+
+typedef struct {
+    hc_op op;
+    float *partial; /* [token][stream][rank + HC_EXTRA]: down, MAX_HC of inject, and 1 / rms */
+    int rows_at, tile_step; /* in shared memory, for `up`; the second is 0 if that does not fit */
+    uint16_t *normed, *low; /* in F16, for prefill */
+} hc_args;
+
+/* The shared memory of prefill's two GEMMs: 96 KiB. */
+enum { HALVES_STAGES = 3 };
+
+typedef union __attribute__((aligned(16))) {
+    struct {
+        uint8_t weights[TILE_ROWS][LINE], inputs[TILE_TOKENS][LINE]; /* swizzled */
+    } stages[HALVES_STAGES];
+    float results[TILE_TOKENS][TILE_ROWS + 4];
+} halves_tiles;

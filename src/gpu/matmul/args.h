@@ -1,0 +1,136 @@
+/* args.h - what the host and the kernels of a matmul agree on. */
+#pragma once
+#include "gpu/lib/sizes.h"
+
+/* ---- Codebooks: one array of words, with a part for each type that needs one.
+ *
+ * An IQ1 or IQ2 entry is eight nibbles, each the rank of a magnitude: those of weights 0, 4, 1, 5
+ * and so on. An IQ3 entry is four bytes. */
+
+typedef struct {
+    const uint32_t *words;
+    int count;
+} codebook;
+
+/* ---- GEMV: a matrix times a few tokens */
+
+/* How a work-group holds `tile_rows` rows in shared memory. `span` threads share the groups of a
+ * row, and `rows_at_once` such sets of threads work on each matrix. Names that end in _at are
+ * offsets in shared memory. */
+typedef struct {
+    matrix weights;
+    codebook book; /* empty, if it is that of the matrix before */
+    int book_at;
+    int rows_at; /* 0 for a float type, which is read in place */
+    int tile_rows, partials_at, groups, partial_pitch, span, rows_at_once;
+    int per_span; /* 2^16 / span, rounded up */
+} smem_matrix;
+
+/* An odd number of quads, so that threads that accumulate different rows use different banks. */
+#define PARTIAL_PITCH(cols) ((DIV_UP((cols) / GROUP, 4) | 1) * 4)
+
+enum { FLOAT_TILE_ROWS = 4 };
+
+typedef struct {
+    smem_matrix m;
+    const float *bias;
+    destination out;
+    int first_group; /* the first work-group that takes its rows */
+} dense_matmul;
+
+typedef struct {
+    activation in;
+    int n_tokens, count;
+    dense_matmul parts[MAX_MATMULS];
+} gemv_args;
+
+/* ---- GEMM: a matrix times many tokens */
+
+enum {
+    TILE_ROWS = 128,
+    TILE_TOKENS = 128,
+    TILE_GROUPS = 4, /* of one step */
+    TILE_PITCH = TILE_GROUPS * GROUP + 16,
+};
+
+/* The uses first_use ... first_use + n_uses - 1 go through one expert. Job 0 is the shared
+ * expert's, and a job without uses is none. */
+typedef struct {
+    const uint8_t *weights[EXPERT_PARTS];
+    int32_t first_use, n_uses;
+} gpu_job;
+
+/* TILE_TOKENS of a job's uses, for a GEMM. */
+typedef struct {
+    int32_t job, first;
+} job_piece;
+
+/* A work-group's share of a GEMM. */
+typedef struct {
+    const uint8_t *weights; /* the first of the work-group's rows */
+    codebook book;
+    weight_type type;
+    int row_bytes, groups, first_row, rows, first_token, tokens;
+    int slab_groups, slab_bytes, slab_pitch, raw_at;
+} tile_work;
+
+/* Where a work-group's tokens come from, and where their results go. */
+typedef struct __attribute__((aligned(16))) {
+    uint32_t sources[TILE_TOKENS]; /* the first group */
+    uint32_t targets[TILE_TOKENS]; /* the first row of results */
+    float gains[TILE_TOKENS][MAX_HC];
+} token_map;
+
+typedef struct __attribute__((aligned(16))) {
+    uint8_t inputs[2][TILE_TOKENS][TILE_GROUPS * GROUP]; /* swizzled */
+    uint8_t weights[TILE_ROWS][TILE_PITCH];
+    float weight_scales[TILE_GROUPS][TILE_ROWS + 8];
+    uint32_t weight_extras[TILE_GROUPS][TILE_ROWS + 8]; /* the min, or the two sub-scales */
+    float input_scales[2][TILE_GROUPS][TILE_TOKENS + 8], input_sums[TILE_GROUPS][TILE_TOKENS + 8];
+    token_map tokens;
+    tile_work work; /* here, it takes no registers */
+} int8_tiles;       /* followed by the codebook and the rows' raw bytes */
+
+enum { WMMA_GROUPS = THREADS / TILE_ROWS, WMMA_PITCH = WMMA_GROUPS * GROUP + 16 };
+
+/* The same for gemm_q_wmma.c. */
+typedef struct {
+    uint8_t weights[TILE_ROWS][WMMA_PITCH], inputs[TILE_TOKENS][WMMA_PITCH];
+    float weight_scales[WMMA_GROUPS][TILE_ROWS];
+    uint32_t weight_extras[WMMA_GROUPS][TILE_ROWS];
+    float input_scales[WMMA_GROUPS][TILE_TOKENS], input_sums[WMMA_GROUPS][TILE_TOKENS];
+    token_map tokens;
+} wmma_tiles;
+
+#define SLAB_PITCH(slab_bytes) ((DIV_UP((slab_bytes) + 18, 16) | 1) * 16)
+
+typedef struct {
+    matrix weights;
+    codebook book;
+    int groups, slab_groups, slab_bytes; /* a slab is what one copy brings of a row */
+} gemm_matrix;
+
+enum { SHARED_EXPERT, ROUTED_EXPERT, EXPERT_KINDS };
+
+/* One dense matrix; or, if `jobs` is set, one part of every job's expert. */
+typedef struct {
+    gemm_matrix m[EXPERT_KINDS]; /* a dense matrix is the first */
+    activation in;
+    int n_tokens, in_step;
+    const float *bias;
+    destination out;
+    int out_step;
+
+    const gpu_job *jobs;
+    const job_piece *pieces;
+    const expert_use *uses;
+    const routing_state *state;
+    int part;
+    int64_t *sums;
+} gemm_args;
+
+enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
+
+/* One stage of gemm_float_mma. Rows of 16-bit weights need no padding to spread over the banks. */
+#define FLOAT_WEIGHT_PITCH(type) ((type) == TYPE_F32 ? FLOAT_PITCH : FLOAT_STEP * 2)
+#define FLOAT_STAGE_BYTES(type) (TILE_TOKENS * FLOAT_PITCH + TILE_ROWS * FLOAT_WEIGHT_PITCH(type))
