@@ -51,7 +51,7 @@ struct server {
     int switching;            /* requests for sleep or waking under way */
     uint64_t replies[6];      /* by the first digit of their status */
     double next_page_check;
-    bool paged_out[]; /* for each routed expert */
+    bool *paged_out; /* for each routed expert; made when the page first asks */
 };
 
 /* ---- connection.c */

@@ -159,7 +159,7 @@ static bool make_events(server *s, error *err)
 
 server *server_new(const server_config *config, instance *inst, error *err)
 {
-    server *s = calloc(1, sizeof *s + routed_experts(inst->model) * sizeof(bool));
+    server *s = calloc(1, sizeof *s);
     if (!s) {
         error_write(err, "out of memory");
         return NULL;
@@ -221,5 +221,6 @@ void server_free(server *s)
     if (s->events)
         event_base_free(s->events);
     served_close(&s->served);
+    free(s->paged_out);
     free(s);
 }

@@ -141,7 +141,9 @@ static void write_experts(buffer *json, server *s)
     static const uint8_t letters[] = {
         [EXPERT_IN_VRAM] = 'v', [EXPERT_IN_RAM] = 'r', [EXPERT_ON_DISK] = 's'};
     size_t count = routed_experts(s->instance->model), at = 0;
-    uint8_t *places = count ? malloc(count) : NULL;
+    if (count && !s->paged_out)
+        s->paged_out = calloc(count, sizeof *s->paged_out);
+    uint8_t *places = count && s->paged_out ? malloc(count) : NULL;
     if (!places)
         return;
     scheduler_expert_map(s->instance->scheduler, places);
