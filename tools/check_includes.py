@@ -17,17 +17,13 @@ from itertools import pairwise
 from pathlib import Path
 
 LAYERS = [
-    *("base", "format", "text", "model", "device", "cpu", "experts", "gpu", "engine"),
+    *("base", "format", "text", "model", "device", "cpu", "gpu", "experts", "engine"),
     *("scheduler", "convert", "hub", "instance", "bench", "library", "server", "cli"),
 ]
 # The front ends stand side by side, except that the command `serve` starts the server.
 APART = {("server", "library"), ("cli", "library")}
 
 SYSTEM_FOLDERS = ("base/os/", "gpu/runtime/")
-# Temporary: folders that still call the system themselves, and folders that still have circles.
-# The portable forms are in base/: libc.h, buffer.h, thread.h, calendar.h, listen.h and disk.h.
-NOT_YET_PORTABLE = {"experts", "engine"}
-STILL_CIRCULAR = {"experts", "engine"}
 
 # The headers of ISO C, of the compilers, and of libraries that every system has.
 PORTABLE_HEADER = re.compile(
@@ -95,8 +91,6 @@ def layer_faults(path: Path, src: Path) -> Iterator[str]:
 def system_faults(path: Path, src: Path) -> Iterator[str]:
     if path.relative_to(src).as_posix().startswith(SYSTEM_FOLDERS):
         return
-    if layer_of(path, src) in NOT_YET_PORTABLE:
-        return
     for number, name, found in includes(path, src):
         if not found and not PORTABLE_HEADER.fullmatch(name):
             yield f"{path}:{number}: {name} is not a portable header; go through base/os"
@@ -153,10 +147,9 @@ def faults(src: Path) -> Iterator[str]:
         layers[layer_of(path, src)].append(path)
         yield from layer_faults(path, src)
         yield from system_faults(path, src)
-    for layer, files in layers.items():
-        if layer not in STILL_CIRCULAR:
-            yield from circles(call_graph(files, src))
-            yield from circles(header_graph(files, src))
+    for files in layers.values():
+        yield from circles(call_graph(files, src))
+        yield from circles(header_graph(files, src))
 
 
 def main() -> int:

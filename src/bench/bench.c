@@ -48,11 +48,11 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
     timing t = {0};
     if (!workload_windows(&b->w, tokens, &t, err))
         return false;
-    double near = dense_bytes(&b->w.instance) + (double)t.counted.bytes_hit / b->o->steps;
+    double resident = dense_bytes(&b->w.instance) + (double)t.counted.bytes_hit / b->o->steps;
     double missed = (double)t.counted.bytes_missed / b->o->steps;
     double miss_rate =
         b->w.device->has_vram ? b->rates.pcie + b->rates.cpu_experts : b->rates.memory;
-    double floor = near / b->rates.memory + (missed > 0 ? missed / miss_rate : 0);
+    double floor = resident / b->rates.memory + (missed > 0 ? missed / miss_rate : 0);
 
     json_object *window = json_object_new_object();
     put_count(window, "tokens", (uint64_t)tokens);
@@ -60,7 +60,7 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
     put_real(window, "ms_p10", t.low * 1e3);
     put_real(window, "ms_p90", t.high * 1e3);
     put_real(window, "floor_ms", floor * 1e3);
-    put_count(window, "bytes", (uint64_t)(near + missed));
+    put_count(window, "bytes", (uint64_t)(resident + missed));
     put_count(window, "missed_bytes", (uint64_t)missed);
     put_real(window, "hit_rate", hit_rate(t.counted));
     put_count(window, "kernel_launches", t.counted.kernel_launches / (uint64_t)b->o->steps);
@@ -69,7 +69,7 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
         printf("window of %d: %.2f ms (%.2f to %.2f), floor %.2f; %.2f GB, %.2f of it missed; hit "
                "rate %.1f%%\n",
                tokens, t.median * 1e3, t.low * 1e3, t.high * 1e3, floor * 1e3,
-               (near + missed) * 1e-9, missed * 1e-9, 100 * hit_rate(t.counted));
+               (resident + missed) * 1e-9, missed * 1e-9, 100 * hit_rate(t.counted));
     uint64_t fetched = t.counted.kv_pages_fetched / (uint64_t)b->o->steps;
     put_count(window, "kv_pages_fetched", fetched);
     if (fetched && !b->o->json)

@@ -120,7 +120,7 @@ static bool feed(evaluation *v, sequence *s, error *err)
     int prompt = v->options->spec == AUTO ? v->last : 1;
     reply_hooks hooks = {.on_token = follow_text,
                          .on_logits = take_logits,
-                         .every_row = true,
+                         .every_token = true,
                          .edit_drafts = draft_text,
                          .context = v};
     sequence_begin_reply(s, &(reply_settings){.hooks = hooks});

@@ -164,7 +164,7 @@ static bool won_by(const contest c[PHASES], contestant who)
     return contest_won_by(&c[PROMPT], who) || contest_won_by(&c[WINDOWS], who);
 }
 
-typedef enum { PLAYED, CHALLENGER_FAILED, FAILED } round_result;
+typedef enum { PLAYED, CHALLENGER_FAILED, HOLDER_FAILED } round_result;
 
 /* The two take turns at going first, so that a machine that drifts favours neither. */
 static round_result play_round(const tuner *t, const tuning sides[2], contest c[PHASES], error *err)
@@ -174,11 +174,11 @@ static round_result play_round(const tuner *t, const tuning sides[2], contest c[
         contestant who = (round + turn) % 2;
         run r;
         if (!run_with(t, sides[who], &r, err))
-            return who == CHALLENGER ? CHALLENGER_FAILED : FAILED;
+            return who == CHALLENGER ? CHALLENGER_FAILED : HOLDER_FAILED;
         if (r.hash != t->hash) {
             error_write(err, "the logits differ from the first run's, which is a fault in "
                              "hearth or in the card; `hearth doctor` tests both");
-            return FAILED;
+            return HOLDER_FAILED;
         }
         for (phase p = 0; p < PHASES; p++)
             c[p].seconds[who][round] = r.seconds[p];
@@ -220,7 +220,7 @@ static bool try(tuner *t, const trial *tried, error *err)
         last = play_round(t, sides, c, err);
     if (last != PLAYED)
         error_prepend(err, "trying %s %s", knob_options[tried->knob], tried->value);
-    if (last == FAILED)
+    if (last == HOLDER_FAILED)
         return error_prefix(err, "nothing was saved");
     if (last == CHALLENGER_FAILED) {
         fprintf(stderr, "note     %s\n", err->text);

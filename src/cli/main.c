@@ -8,7 +8,7 @@
 #include "instance/config.h"
 #include "instance/options.h"
 
-enum { DONE, FAILED, WRONG_USAGE };
+enum { DONE, FAULT, WRONG_USAGE };
 
 static void log_line(const char *line)
 {
@@ -40,10 +40,10 @@ static int run(const command *c, options *o, int count, char **args, error *err)
     else if (!check_operands(c, o, err))
         return WRONG_USAGE;
     else if ((c->id & (PLANS | CMD_PACK) && !obtain_model(o, err)) || !c->run(o, err))
-        return FAILED;
+        return FAULT;
     if (fflush(stdout) || ferror(stdout)) {
         error_write(err, "cannot write to standard output");
-        return FAILED;
+        return FAULT;
     }
     return DONE;
 }

@@ -157,7 +157,7 @@ static bool begin_reply(turn *t, error *err)
     settings.hooks =
         (reply_hooks){.on_token = take_token,
                       .on_logits = t->logits.file ? dump_logits : NULL,
-                      .every_row = true,
+                      .every_token = true,
                       .on_draft_logits = t->draft_logits.file ? dump_draft_logits : NULL,
                       .context = t};
     settings.watch = (prompt_watch){.goes_on = show_progress, .context = t};

@@ -241,5 +241,5 @@ bool convert_check_settings(const char *folder, error *err)
 uint64_t convert_estimate(const char *type, uint64_t bytes)
 {
     const output_type *found = find_type(type);
-    return found ? type_bytes(found->type, ROUND_UP(bytes / 2 + 1, GROUP)) : 0;
+    return found ? type_bytes(found->type, ROUND_UP(bytes / 2 + 1, QUANT_GROUP)) : 0;
 }

@@ -152,7 +152,7 @@ static weight_type choose_type(const planned_tensor *t, weight_type asked)
     unsigned flags = t->rule->flags;
     if (flags & KEEP_32 || !t->rule->shape[1])
         return TYPE_F32;
-    if (flags & KEEP_16 || t->width % GROUP)
+    if (flags & KEEP_16 || t->width % QUANT_GROUP)
         return TYPE_F16;
     return flags & KEEP_8 && asked == TYPE_Q4_0 ? TYPE_Q8_0 : asked;
 }

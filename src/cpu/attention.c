@@ -41,7 +41,7 @@ size_t cpu_attend_scratch(const attention_shape *shape, int context)
 static void score_blocks(const queries *q)
 {
     const attention_shape *s = &q->op->shape;
-    size_t size = (size_t)s->index_size, cols = ROUND_UP(size, GROUP);
+    size_t size = (size_t)s->index_size, cols = ROUND_UP(size, QUANT_GROUP);
     int tile = MIN(KEY_TILE, 1 << q->op->block_keys.shift);
     const float *heads = q->op->index_q + (size_t)q->token * (size_t)s->index_heads * size;
     _Alignas(64) uint16_t padded[KEY_TILE * MAX_INDEX_SIZE] = {0};

@@ -62,7 +62,7 @@ typedef struct cpu_kernels {
 /* The odd cache line keeps neighbouring inputs out of each other's cache sets. */
 static inline size_t cpu_input_bytes(int cols)
 {
-    return ROUND_UP((size_t)cols, GROUP) * sizeof(float) + 64;
+    return ROUND_UP((size_t)cols, QUANT_GROUP) * sizeof(float) + 64;
 }
 
 /* The variants that this processor can run, best first; NULL past the last, which is plain C. */

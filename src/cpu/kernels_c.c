@@ -6,7 +6,7 @@
 enum { BATCH = 16 }; /* inputs that share one decoding of the weights */
 
 typedef struct {
-    int8_t q[GROUP];
+    int8_t q[QUANT_GROUP];
     int sum;
     float scale;
 } input_group;
@@ -17,12 +17,12 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
         memcpy(input, x, (size_t)cols * sizeof *x);
         return;
     }
-    for (input_group *group = input; cols > 0; cols -= GROUP, x += GROUP, group++) {
+    for (input_group *group = input; cols > 0; cols -= QUANT_GROUP, x += QUANT_GROUP, group++) {
         uint32_t peak = 0;
-        for (int i = 0; i < GROUP; i++)
+        for (int i = 0; i < QUANT_GROUP; i++)
             peak = MAX(peak, magnitude(x[i]));
         *group = (input_group){.scale = group_scale(peak)};
-        for (int i = 0; i < GROUP; i++) {
+        for (int i = 0; i < QUANT_GROUP; i++) {
             group->q[i] = (int8_t)to_int8(x[i], peak);
             group->sum += group->q[i];
         }
@@ -32,13 +32,13 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
 static void block_row(weight_type type, const uint8_t *row, int cols, const void *const *inputs,
                       int n, float *y)
 {
-    for (int g = 0; g < cols / GROUP; g++) {
+    for (int g = 0; g < cols / QUANT_GROUP; g++) {
         weight_group w;
         quant_group(type, row, (size_t)g, &w);
         for (int t = 0; t < n; t++) {
             const input_group *x = (const input_group *)inputs[t] + g;
             int dot = 0;
-            for (int i = 0; i < GROUP; i++)
+            for (int i = 0; i < QUANT_GROUP; i++)
                 dot += w.k[i] * x->q[i];
             float group_dot = w.scale * (float)dot;
             if (w.has_min)

@@ -11,8 +11,8 @@
 #include "device/routing.h"
 
 enum {
-    MAX_WINDOW = 8,       /* rows of one sequence in a window */
-    MAX_STEP_TOKENS = 32, /* rows of all sequences in a window */
+    MAX_WINDOW = 8,       /* tokens of one sequence in a decode step: a token and its drafts */
+    MAX_STEP_TOKENS = 32, /* of all sequences in a decode step */
     MAX_MATMULS = 5,
     TOP_K = 64,
 };

@@ -17,7 +17,7 @@ typedef struct {
     size_t vram_budget, vram_reserve;
     size_t ram;      /* that is free, in place of what this machine has */
     bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
-    expert_policy experts;
+    expert_settings experts;
     engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
 
     int context; /* tokens in each sequence */

@@ -5,7 +5,7 @@ static activation lay_out_activation(const layout_basis *b, bump *c, size_t coun
     activation a = {.x = BUMP_NEW(c, float, count)};
     if (b->has_vram) {
         a.q = BUMP_NEW(c, int8_t, count);
-        a.scale = BUMP_NEW(c, float, count / GROUP);
+        a.scale = BUMP_NEW(c, float, count / QUANT_GROUP);
     }
     return a;
 }

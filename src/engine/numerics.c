@@ -11,9 +11,9 @@
 /* The forward pass calls these functions of the C library, whose releases round differently. */
 static uint64_t libm_sum(void)
 {
-    enum { POINTS = 1024 };
+    enum { SAMPLES = 1024 };
     uint64_t sum = 0;
-    for (int i = 1; i <= POINTS; i++) {
+    for (int i = 1; i <= SAMPLES; i++) {
         float x = (float)i / 100, y[] = {0, 0, expf(-x), log1pf(x), powf(10000, -x / 10)};
         sin_cos((float)i * x, &y[0], &y[1]);
         sum = XXH3_64bits_withSeed(y, sizeof y, sum);

@@ -141,7 +141,7 @@ static bool fit_vram(planner *p, error *err)
             DIV_UP(kept_bytes(plan) + plan->prefill_scratch + p->device->vram_held + VRAM_SLACK,
                    MIB),
             plan->weights / MIB, plan->kv / MIB, plan->vram_budget / MIB);
-    const expert_policy *policy = &p->config->experts;
+    const expert_settings *policy = &p->config->experts;
     size_t most =
         MIN(expert_cache_bytes_for(p->model, policy->slots), model_count_bytes(p->model).experts);
     plan->unlent_experts = MIN(room - kept_bytes(plan) - plan->prefill_scratch, most);
@@ -162,7 +162,7 @@ static size_t less_spare_ram(size_t bytes)
 static void place_other_experts(planner *p, size_t room)
 {
     memory_plan *plan = p->plan;
-    const expert_policy *policy = &p->config->experts;
+    const expert_settings *policy = &p->config->experts;
     size_t all = model_count_bytes(p->model).experts, others = all - plan->unlent_experts;
     plan->ram_for_experts = policy->stored ? MIN(policy->ram_bytes, room) : room;
     plan->stored = policy->stored || all > room || p->device->integrated;

@@ -218,7 +218,7 @@ bool sequence_read(sequence *s, int limit, error *err)
                   &(prefill_progress){.watch = s->reply.watch, .read = &read, .start = start}};
     if (!pass_run(e, &p, err))
         return false;
-    if (hooks->on_logits && hooks->every_row) {
+    if (hooks->on_logits && hooks->every_token) {
         pass rest = p;
         if (!pass_report(e, &rest, count - samples, hooks->on_logits, hooks->context, err) ||
             (samples && !pass_head(e, &p, err)))

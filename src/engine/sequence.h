@@ -18,10 +18,10 @@ typedef struct {
     /* Gets each sampled token, and may put another in its place. False ends the reply with it. */
     bool (*on_token)(void *context, int32_t *token);
 
-    /* The logits that follow `position`: before each on_token, and with `every_row` for all the
+    /* The logits that follow `position`: before each on_token, and with `every_token` for all the
      * other tokens of a prompt too. */
     void (*on_logits)(void *context, int position, const float *logits);
-    bool every_row;
+    bool every_token;
 
     /* The draft layer's logits: for every position of a prompt, and for each that gives a draft.
      * Not for an engine with a draft_script. */

@@ -34,7 +34,7 @@ bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, 
 {
     device *d = experts->device;
     const model *m = experts->store->model;
-    const expert_policy *policy = &experts->store->policy;
+    const expert_settings *policy = &experts->store->policy;
     *p = (vram_pool){.experts = experts};
 
     size_t left = d->card ? vram_left(d) : 0;

@@ -21,7 +21,7 @@ static size_t shape_hc(hc_weights *m)
     size_t saved = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         matrix was = *parts[i];
-        if (!was.data || !TYPE_IS_FLOAT(was.type) || was.cols % GROUP)
+        if (!was.data || !TYPE_IS_FLOAT(was.type) || was.cols % QUANT_GROUP)
             continue;
         *parts[i] = (matrix){NULL, TYPE_Q8_0, was.rows, was.cols,
                              (int)type_bytes(TYPE_Q8_0, (size_t)was.cols)};
@@ -113,7 +113,7 @@ static bool make_row(matrix to, matrix from, int row, uint8_t *out)
         memcpy(out, in, (size_t)to.row_bytes);
         return true;
     }
-    float values[8 * GROUP];
+    float values[8 * QUANT_GROUP];
     for (size_t at = 0; at < (size_t)to.cols; at += COUNT_OF(values)) {
         size_t count = MIN((size_t)to.cols - at, COUNT_OF(values));
         quant_decode(from.type, in + type_bytes(from.type, at), count, values);

@@ -20,7 +20,7 @@ typedef struct {
     const char *profile;    /* the path of the scores to start from */
     const char *profile_to; /* and where a scheduler saves them now and then, or NULL */
     double timeout;         /* seconds for which a pass waits for the CPU, and that for the disk */
-} expert_policy;
+} expert_settings;
 
 typedef enum {
     EXPERT_IN_VRAM,

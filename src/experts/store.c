@@ -259,7 +259,7 @@ static void explain_ram_cache(expert_store *s)
 
 bool store_open_ram_cache(expert_store *s, device *d, const expert_cache *vram, error *err)
 {
-    const expert_policy *policy = &s->policy;
+    const expert_settings *policy = &s->policy;
     size_t experts = (size_t)model_blocks(s->model) * (size_t)vram->stride;
     s->device = d;
     s->table = d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *s->table, "the expert table", err);

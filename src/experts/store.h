@@ -14,7 +14,7 @@ typedef struct {
 /* Whoever makes one sets the first group, all of it borrowed, and zeroes the rest. */
 typedef struct {
     const model *model;
-    expert_policy policy;
+    expert_settings policy;
     size_t unlent_vram; /* of the slots that neither prompts nor KV borrow; RAM may skip those */
     pool *workers;
     const cpu_kernels *kernels; /* NULL for the best */

@@ -265,7 +265,7 @@ bool vram_cache_start(vram_cache *c, uint8_t *block, size_t bytes, bool can_miss
                       error *err)
 {
     const expert_store *store = c->uploads->store;
-    const expert_policy *asked = &store->policy;
+    const expert_settings *asked = &store->policy;
     error why;
     if (!expert_cache_start(&c->policy, store->model, bytes, asked->slots, memory, err) ||
         !prepare_moves(c, memory, err))

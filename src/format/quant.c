@@ -19,8 +19,9 @@ bool type_from_gguf(uint32_t id, weight_type *type)
 
 /* Unrolled, so that the fields' places are constants: every token's embedding comes through here.
  */
-#define EACH_WEIGHT(i) \
-    _Pragma("GCC unroll 32") for (int i = GROUP * (g & 7), left = GROUP; left; left--, i++)
+#define EACH_WEIGHT(i)                                                                     \
+    _Pragma("GCC unroll 32") for (int i = QUANT_GROUP * (g & 7), left = QUANT_GROUP; left; \
+                                  left--, i++)
 
 static uint16_t u16(const uint8_t *b)
 {
@@ -87,7 +88,7 @@ static void group_Q2_0(const uint8_t *b, int g, weight_group *w)
 {
     w->scale = half(b);
     EACH_WEIGHT(i)
-        w->k[i % GROUP] = field(b + 2, i, 2) - 1;
+        w->k[i % QUANT_GROUP] = field(b + 2, i, 2) - 1;
 }
 
 static void group_Q4_0(const uint8_t *b, int g, weight_group *w)
@@ -123,7 +124,7 @@ static void group_Q3_K(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b + 108);
     EACH_WEIGHT(i) {
         int x = i / 16, sub = nibble(b + 96, 8, x) + 16 * (b[104 + x % 4] >> 2 * (x / 4) & 3) - 32;
-        w->k[i % GROUP] = sub * (two_bits(b + 32, i) + 4 * one_bit(b, i) - 4);
+        w->k[i % QUANT_GROUP] = sub * (two_bits(b + 32, i) + 4 * one_bit(b, i) - 4);
     }
 }
 
@@ -131,14 +132,14 @@ static void group_Q4_K(const uint8_t *b, int g, weight_group *w)
 {
     int sub = six_bit_scales(b, g, w);
     EACH_WEIGHT(i)
-        w->k[i % GROUP] = sub * nibble(b + 16, 32, i);
+        w->k[i % QUANT_GROUP] = sub * nibble(b + 16, 32, i);
 }
 
 static void group_Q5_K(const uint8_t *b, int g, weight_group *w)
 {
     int sub = six_bit_scales(b, g, w);
     EACH_WEIGHT(i)
-        w->k[i % GROUP] = sub * (nibble(b + 48, 32, i) + 16 * one_bit(b + 16, i));
+        w->k[i % QUANT_GROUP] = sub * (nibble(b + 48, 32, i) + 16 * one_bit(b + 16, i));
 }
 
 static void group_Q6_K(const uint8_t *b, int g, weight_group *w)
@@ -146,7 +147,7 @@ static void group_Q6_K(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b + 208);
     EACH_WEIGHT(i) {
         int sub = (b[192 + i / 16] ^ 128) - 128;
-        w->k[i % GROUP] = sub * (nibble(b, 64, i) + 16 * two_bits(b + 128, i) - 32);
+        w->k[i % QUANT_GROUP] = sub * (nibble(b, 64, i) + 16 * two_bits(b + 128, i) - 32);
     }
 }
 
@@ -156,7 +157,8 @@ static void group_IQ1_M(const uint8_t *b, int g, weight_group *w)
     w->scale = f16_to_float((uint16_t)scale) / 8;
     EACH_WEIGHT(i) {
         int x = field(b + 32, i / 8, 4), sub = odd(field(b + 48 + 2 * (i / 64), i / 16 % 4, 3));
-        w->k[i % GROUP] = sub * (8 * codebook_iq1[b[i / 8] + 256 * (x & 7)][i % 8] + sign(x >> 3));
+        w->k[i % QUANT_GROUP] =
+            sub * (8 * codebook_iq1[b[i / 8] + 256 * (x & 7)][i % 8] + sign(x >> 3));
     }
 }
 
@@ -164,7 +166,7 @@ static void group_IQ2_XXS(const uint8_t *b, int g, weight_group *w)
 {
     const uint8_t *codes = b + 2 + 8 * g, *signs = codes + 4;
     w->scale = half(b) / 8;
-    for (int i = 0; i < GROUP; i++)
+    for (int i = 0; i < QUANT_GROUP; i++)
         w->k[i] = odd(field(signs, 7, 4)) * codebook_iq2_xxs[codes[i / 8]][i % 8] *
                   sign_of_seven(field(signs, i / 8, 7), i);
 }
@@ -174,7 +176,7 @@ static void group_IQ2_XS(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b) / 8;
     EACH_WEIGHT(i) {
         int x = u16(b + 2 + 2 * (i / 8)), sub = odd(field(b + 66, i / 16, 4));
-        w->k[i % GROUP] = sub * codebook_iq2_xs[x & 511][i % 8] * sign_of_seven(x >> 9, i);
+        w->k[i % QUANT_GROUP] = sub * codebook_iq2_xs[x & 511][i % 8] * sign_of_seven(x >> 9, i);
     }
 }
 
@@ -183,7 +185,7 @@ static void group_IQ2_S(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b) / 8;
     EACH_WEIGHT(i) {
         int x = b[2 + i / 8] + 256 * field(b + 66, i / 8, 2), sub = odd(field(b + 74, i / 16, 4));
-        w->k[i % GROUP] = sub * codebook_iq2_s[x][i % 8] * sign(field(b + 34, i, 1));
+        w->k[i % QUANT_GROUP] = sub * codebook_iq2_s[x][i % 8] * sign(field(b + 34, i, 1));
     }
 }
 
@@ -191,7 +193,7 @@ static void group_IQ3_XXS(const uint8_t *b, int g, weight_group *w)
 {
     const uint8_t *codes = b + 2 + 8 * g, *signs = b + 66 + 4 * g;
     w->scale = half(b) / 4;
-    for (int i = 0; i < GROUP; i++)
+    for (int i = 0; i < QUANT_GROUP; i++)
         w->k[i] = odd(field(signs, 7, 4)) * codebook_iq3_xxs[codes[i / 4]][i % 4] *
                   sign_of_seven(field(signs, i / 8, 7), i);
 }
@@ -201,7 +203,7 @@ static void group_IQ3_S(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b);
     EACH_WEIGHT(i) {
         int x = b[2 + i / 4] + 256 * field(b + 66, i / 4, 1), sub = odd(field(b + 106, g, 4));
-        w->k[i % GROUP] = sub * codebook_iq3_s[x][i % 4] * sign(field(b + 74, i, 1));
+        w->k[i % QUANT_GROUP] = sub * codebook_iq3_s[x][i % 4] * sign(field(b + 74, i, 1));
     }
 }
 
@@ -217,14 +219,14 @@ static void group_IQ4_XS(const uint8_t *b, int g, weight_group *w)
     int sub = field(b + 4, g, 4) + 16 * field(b + 2, g, 2) - 32;
     w->scale = half(b);
     EACH_WEIGHT(i)
-        w->k[i % GROUP] = sub * codebook_iq4[nibble(b + 8, 16, i)];
+        w->k[i % QUANT_GROUP] = sub * codebook_iq4[nibble(b + 8, 16, i)];
 }
 
 void quant_group(weight_type type, const uint8_t *row, size_t g, weight_group *out)
 {
 #define DECODER(name, id, weights, bytes) [TYPE_##name] = group_##name,
     static void (*const decoders[])(const uint8_t *, int, weight_group *) = {BLOCK_TYPES(DECODER)};
-    size_t groups = (size_t)type_table[type].block_weights / GROUP;
+    size_t groups = (size_t)type_table[type].block_weights / QUANT_GROUP;
     out->has_min = false;
     decoders[type](row + g / groups * (size_t)type_table[type].block_bytes, (int)(g % groups), out);
 }
@@ -237,10 +239,10 @@ void quant_decode(weight_type type, const uint8_t *row, size_t count, float *out
         for (size_t i = 0; i < count; i++)
             out[i] = type == TYPE_F16 ? half(row + 2 * i) : bf16_to_float(u16(row + 2 * i));
     } else {
-        for (size_t g = 0; g < count / GROUP; g++, out += GROUP) {
+        for (size_t g = 0; g < count / QUANT_GROUP; g++, out += QUANT_GROUP) {
             weight_group w;
             quant_group(type, row, g, &w);
-            for (int i = 0; i < GROUP; i++)
+            for (int i = 0; i < QUANT_GROUP; i++)
                 out[i] = w.scale * (float)w.k[i] + (w.has_min ? w.min_scale * (float)w.min : 0);
         }
     }

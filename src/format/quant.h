@@ -9,7 +9,7 @@ typedef struct {
     float scale, min_scale;
     int min;
     bool has_min; /* a property of the type: Q5_1, Q4_K and Q5_K */
-    int k[GROUP];
+    int k[QUANT_GROUP];
 } weight_group;
 
 typedef struct {

@@ -45,4 +45,4 @@ typedef enum { FLOAT_TYPES(TYPE_ENUMERATOR) BLOCK_TYPES(TYPE_ENUMERATOR) TYPE_CO
 
 #define TYPE_IS_FLOAT(type) ((type) <= TYPE_BF16)
 
-enum { GROUP = 32 }; /* weights and activations meet in groups of this many */
+enum { QUANT_GROUP = 32 }; /* weights and activations meet in groups of this many */

@@ -8,8 +8,7 @@
 #define FEATURE_MMA_F16 2    /* the tile loads, and mma_float in F16 */
 #define FEATURE_MMA_BF16 4   /* mma_float in BF16 and TF32 */
 #define FEATURE_ASYNC_COPY 8 /* copy_start16 and copy_start4 return before the bytes arrive */
-#define FEATURE_WMMA_INT8 16 /* wmma_int8, as an instruction or by dot4, and registers for a tile \
-                              */
+#define FEATURE_WMMA_INT8 16 /* wmma_int8, as an instruction or by dot4 */
 
 #define COVERS(features, needs) (((features) & (needs)) == (needs))
 

@@ -40,9 +40,9 @@ static const gpu_variant variants[] = {
     {OP_ATTEND,         KERNEL_attend_mma,     ONLY(KV_Q4_0),   0,          THREADS,      MMA_TILE,     1,            ATTEND_MMA_SMEM(4, 4)},
     {OP_ATTEND,         KERNEL_attend,         ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
 
-    {OP_HC_UP,          KERNEL_hc_up_mma,      ONLY(TYPE_BF16), 0,          THREADS,      GROUP,        HC_TOKENS,    0},
-    {OP_HC_UP,          KERNEL_hc_up1,         ANY,             1,          WIDE_THREADS, GROUP,        1,            0},
-    {OP_HC_UP,          KERNEL_hc_up4,         ANY,             0,          WIDE_THREADS, GROUP,        4,            0},
+    {OP_HC_UP,          KERNEL_hc_up_mma,      ONLY(TYPE_BF16), 0,          THREADS,      QUANT_GROUP,        HC_TOKENS,    0},
+    {OP_HC_UP,          KERNEL_hc_up1,         ANY,             1,          WIDE_THREADS, QUANT_GROUP,        1,            0},
+    {OP_HC_UP,          KERNEL_hc_up4,         ANY,             0,          WIDE_THREADS, QUANT_GROUP,        4,            0},
 
     {OP_HC_PREFILL,     KERNEL_hc_down_gemm,   HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_tiles)},
 };

@@ -121,11 +121,11 @@ void instance_save_profile(instance *inst)
 
 /* ---- From options to a plan */
 
-static expert_policy expert_policy_of(const instance *inst)
+static expert_settings expert_policy_of(const instance *inst)
 {
     const options *o = &inst->options;
     bool has_budget = !isnan(o->resident_budget_gib);
-    return (expert_policy){
+    return (expert_settings){
         .slots = o->expert_cache,
         .swaps = o->adapt_swaps == AUTO ? DEFAULT_SWAPS : o->adapt_swaps,
         .pcie_frac = o->pcie_frac,

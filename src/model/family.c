@@ -148,16 +148,17 @@ static void read_feed_forward(reader *r, model_metadata *m)
     model_shape *s = &m->shape;
     m->experts = integer(r, "expert_count", 0, 0, MAX_EXPERTS);
     if (!m->experts) {
-        s->dense_width = multiple(r, "feed_forward_length", REQUIRED, GROUP, MAX_WIDTH);
+        s->dense_width = multiple(r, "feed_forward_length", REQUIRED, QUANT_GROUP, MAX_WIDTH);
         return;
     }
     bool own_key = find(r, "expert_feed_forward_length");
     s->experts_used =
         integer(r, "expert_used_count", REQUIRED, 1, MIN(m->experts, MAX_EXPERTS_USED));
     s->expert_width = multiple(r, own_key ? "expert_feed_forward_length" : "feed_forward_length",
-                               REQUIRED, GROUP, MAX_WIDTH);
+                               REQUIRED, QUANT_GROUP, MAX_WIDTH);
     if (integer(r, "expert_shared_feed_forward_length", 0, 0, MAX_WIDTH))
-        s->dense_width = multiple(r, "expert_shared_feed_forward_length", 0, GROUP, MAX_WIDTH);
+        s->dense_width =
+            multiple(r, "expert_shared_feed_forward_length", 0, QUANT_GROUP, MAX_WIDTH);
 }
 
 static const family *find_family(const gguf *file, error *err)
@@ -188,7 +189,7 @@ bool metadata_read(model_metadata *out, const gguf *file, error *err)
     out->has_draft = integer(&r, "nextn_predict_layers", 0, 0, !!(parts & PART_DELTA));
     s->layers =
         integer(&r, "block_count", REQUIRED, 1 + out->has_draft, MAX_LAYERS - 1) - out->has_draft;
-    s->hidden = multiple(&r, "embedding_length", REQUIRED, GROUP, MAX_WIDTH / 2);
+    s->hidden = multiple(&r, "embedding_length", REQUIRED, QUANT_GROUP, MAX_WIDTH / 2);
     s->context = integer(&r, "context_length", REQUIRED, 1, 1 << 24);
     s->eps = positive(&r, "attention.layer_norm_rms_epsilon", 0);
     s->embedding_scale = positive(&r, "embedding_scale", 1);
@@ -200,7 +201,7 @@ bool metadata_read(model_metadata *out, const gguf *file, error *err)
         read_delta(&r, out);
     if (parts & PART_HC) {
         s->n_hc = integer(&r, "hyper_connection.count", REQUIRED, 1, MAX_HC);
-        s->hc_rank = multiple(&r, "hyper_connection.low_rank", REQUIRED, GROUP, 1024);
+        s->hc_rank = multiple(&r, "hyper_connection.low_rank", REQUIRED, QUANT_GROUP, 1024);
         read_indexer(&r, s);
         if (find(&r, "ple.layers"))
             read_ngram(&r, s);

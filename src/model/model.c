@@ -152,7 +152,7 @@ static void bind_ngram(binder *b, model *m)
 
     ngram_weights *w = &m->outer.ngram;
     binder_enter(b, n->layer);
-    w->key = bind_matrix(b, "ple_key", ROUND_UP(heads * n->row_width, GROUP), wide);
+    w->key = bind_matrix(b, "ple_key", ROUND_UP(heads * n->row_width, QUANT_GROUP), wide);
     w->value = bind_matrix(b, "ple_value", heads * n->row_width, s->hidden);
     w->key_norm = bind_vector(b, "ple_norm_key", wide);
     w->query_norm = bind_vector(b, "ple_norm_query", wide);

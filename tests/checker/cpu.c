@@ -85,8 +85,8 @@ static void check_reference(weight_type type)
     double want = 0, slack = 0;
     for (int i = 0; i < COLS; i++) {
         float peak = 0;
-        for (int j = 0; j < GROUP; j++)
-            peak = fmaxf(peak, fabsf(x[i / GROUP * GROUP + j]));
+        for (int j = 0; j < QUANT_GROUP; j++)
+            peak = fmaxf(peak, fabsf(x[i / QUANT_GROUP * QUANT_GROUP + j]));
         want += (double)w[i] * x[i];
         slack += fabsf(w[i]) * peak * (TYPE_IS_FLOAT(type) ? 0x1p-18 : 1. / 254 + 0x1p-18);
     }
@@ -123,7 +123,7 @@ static expert_job random_job(const experts_case *c, int j)
     expert_job job = {.gate_type = c->types[j % 4],
                       .up_type = c->types[(j + 1) % 4],
                       .down_type = c->types[(j + 2) % 4],
-                      .width = j == 3 ? GROUP : c->width};
+                      .width = j == 3 ? QUANT_GROUP : c->width};
     size_t count = (size_t)c->hidden * (size_t)job.width;
     job.gate = random_matrix(job.gate_type, count);
     job.up = random_matrix(job.up_type, count);

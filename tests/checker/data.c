@@ -55,7 +55,7 @@ static float input_value(input_kind kind, size_t i, int shared)
     case INPUT_SATURATED:
         return (shared % 3 ? shared % 3 == 1 : random_below(2)) ? 3.f : -3.f;
     case INPUT_TIES:
-        return i % GROUP ? (float)random_below(254) - 126.5f : 127;
+        return i % QUANT_GROUP ? (float)random_below(254) - 126.5f : 127;
     case INPUT_TINY:
         return random_normal() * tiny[shared % (int)COUNT_OF(tiny)];
     case INPUT_NOT_FINITE:
@@ -69,7 +69,7 @@ void fill_input(input_kind kind, float *x, size_t count)
 {
     int shared = 0;
     for (size_t i = 0; i < count; i++) {
-        shared = i % GROUP ? shared : random_below(1 << 30);
+        shared = i % QUANT_GROUP ? shared : random_below(1 << 30);
         x[i] = input_value(kind, i, shared);
     }
 }

@@ -141,7 +141,7 @@ static void run_batch(rig *r, const experts_case *c, experts_op op, int index)
 /* Without this, a device that ignored the policy would pass. */
 static void check_places(rig *r, int experts)
 {
-    expert_policy policy = r->setup.experts;
+    expert_settings policy = r->setup.experts;
     routing_state n = dispatch_count(&r->dispatch);
     bool all = policy.slots < 0 || policy.slots >= experts;
     bool right = (policy.slots ? n.hit : !n.hit) &&
@@ -185,13 +185,13 @@ static void run_layers(rig *r, const void *parameters)
 static void compare_places(const check_options *options, const experts_case *c, bool all_places)
 {
     int half = MAX(c->layers, 1) * c->experts / 2;
-    const expert_policy policies[] = {{.slots = -1},
-                                      {.slots = half, .swaps = 2, .pcie_frac = 0.5f},
-                                      {.slots = 0},
-                                      {.pcie_frac = 1},
-                                      {.slots = half, .swaps = 2},
-                                      {.slots = half, .pcie_frac = 1},
-                                      {.pcie_frac = 0.5f}};
+    const expert_settings policies[] = {{.slots = -1},
+                                        {.slots = half, .swaps = 2, .pcie_frac = 0.5f},
+                                        {.slots = 0},
+                                        {.pcie_frac = 1},
+                                        {.slots = half, .swaps = 2},
+                                        {.slots = half, .pcie_frac = 1},
+                                        {.pcie_frac = 0.5f}};
     rig_setup setups[1 + COUNT_OF(policies)] = {{.device = "cpu"}};
     size_t count = all_places ? COUNT_OF(policies) : 2, first = c->logits != LOGITS_EVEN;
     for (size_t i = 0; i < count; i++)
@@ -206,8 +206,8 @@ static expert_types all_of(weight_type type)
 
 static experts_case small_case(weight_type type)
 {
-    int block = MAX(type_table[type].block_weights, GROUP);
-    return (experts_case){block == GROUP ? 96 : block,
+    int block = MAX(type_table[type].block_weights, QUANT_GROUP);
+    return (experts_case){block == QUANT_GROUP ? 96 : block,
                           block,
                           .experts = 4,
                           .used = 2,

@@ -61,7 +61,7 @@ static void multiply(rig *r, const void *parameters)
 
 static int odd_cols(weight_type type, int size)
 {
-    int block = MAX(type_table[type].block_weights, GROUP);
+    int block = MAX(type_table[type].block_weights, QUANT_GROUP);
     return block * (size / block | 1);
 }
 

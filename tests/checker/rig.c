@@ -162,7 +162,7 @@ activation rig_output(rig *r, size_t count)
     activation a = {.x = rig_alloc(r, MEMORY_DEVICE, count * sizeof(float))};
     if (r->device->about.has_vram) {
         a.q = rig_alloc(r, MEMORY_DEVICE, count);
-        a.scale = rig_alloc(r, MEMORY_DEVICE, count / GROUP * sizeof(float));
+        a.scale = rig_alloc(r, MEMORY_DEVICE, count / QUANT_GROUP * sizeof(float));
     }
     return a;
 }
@@ -190,7 +190,7 @@ destination rig_destination(rig *r, destination_kind kind, int rows, int width)
 activation activation_from(activation a, int row, int width)
 {
     size_t at = (size_t)row * (size_t)width;
-    return (activation){a.x + at, a.q ? a.q + at : NULL, a.q ? a.scale + at / GROUP : NULL};
+    return (activation){a.x + at, a.q ? a.q + at : NULL, a.q ? a.scale + at / QUANT_GROUP : NULL};
 }
 
 destination destination_from(destination out, int row, int width)
@@ -284,9 +284,9 @@ void rig_keep_destination(rig *r, destination out, int rows, int width, double t
 static bool is_int8_form(const float *x, const int8_t *q, float scale)
 {
     uint32_t peak = 0;
-    for (int i = 0; i < GROUP; i++)
+    for (int i = 0; i < QUANT_GROUP; i++)
         peak = MAX(peak, magnitude(x[i]));
-    for (int i = 0; i < GROUP; i++)
+    for (int i = 0; i < QUANT_GROUP; i++)
         if (q[i] != to_int8(x[i], peak))
             return false;
     return scale == group_scale(peak) || (isnan(scale) && isnan(group_scale(peak)));
@@ -298,12 +298,13 @@ void rig_keep_activation(rig *r, const char *what, activation a, size_t count, d
     if (!a.q)
         return;
     int8_t *q = rig_host(r, count);
-    float *scales = rig_host(r, count / GROUP * sizeof *scales);
+    float *scales = rig_host(r, count / QUANT_GROUP * sizeof *scales);
     fetch(r, what, q, a.q, count);
-    fetch(r, what, scales, a.scale, count / GROUP * sizeof *scales);
-    for (size_t at = 0; at < count; at += GROUP)
-        if (!is_int8_form(r->kept->values + at, q + at, scales[at / GROUP]))
-            case_fail("%s: the int8 form of group %zu is not that of its floats", what, at / GROUP);
+    fetch(r, what, scales, a.scale, count / QUANT_GROUP * sizeof *scales);
+    for (size_t at = 0; at < count; at += QUANT_GROUP)
+        if (!is_int8_form(r->kept->values + at, q + at, scales[at / QUANT_GROUP]))
+            case_fail("%s: the int8 form of group %zu is not that of its floats", what,
+                      at / QUANT_GROUP);
 }
 
 double float_rounding(int roundings)

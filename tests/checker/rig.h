@@ -9,7 +9,7 @@
 
 typedef struct {
     const char *device; /* cpu, or a GPU module */
-    expert_policy experts;
+    expert_settings experts;
     bool token_by_token; /* asks the scenario to issue each token on its own */
 } rig_setup;
 

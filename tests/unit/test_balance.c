@@ -115,7 +115,7 @@ static void the_link_takes_more_when_the_cpu_has_other_work(void **unused)
     (void)unused;
     const int keys[] = {miss_key(0, 1), miss_key(1, 1)};
     assert_false(pcie_takes(0.5f, 0, keys, 2, keys[0]));
-    assert_true(pcie_takes(0.5f, 2 * sixths_on_cpu(keys[0]), keys, 2, keys[0]));
+    assert_true(pcie_takes(0.5f, 2 * cost_on_cpu(keys[0]), keys, 2, keys[0]));
 }
 
 int main(void)

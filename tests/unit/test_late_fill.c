@@ -7,7 +7,7 @@ typedef float reply[1 + WINDOWS][GOLDEN_VOCABULARY];
 
 static golden g;
 
-static void load(expert_policy experts)
+static void load(expert_settings experts)
 {
     const char *name = strcmp(device_under_test(), "cpu") ? device_under_test() : "emu";
     experts.slots = SLOTS;
@@ -47,11 +47,11 @@ static void the_cache_fills_during_replies_and_between_them(void **state)
 {
     static reply wanted, early, late;
     golden_open(&g, "qwen35moe-tiny");
-    load((expert_policy){.pcie_frac = 0.5f});
+    load((expert_settings){.pcie_frac = 0.5f});
     assert_int_equal(in_vram(), SLOTS);
     answer(&wanted);
 
-    load((expert_policy){.pcie_frac = 0.5f, .stored = *state, .fills_later = true});
+    load((expert_settings){.pcie_frac = 0.5f, .stored = *state, .fills_later = true});
     assert_int_equal(in_vram(), 0);
     answer(&early);
     assert_memory_equal(early, wanted, sizeof wanted);

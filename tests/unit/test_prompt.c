@@ -81,7 +81,7 @@ static int cached_on_disk(const media_span *span, int stop)
                               .turn_start = stop,
                               .settings.hooks.on_token = end_reply,
                               .on_end = stop_scheduler};
-    assert_ok(running = scheduler_new(g.engine, 1, &on_disk, &err));
+    assert_ok(running = scheduler_new(g.engine, 1, &on_disk, NULL, &err));
     scheduler_submit(running, &request);
     assert_ok(scheduler_run(running, &err));
     scheduler_free(running);

@@ -75,12 +75,12 @@ static void floats_round_to_the_nearest_even_half(void **state)
 
 static void check_nearest_levels(weight_type type, const float *x, int lowest, int highest)
 {
-    uint8_t block[2 + GROUP];
+    uint8_t block[2 + QUANT_GROUP];
     weight_group w;
-    assert_true(quant_encode(type, x, GROUP, block));
+    assert_true(quant_encode(type, x, QUANT_GROUP, block));
     quant_group(type, block, 0, &w);
     float largest = 0;
-    for (int i = 0; i < GROUP; i++) {
+    for (int i = 0; i < QUANT_GROUP; i++) {
         largest = fmaxf(largest, fabsf(x[i]));
         for (int k = lowest; k <= highest; k++)
             assert_true(fabsf(x[i] - w.scale * (float)w.k[i]) <=
@@ -94,8 +94,9 @@ static void blocks_take_the_nearest_levels(void **state)
     (void)state;
     unsigned short seed[3] = {1, 2, 3};
     for (int round = 0; round < 2000; round++) {
-        float x[GROUP];
-        for (int i = 0; i < GROUP; i++) /* from zero, through subnormal scales, to large ones */
+        float x[QUANT_GROUP];
+        for (int i = 0; i < QUANT_GROUP;
+             i++) /* from zero, through subnormal scales, to large ones */
             x[i] = round ? ldexpf((float)erand48(seed) - 0.5f, round % 48 - 30) : 0;
         check_nearest_levels(TYPE_Q8_0, x, -127, 127);
         check_nearest_levels(TYPE_Q4_0, x, -8, 7);
@@ -107,12 +108,12 @@ static void values_that_do_not_fit_are_refused(void **state)
     (void)state;
     const weight_type types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
     const float values[] = {NAN, -NAN, INFINITY, -INFINITY, -1e9f};
-    uint8_t out[GROUP * sizeof(float)];
+    uint8_t out[QUANT_GROUP * sizeof(float)];
     for (size_t t = 0; t < COUNT_OF(types); t++)
         for (size_t v = 0; v < COUNT_OF(values); v++) {
-            float x[GROUP] = {1, values[v], 2};
+            float x[QUANT_GROUP] = {1, values[v], 2};
             bool fits = types[t] == TYPE_F32 && isfinite(values[v]);
-            assert_int_equal(quant_encode(types[t], x, GROUP, out), fits);
+            assert_int_equal(quant_encode(types[t], x, QUANT_GROUP, out), fits);
         }
 }
 

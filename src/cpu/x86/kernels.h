@@ -50,7 +50,7 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
     }
     const layout form = block_kernels[type].layout;
     const __m128i strided = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    for (input_group *group = input; cols > 0; cols -= GROUP, x += GROUP, group++) {
+    for (input_group *group = input; cols > 0; cols -= QUANT_GROUP, x += QUANT_GROUP, group++) {
         uint32_t peak = group_peak(x);
         __m256i q = group_to_int8(x, peak);
         if (form.strided)

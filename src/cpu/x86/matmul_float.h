@@ -41,11 +41,11 @@ INLINE void add_span(weight_type type, partial_sums sums, const band *b, int row
     EACH(r, FLOAT_ROWS)
         rows[r] = b->weights + (size_t)MIN(row + r, b->rows - 1) * b->row_bytes;
     ROLLED
-    for (size_t at = s.from; at < s.to; at += GROUP) {
+    for (size_t at = s.from; at < s.to; at += QUANT_GROUP) {
         size_t ahead = at * size + (at < s.turn ? s.vram : s.host);
         EACH(r, FLOAT_ROWS)
-            prefetch(rows[r] + ahead, GROUP * (int)size);
-        EACH(v, GROUP / LANES) {
+            prefetch(rows[r] + ahead, QUANT_GROUP * (int)size);
+        EACH(v, QUANT_GROUP / LANES) {
             size_t col = at + (size_t)v * LANES;
             floats w[FLOAT_ROWS];
             EACH(r, FLOAT_ROWS)

@@ -210,16 +210,16 @@ INLINE void times_many(block_type type, weight_rows *m, const void *const *input
     }
 }
 
-#define BLOCK_KERNEL(name, id, block_weights, block_bytes)                               \
-    static void times_##name(weight_rows *m, const void *const *inputs, int n, float *y, \
-                             size_t y_stride)                                            \
-    {                                                                                    \
-        const block_type type = {unpack_##name, LAYOUT_##name, (block_weights) / GROUP,  \
-                                 STEP_GROUPS * GROUP / (block_weights) * (block_bytes)}; \
-        if (n <= FEW_INPUTS)                                                             \
-            times_few(type, m, inputs, n, y, y_stride);                                  \
-        else                                                                             \
-            times_many(type, m, inputs, n, y, y_stride);                                 \
+#define BLOCK_KERNEL(name, id, block_weights, block_bytes)                                     \
+    static void times_##name(weight_rows *m, const void *const *inputs, int n, float *y,       \
+                             size_t y_stride)                                                  \
+    {                                                                                          \
+        const block_type type = {unpack_##name, LAYOUT_##name, (block_weights) / QUANT_GROUP,  \
+                                 STEP_GROUPS * QUANT_GROUP / (block_weights) * (block_bytes)}; \
+        if (n <= FEW_INPUTS)                                                                   \
+            times_few(type, m, inputs, n, y, y_stride);                                        \
+        else                                                                                   \
+            times_many(type, m, inputs, n, y, y_stride);                                       \
     }
 BLOCK_TYPES(BLOCK_KERNEL)
 
@@ -235,7 +235,7 @@ static void matmul_q(weight_type type, const uint8_t *weights, int rows, int col
                      const uint8_t *then)
 {
     weight_rows m = {weights, .row_bytes = type_bytes(type, (size_t)cols), .rows = rows,
-                     .groups = cols / GROUP};
+                     .groups = cols / QUANT_GROUP};
     m.end = weights + (size_t)rows * m.row_bytes;
     int most = MIN(MAX(INPUT_BYTES / (m.groups * (int)sizeof(input_group)), 32), MOST_INPUTS);
     int share = n <= most ? n : ROUND_UP(DIV_UP(n, DIV_UP(n, most)), BLOCK_BATCH);

@@ -54,8 +54,8 @@ INLINE floats in_register(floats v)
  * chain of multiply-adds is a lane of one vector chain and no sum ever crosses lanes. */
 
 enum {
-    QUADS = GROUP / 4, /* a lane holds four weights of a group at a time */
-    STEP_GROUPS = 8,   /* a step is this many groups of a tile: the largest block */
+    QUADS = QUANT_GROUP / 4, /* a lane holds four weights of a group at a time */
+    STEP_GROUPS = 8,         /* a step is this many groups of a tile: the largest block */
 };
 
 /* How a type's weights come out of unpacking. */

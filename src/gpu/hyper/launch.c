@@ -35,8 +35,9 @@ static void hc_down(gpu_device *g, const hc_op *op)
 
 static void hc_up(gpu_device *g, const hc_op *op)
 {
-    int own = SMEM_START + HC_TOKENS * (GROUP * (int)sizeof(float) + 2 * HALVES_PITCH(op->up.cols));
-    int step = HALF_LINE_PITCH(SMEM_COPY_BYTES(GROUP * op->up.row_bytes));
+    int own =
+        SMEM_START + HC_TOKENS * (QUANT_GROUP * (int)sizeof(float) + 2 * HALVES_PITCH(op->up.cols));
+    int step = HALF_LINE_PITCH(SMEM_COPY_BYTES(QUANT_GROUP * op->up.row_bytes));
     if (own + op->n_hc * step > g->facts.smem_bytes || op->hidden * op->up.row_bytes % LINE)
         step = 0;
     hc_args args = {.op = *op, .partial = g->decode.hc.partial, .rows_at = own, .tile_step = step};
@@ -76,7 +77,7 @@ static bool hc_mix_prefill(gpu_device *g, const hc_op *op)
     gpu_launch_kernel(g, KERNEL_hc_down_finish,
                       (grid){.x = DIV_UP(op->n_tokens * (rank / VEC8 + 1), THREADS)}, THREADS, 0,
                       &args);
-    gpu_launch_kernel(g, KERNEL_hc_up_gemm, (grid){.x = op->hidden / GROUP, .y = token_tiles},
+    gpu_launch_kernel(g, KERNEL_hc_up_gemm, (grid){.x = op->hidden / QUANT_GROUP, .y = token_tiles},
                       v->threads, v->smem_bytes, &args);
     return true;
 }

@@ -154,7 +154,8 @@ FN const uint8_t *row_of_down(const hc_op *op, int row)
 FN void blend_vec8(const hc_args *a, int place)
 {
     const hc_op *op = &a->op;
-    int token = token_at(op, place), col = thread_id() % 4 * VEC8, d = group_x() * GROUP + col;
+    int token = token_at(op, place), col = thread_id() % 4 * VEC8,
+        d = group_x() * QUANT_GROUP + col;
     float v[VEC8] = {0}, gates[VEC8], x[VEC8], norm[VEC8];
     UNROLL
     for (int c = 0; c < MAX_HC; c++) {
@@ -163,7 +164,7 @@ FN void blend_vec8(const hc_args *a, int place)
             c == stream ? quick_divide(*inverse_rms_of(a, token, stream), (float)op->n_hc) : 0;
         vec8_load(x, op->residual + stream_at(op, token, stream) + d);
         vec8_load(norm, op->norm + stream * op->hidden + d);
-        vec8_load(gates, tiles()->results[place] + c * GROUP + col);
+        vec8_load(gates, tiles()->results[place] + c * QUANT_GROUP + col);
         UNROLL
         for (int i = 0; i < VEC8; i++)
             v[i] = fmaf(sigmoid(gates[i]), x[i] * share * norm[i], v[i]);
@@ -233,7 +234,8 @@ KERNEL(hc_down_finish, hc_args, THREADS, 4)
         store_halves(a->low + token * rank + col, low);
 }
 
-/* A work-group makes one group of a tile of tokens, from GROUP rows of `up` in each stream. */
+/* A work-group makes one group of a tile of tokens, from QUANT_GROUP rows of `up` in each stream.
+ */
 KERNEL(hc_up_gemm, hc_args, THREADS, 2)
 {
     AWAIT_INPUTS();
@@ -243,11 +245,12 @@ KERNEL(hc_up_gemm, hc_args, THREADS, 2)
     UNROLL
     for (int k = 0; k < LINES_EACH; k++) {
         int stream = MIN(k, op->n_hc - 1), token = token_at(op, line_of(k));
-        int row = stream * op->hidden + group_x() * GROUP + line_of(0);
+        int row = stream * op->hidden + group_x() * QUANT_GROUP + line_of(0);
         from.weights[k] = op->up.data + (size_t)row * op->up.row_bytes;
         from.inputs[k] = (const uint8_t *)(a->low + token * op->up.cols);
         if (thread_id() % 8 < op->n_hc)
-            prefetch(op->residual + stream_at(op, token, thread_id() % 8) + group_x() * GROUP);
+            prefetch(op->residual + stream_at(op, token, thread_id() % 8) +
+                     group_x() * QUANT_GROUP);
     }
     multiply_halves(op->up.type, &from);
     UNROLL

@@ -3,8 +3,8 @@
  *   up   [stream][hidden][rank]
  *   out  [token][hidden]
  *
- * A work-group makes one group of the output, from GROUP rows of `up` in each stream. It loads
- * those while hc_down runs, and is then bound by latency. */
+ * A work-group makes one group of the output, from QUANT_GROUP rows of `up` in each stream. It
+ * loads those while hc_down runs, and is then bound by latency. */
 #include "gpu/hyper/partials.h"
 #include "gpu/lib/smem.h"
 
@@ -13,7 +13,7 @@
 FN int load_rows(const hc_args *a)
 {
     const matrix *w = &a->op.up;
-    int tile_bytes = GROUP * w->row_bytes;
+    int tile_bytes = QUANT_GROUP * w->row_bytes;
     const uint8_t *tile = w->data + (size_t)group_x() * tile_bytes;
     smem_load_open();
     ROLLED
@@ -64,14 +64,14 @@ FN void publish_results(const hc_op *op, int base, int n)
     float_pair x = ((const float_pair *)results())[MIN(thread_id(), n * LANE_GROUP - 1)];
     uint32_t peak = lanes_max_bits(MAX(magnitude(x.v[0]), magnitude(x.v[1])), LANE_GROUP);
     int token = thread_id() / LANE_GROUP;
-    unsigned at =
-        (unsigned)((base + token) * op->hidden + group_x() * GROUP + thread_id() % LANE_GROUP * 2);
+    unsigned at = (unsigned)((base + token) * op->hidden + group_x() * QUANT_GROUP +
+                             thread_id() % LANE_GROUP * 2);
     if (token < n && op->out.x)
         *(float_pair *)(op->out.x + at) = x;
     if (token < n && op->out.q) {
         *(uint16_t *)(op->out.q + at) =
             (uint16_t)((to_int8(x.v[0], peak) & 255) | (to_int8(x.v[1], peak) & 255) << 8);
-        op->out.scale[at / GROUP] = group_scale(peak);
+        op->out.scale[at / QUANT_GROUP] = group_scale(peak);
     }
 }
 
@@ -122,11 +122,11 @@ FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
 {
     const hc_op *op = &a->op;
     const matrix *w = &op->up;
-    int place = thread_id() / LANE_GROUP, d = group_x() * GROUP + place,
+    int place = thread_id() / LANE_GROUP, d = group_x() * QUANT_GROUP + place,
         same = HC_TOKENS / tile_tokens;
     int mine = thread_id() % LANE_GROUP / same, t = mine / MAX_HC, c = mine % MAX_HC;
     const uint8_t *in_smem = smem() + load_rows(a) + place * w->row_bytes;
-    float *low = results() + HC_TOKENS * GROUP, norm = norm_at(op, c, d);
+    float *low = results() + HC_TOKENS * QUANT_GROUP, norm = norm_at(op, c, d);
     size_t step = (size_t)a->tile_step;
     AWAIT_ALONE();
 
@@ -147,7 +147,7 @@ FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
                         step ? step : (size_t)op->hidden * w->row_bytes, op, low, sums);
         float x = blended(op, c, lanes_sums(sums, tile_tokens * MAX_HC), value, norm);
         x += shuffle_xor(x, same);
-        results()[t * GROUP + place] = x + shuffle_xor(x, 2 * same);
+        results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 2 * same);
         publish_results(op, base, n);
     }
 }
@@ -168,7 +168,7 @@ KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
 #if COMPILES(FEATURE_MMA_BF16)
 FN uint8_t *low_column(const hc_op *op, int column)
 {
-    return (uint8_t *)(results() + HC_TOKENS * GROUP) + column * HALVES_PITCH(op->down.rows);
+    return (uint8_t *)(results() + HC_TOKENS * QUANT_GROUP) + column * HALVES_PITCH(op->down.rows);
 }
 
 FN void gather_halves(const hc_args *a, int base)
@@ -195,7 +195,7 @@ FN void gather_halves(const hc_args *a, int base)
 KERNEL(hc_up_mma, hc_args, THREADS, 4)
 {
     const hc_op *op = &a->op;
-    int lane = thread_id() % LANES, place = thread_id() / 8, d = group_x() * GROUP + place;
+    int lane = thread_id() % LANES, place = thread_id() / 8, d = group_x() * QUANT_GROUP + place;
     int t = lane % 4, c = lane / 4 % 2, row = load_rows(a) + place * op->up.row_bytes + 16 * t;
     const uint8_t *upper = smem() + row + MIN(c, op->n_hc - 1) * a->tile_step,
                   *lower = smem() + row + MIN(c + 2, op->n_hc - 1) * a->tile_step,
@@ -226,7 +226,7 @@ KERNEL(hc_up_mma, hc_args, THREADS, 4)
                 sums[0][2 * h] + sums[1][2 * h] + (sums[0][2 * h + 1] + sums[1][2 * h + 1]);
             x += blended(op, c + 2 * h, gate, values[h], norms[h]);
         }
-        results()[t * GROUP + place] = x + shuffle_xor(x, 4);
+        results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 4);
         publish_results(op, base, n);
     }
 }

@@ -404,10 +404,10 @@ FN unpacked unpack(weight_type type, int row, unsigned g, const uint32_t *book)
 {
     unpacked u = {{0}, 0, 0, {0, 0}};
     switch (type) {
-#define UNPACK_CASE(name, id, weights, bytes)                             \
-    case TYPE_##name:                                                     \
-        unpack_##name(&u, row + (int)(g / ((weights) / GROUP)) * (bytes), \
-                      (int)(g % ((weights) / GROUP)), book);              \
+#define UNPACK_CASE(name, id, weights, bytes)                                   \
+    case TYPE_##name:                                                           \
+        unpack_##name(&u, row + (int)(g / ((weights) / QUANT_GROUP)) * (bytes), \
+                      (int)(g % ((weights) / QUANT_GROUP)), book);              \
         break;
         BLOCK_TYPES(UNPACK_CASE)
     default:

@@ -62,11 +62,11 @@ FN void vec8_of_weights(float out[VEC8], weight_type type, const uint8_t *row, i
     } else if (type == TYPE_F32) {
         vec8_load(out, (const float *)row + col);
     } else {
-        const uint16_t *block = (const uint16_t *)row + col / GROUP * 17;
+        const uint16_t *block = (const uint16_t *)row + col / QUANT_GROUP * 17;
         float scale = half_to_float(block[0]);
         UNROLL
         for (int i = 0; i < VEC8; i++)
-            out[i] = scale * (float)(int8_t)(block[1 + col % GROUP / 2 + i / 2] >> i % 2 * 8);
+            out[i] = scale * (float)(int8_t)(block[1 + col % QUANT_GROUP / 2 + i / 2] >> i % 2 * 8);
     }
 }
 
@@ -92,13 +92,13 @@ FN word_pair vec8_to_int8(const float v[VEC8], uint32_t peak)
 /* Writes each form that `out` has, if `active`. Four neighbouring threads must hold one group. */
 FN void vec8_publish(activation out, size_t at, const float v[VEC8], bool active)
 {
-    uint32_t peak = lanes_max_bits(vec8_peak(v), GROUP / VEC8);
+    uint32_t peak = lanes_max_bits(vec8_peak(v), QUANT_GROUP / VEC8);
     if (active && out.x)
         vec8_store(out.x + at, v);
     if (active && out.q) {
         *(word_pair *)(out.q + at) = vec8_to_int8(v, peak);
-        if (at % GROUP == 0)
-            out.scale[at / GROUP] = group_scale(peak);
+        if (at % QUANT_GROUP == 0)
+            out.scale[at / QUANT_GROUP] = group_scale(peak);
     }
 }
 
@@ -120,7 +120,7 @@ FN address address_of(const destination *out, int token, int step, int d)
     return at;
 }
 
-FN void send(const destination *out, address at, int step, float y)
+FN void put_result(const destination *out, address at, int step, float y)
 {
     if (!out->n_hc)
         *at.to = out->scale * y;

@@ -27,7 +27,7 @@ typedef struct {
 } smem_matrix;
 
 /* An odd number of quads, so that threads that accumulate different rows use different banks. */
-#define PARTIAL_PITCH(cols) ((DIV_UP((cols) / GROUP, 4) | 1) * 4)
+#define PARTIAL_PITCH(cols) ((DIV_UP((cols) / QUANT_GROUP, 4) | 1) * 4)
 
 enum { FLOAT_TILE_ROWS = 4 };
 
@@ -50,7 +50,7 @@ enum {
     TILE_ROWS = 128,
     TILE_TOKENS = 128,
     TILE_GROUPS = 4, /* of one step */
-    TILE_PITCH = TILE_GROUPS * GROUP + 16,
+    TILE_PITCH = TILE_GROUPS * QUANT_GROUP + 16,
 };
 
 /* The uses first_use ... first_use + n_uses - 1 go through one expert. Job 0 is the shared
@@ -82,7 +82,7 @@ typedef struct __attribute__((aligned(16))) {
 } token_map;
 
 typedef struct __attribute__((aligned(16))) {
-    uint8_t inputs[2][TILE_TOKENS][TILE_GROUPS * GROUP]; /* swizzled */
+    uint8_t inputs[2][TILE_TOKENS][TILE_GROUPS * QUANT_GROUP]; /* swizzled */
     uint8_t weights[TILE_ROWS][TILE_PITCH];
     float weight_scales[TILE_GROUPS][TILE_ROWS + 8];
     uint32_t weight_extras[TILE_GROUPS][TILE_ROWS + 8]; /* the min, or the two sub-scales */
@@ -91,7 +91,7 @@ typedef struct __attribute__((aligned(16))) {
     tile_work work; /* here, it takes no registers */
 } int8_tiles;       /* followed by the codebook and the rows' raw bytes */
 
-enum { WMMA_GROUPS = THREADS / TILE_ROWS, WMMA_PITCH = WMMA_GROUPS * GROUP + 16 };
+enum { WMMA_GROUPS = THREADS / TILE_ROWS, WMMA_PITCH = WMMA_GROUPS * QUANT_GROUP + 16 };
 
 /* The same for gemm_q_wmma.c. */
 typedef struct {

@@ -143,7 +143,8 @@ FN void write_quad(const float_work *w, address to, int row, float_quad y)
     ROLLED
     for (int i = 0; i < MIN(4, w->rows - row); i++, to.to++) {
         float value = i == 0 ? y.v[0] : i == 1 ? y.v[1] : i == 2 ? y.v[2] : y.v[3];
-        send(out, to, step, value + (w->p->bias ? w->p->bias[w->first_row + row + i] : -0.0f));
+        put_result(out, to, step,
+                   value + (w->p->bias ? w->p->bias[w->first_row + row + i] : -0.0f));
     }
 }
 

@@ -94,7 +94,7 @@ FN void find_tokens(token_map *t, const gemm_args *a, const tile_work *w)
     if (a->jobs)
         use = a->uses[token];
     address to = address_of(&a->out, token, 0, 0);
-    t->sources[mine] = (uint32_t)((a->sums ? token : use.token) * (a->in_step / GROUP));
+    t->sources[mine] = (uint32_t)((a->sums ? token : use.token) * (a->in_step / QUANT_GROUP));
     t->targets[mine] = (uint32_t)(a->sums ? use.token : token * MAX(a->out.n_hc, 1));
     UNROLL
     for (int c = 0; c < MAX_HC; c++)

@@ -64,7 +64,7 @@ FN void fetch_inputs(const gemm_args *a, int first_group, int buffer)
     int8_tiles *t = tiles();
     unsigned thread = thread_id_anew(), piece = thread % 8, first = thread / 8 * RUN;
     unsigned groups = (unsigned)(t->work.groups - first_group), g = thread % TILE_GROUPS;
-    const int8_t *bytes = a->in.q + first_group * GROUP + piece * 16;
+    const int8_t *bytes = a->in.q + first_group * QUANT_GROUP + piece * 16;
     const float *scales = a->in.scale + first_group + g;
     uint32_t sources[RUN], owners[RUN / 2];
     if (first >= (unsigned)t->work.tokens)
@@ -78,7 +78,7 @@ FN void fetch_inputs(const gemm_args *a, int first_group, int buffer)
     for (unsigned k = 0; k < RUN; k++)
         if (piece / 2 < groups)
             copy_start16(t->inputs[buffer][first + k] + (piece ^ first % 8 ^ k) * 16,
-                         bytes + (size_t)sources[k] * GROUP);
+                         bytes + (size_t)sources[k] * QUANT_GROUP);
     UNROLL
     for (unsigned k = 0; k < RUN / 2; k++)
         if (g < groups)
@@ -175,7 +175,7 @@ FN void accumulate_pairs(group_form form, int pairs, int groups, int buffer, res
         row_factors rows[ROW_TILES][2];
         UNROLL
         for (int r = 0; r < ROW_TILES; r++) {
-            tile_load(weights[r], t->weights[first_row + 16 * r] + g * GROUP, TILE_PITCH);
+            tile_load(weights[r], t->weights[first_row + 16 * r] + g * QUANT_GROUP, TILE_PITCH);
             rows[r][0] = factors_of(form, g, row + 16 * r);
             rows[r][1] = factors_of(form, g, row + 16 * r + 8);
         }

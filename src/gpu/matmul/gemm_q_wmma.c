@@ -77,8 +77,8 @@ FN void group_dots(float dots[VEC8], group_form form, int g, int r, int square)
 {
     const wmma_tiles *t = tiles();
     int row = wmma_row(0) + r * 16, sums[VEC8] = {0};
-    const uint8_t *weights = t->weights[row] + g * GROUP;
-    const uint8_t *tokens = t->inputs[wmma_token(0) + square * 32] + g * GROUP;
+    const uint8_t *weights = t->weights[row] + g * QUANT_GROUP;
+    const uint8_t *tokens = t->inputs[wmma_token(0) + square * 32] + g * QUANT_GROUP;
     wmma_int8(sums, weights, tokens, WMMA_PITCH);
     int low[VEC8];
     UNROLL

@@ -56,8 +56,8 @@ FN void gemv_floats(int tile_tokens, const gemv_args *a, const dense_matmul *p, 
             float y = w->type == TYPE_BF16 ? float_rows(TYPE_BF16, tile_tokens, w, row, x, n)
                                            : float_rows(w->type, tile_tokens, w, row, x, n);
             if (t < n && r < end)
-                send(&p->out, address_of(&p->out, from + t, w->rows, r), w->rows,
-                     p->bias ? y + p->bias[r] : y);
+                put_result(&p->out, address_of(&p->out, from + t, w->rows, r), w->rows,
+                           p->bias ? y + p->bias[r] : y);
         }
     }
 }
@@ -91,7 +91,7 @@ FN void gemv(int tile_tokens, const gemv_args *a, uint64_t *stamp)
         int row = tile.first + owner.row;
         address to = address_of(&p->out, from + owner.token, height, row);
         float y = accumulate(&tile, owner);
-        send(&p->out, to, height, p->bias ? y + p->bias[row] : y);
+        put_result(&p->out, to, height, p->bias ? y + p->bias[row] : y);
     }
 }
 

@@ -147,7 +147,7 @@ FN void group_dots(const row_tile *tile, const token_set *tokens, bool ragged)
         UNROLL
         for (int t = 0; t < tile->tile_tokens; t++) {
             unsigned at = (unsigned)(tokens->starts[t] + (active ? me.g : 0));
-            const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * GROUP);
+            const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * QUANT_GROUP);
             word_quad low = quads[0], high = quads[1];
             UNROLL
             for (int i = 0; i < 4; i++) {

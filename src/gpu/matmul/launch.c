@@ -7,7 +7,7 @@ smem_layout gpu_smem_layout(const gpu_device *g, const gpu_variant *v, int cols,
                         .matrices = matrices,
                         .threads = v->threads,
                         .smem_bytes = (int)sizeof(float[TABLE_FLOATS])};
-    int groups = matrices * cols / GROUP;
+    int groups = matrices * cols / QUANT_GROUP;
     double best_use = 0;
     for (int threads = 128; threads <= v->threads; threads += g->facts.lanes) {
         int busy = groups > threads ? groups : threads / groups * groups;
@@ -45,7 +45,8 @@ static int rows_that_fit(const gpu_device *g, const smem_layout *l, const matrix
 void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, const matrix *w,
                       int rows, int other_bytes)
 {
-    int groups = w->cols / GROUP, walkers = l->threads / l->matrices, span = MIN(groups, walkers);
+    int groups = w->cols / QUANT_GROUP, walkers = l->threads / l->matrices,
+        span = MIN(groups, walkers);
     int rows_at_once = walkers / span, at = SMEM_START;
     rows = MIN(MAX(rows < rows_at_once ? rows : rows / rows_at_once * rows_at_once, 1),
                rows_that_fit(g, l, w, other_bytes));
@@ -70,11 +71,11 @@ void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, con
 
 gemm_matrix gpu_gemm_matrix(const gpu_device *g, matrix w)
 {
-    int slab = MAX(type_table[w.type].block_weights, TILE_GROUPS * GROUP);
+    int slab = MAX(type_table[w.type].block_weights, TILE_GROUPS * QUANT_GROUP);
     return (gemm_matrix){.weights = w,
                          .book = g->books[w.type],
-                         .groups = w.cols / GROUP,
-                         .slab_groups = slab / GROUP,
+                         .groups = w.cols / QUANT_GROUP,
+                         .slab_groups = slab / QUANT_GROUP,
                          .slab_bytes = (int)type_bytes(w.type, (size_t)slab)};
 }
 
@@ -106,7 +107,7 @@ static int dense_tile_rows(const gpu_device *g, const smem_layout *l, matrix w, 
     if (TYPE_IS_FLOAT(w.type))
         return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
     int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_PARTIAL_BYTES / partial_bytes(l, &w));
-    return MIN(MAX(rows, l->threads / (w.cols / GROUP)), l->threads / l->tokens);
+    return MIN(MAX(rows, l->threads / (w.cols / QUANT_GROUP)), l->threads / l->tokens);
 }
 
 static void launch_gemv(gpu_device *g, const matmul_op *op)

@@ -92,8 +92,8 @@ FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
             ROLLED
             for (int t = 0; !tile.m[part].rows_at && t < tokens.n; t++)
                 float_results(&tile, part, t,
-                              a->in.x +
-                                  (size_t)token_of_use(a, tile_tokens, use + t) * groups * GROUP);
+                              a->in.x + (size_t)token_of_use(a, tile_tokens, use + t) * groups *
+                                            QUANT_GROUP);
         }
         barrier();
 
@@ -114,7 +114,7 @@ FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
 FN void round_inputs(const experts_args *a, const row_tile *tile, const token_set *tokens,
                      const float *h)
 {
-    int vecs = tile->m->groups * (GROUP / VEC8);
+    int vecs = tile->m->groups * (QUANT_GROUP / VEC8);
     ROLLED
     for (int i = thread_id(); i < whole_sub_groups(tokens->n * vecs); i += thread_count()) {
         int t = 0;

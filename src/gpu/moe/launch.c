@@ -24,7 +24,7 @@ moe_scratch gpu_moe_scratch(const scratch_request *r, bump *c)
         s.pieces = BUMP_NEW(c, job_piece, MAX_EXPERTS + 1 + uses / TILE_TOKENS);
         s.up = BUMP_NEW(c, float, values);
         s.h.q = BUMP_NEW(c, int8_t, values);
-        s.h.scale = BUMP_NEW(c, float, values / GROUP);
+        s.h.scale = BUMP_NEW(c, float, values / QUANT_GROUP);
     }
     return s;
 }
@@ -145,7 +145,7 @@ static int rounded_h_bytes(const expert_layer *l, int tokens)
     int widest = 0;
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++)
         widest = MAX(widest, l->parts[kind][DOWN].cols);
-    return tokens * (widest + widest / GROUP * (int)sizeof(float));
+    return tokens * (widest + widest / QUANT_GROUP * (int)sizeof(float));
 }
 
 /* `part` is GATE, for gate and up together, or DOWN. */

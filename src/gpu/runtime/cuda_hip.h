@@ -40,8 +40,8 @@ static bool check(gpu *g, API(Error_t) status, const char *call)
 
 /* The driver keeps a current card for each thread, so every call selects its own first. */
 #define ON_CARD(call) (API(SetDevice)(g->index), call)
-#define TEXT(call) #call
-#define CHECK(call) check(g, ON_CARD(call), TEXT(call))
+#define SPELLING(call) #call
+#define CHECK(call) check(g, ON_CARD(call), SPELLING(call))
 
 /* For calls that may fail without harm. */
 static bool attempt(API(Error_t) status)

@@ -1,7 +1,7 @@
 /* completions.c - OpenAI's POST /v1/completions: a text or token ids, with no template. */
 #include "server/api/openai.h"
 
-static const completion_kind TEXT = {"cmpl", "text_completion", "text_completion"};
+static const completion_kind TEXT_COMPLETION = {"cmpl", "text_completion", "text_completion"};
 
 static const unsupported_field UNSUPPORTED[] = {
     {"suffix", "write the model's own fill-in-the-middle tokens into the prompt"}, {0}};
@@ -84,7 +84,7 @@ static void write_logprobs(answer *a, const scored_token *tokens, size_t count)
 
 static void open_choice(answer *a, slice text)
 {
-    completion_open(a, &TEXT);
+    completion_open(a, &TEXT_COMPLETION);
     json_write(&a->out, "'text':%S", text);
 }
 
@@ -132,7 +132,7 @@ static void end(answer *a)
 {
     open_choice(a, slice_of(""));
     completion_close(a, true);
-    completion_end_stream(a, &TEXT);
+    completion_end_stream(a, &TEXT_COMPLETION);
 }
 
 const dialect completions_dialect = {.read = read_request,
