@@ -58,6 +58,8 @@ enum {
 typedef struct {
     const uint8_t *weights[EXPERT_PARTS];
     int32_t first_use, n_uses;
+    uint8_t
+        *landing; /* an empty slot, in which a GEMV leaves the weights, of block types; or NULL */
 } gpu_job;
 
 /* TILE_TOKENS of a job's uses, for a GEMM. */

@@ -64,6 +64,7 @@ typedef struct {
     float *h; /* [use][h_step] */
     int h_step;
     int64_t *sums;
+    int slot_offsets[2]; /* of those matrices */
 } experts_args;
 
 typedef struct {

@@ -55,7 +55,8 @@ FN gpu_job job_for_gate_up(const experts_args *a, uint64_t *stamp)
     gpu_job shared = {.weights = {a->parts[SHARED_EXPERT][GATE].weights.data,
                                   a->parts[SHARED_EXPERT][UP].weights.data},
                       .first_use = 0,
-                      .n_uses = a->shared_uses};
+                      .n_uses = a->shared_uses,
+                      .landing = NULL};
     if (!group_y())
         return shared;
     await_inputs(stamp, !group_x() && group_y() == 1);
@@ -65,6 +66,28 @@ FN gpu_job job_for_gate_up(const experts_args *a, uint64_t *stamp)
 FN int token_of_use(const experts_args *a, int tile_tokens, int use)
 {
     return tile_tokens == 1 ? 0 : group_y() ? a->uses[use].token : use;
+}
+
+/* Copies the fetched rows from shared memory to their place in a slot. Whole quads go at once if
+ * both sides are aligned alike, as they are in any model of a real size. */
+FN void land_tile(const experts_args *a, const row_tile *tile, uint8_t *slot)
+{
+    UNROLL
+    for (int which = 0; which < tile->matrices; which++) {
+        const smem_matrix *m = &tile->m[which];
+        int from = smem_at(m->rows_at, row_address(tile, which, 0));
+        int at = a->slot_offsets[which] + tile->first * m->weights.row_bytes;
+        int bytes = tile->rows * m->weights.row_bytes;
+        int head = (from ^ at) & 15 ? bytes : MIN(-at & 15, bytes), middle = (bytes - head) & ~15;
+        ROLLED
+        for (int i = head + thread_id() * 16; i < head + middle; i += thread_count() * 16)
+            *(word_quad *)(slot + at + i) = *(const word_quad *)(smem() + from + i);
+        ROLLED
+        for (int i = thread_id(); i < bytes - middle; i += thread_count()) {
+            int edge = i < head ? i : i + middle;
+            slot[at + edge] = smem()[from + edge];
+        }
+    }
 }
 
 /* The same rows of gate and up, to h. */
@@ -108,6 +131,8 @@ FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
                     swiglu(y, up);
         }
     }
+    if (job.landing)
+        land_tile(a, &tile, job.landing);
 }
 
 /* Rounds the tokens' rows of h to int8, in shared memory. It ends with a barrier. */
@@ -174,6 +199,8 @@ FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
                              to_fixed(to.route * result_of(&tile, 0, owner)));
         }
     }
+    if (job.landing)
+        land_tile(a, &tile, job.landing);
 }
 
 #define EXPERT_KERNELS(tile_tokens, groups_at_once)                     \

@@ -159,13 +159,15 @@ static void launch_expert_gemv(const expert_layer *l, int part)
         &g->base.about, down ? OP_EXPERT_DOWN : OP_EXPERT_GATE_UP, routed->type, l->op->n_tokens);
     int input_bytes = down ? rounded_h_bytes(l, v->tile_tokens) : 0;
     smem_layout layout = gpu_smem_layout(g, v, routed->cols, down ? 1 : 2);
-    experts_args a = {.jobs = s->jobs,
-                      .uses = s->uses,
-                      .shared_uses = l->first_kind == SHARED_EXPERT ? l->op->n_tokens : 0,
-                      .in = l->op->in,
-                      .h = s->h.x,
-                      .h_step = s->h_step,
-                      .sums = l->sums};
+    experts_args a = {
+        .jobs = s->jobs,
+        .uses = s->uses,
+        .shared_uses = l->first_kind == SHARED_EXPERT ? l->op->n_tokens : 0,
+        .in = l->op->in,
+        .h = s->h.x,
+        .h_step = s->h_step,
+        .sums = l->sums,
+        .slot_offsets = {l->op->from.slot_offsets[part], l->op->from.slot_offsets[UP]}};
     grid groups = {.y = l->max_jobs};
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         const matrix *w = &l->parts[kind][part];

@@ -217,6 +217,7 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
                                         : a->host[part] + (size_t)e * a->host_steps[part];
     job.first_use = m->first_use[e] = a->n_tokens + atomic_add(&m->gpu_uses, uses);
     job.n_uses = uses;
+    job.landing = NULL;
     a->jobs[index] = job;
     cut_pieces(a, m, index, uses);
 }
@@ -234,7 +235,8 @@ FN void plan_shared(const route_args *a, plan_memory *m)
         return;
     gpu_job job = {.weights = {a->shared[GATE], a->shared[UP], a->shared[DOWN]},
                    .first_use = 0,
-                   .n_uses = a->has_shared ? a->n_tokens : 0};
+                   .n_uses = a->has_shared ? a->n_tokens : 0,
+                   .landing = NULL};
     a->jobs[0] = job;
     cut_pieces(a, m, 0, job.n_uses);
 }
