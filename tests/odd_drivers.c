@@ -224,7 +224,7 @@ WRAP(void, cpu_experts_run, cpu_experts *e, const expert_job *jobs, int n_jobs, 
 /* ---- Pins */
 
 /* With a store, every copy on the side queue is from pinned RAM or to it. */
-static void copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+static void copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     if (queue == QUEUE_SIDE && !pin_cap_holds(from) && !pin_cap_holds(to))
         abort();

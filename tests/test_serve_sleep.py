@@ -133,7 +133,6 @@ def test_a_game_that_fills_the_card_fails_only_the_request(game_mib, cause, quic
         assert len(budgets) == 2 and budgets[1] < budgets[0]
 
 
-@pytest.mark.xfail(strict=True, reason="a failed engine_new leaves the driver's context")
 def test_a_wake_that_fails_holds_nothing(quick, tmp_path):
     with Gamer(quick, tmp_path) as server:
         sleep(server)

@@ -16,8 +16,7 @@ void thread_join(thread_handle *t);
 void thread_yield(void);
 void thread_sleep(double seconds);
 int thread_processor(void); /* where it runs now, or -1 */
-void thread_visit(
-    int cpu); /* moves it there, if it may run there, and leaves it as free as it was */
+void thread_visit(int cpu); /* moves it there, if it may run there, without binding it */
 
 typedef struct {
     uint64_t opaque[4];
@@ -31,17 +30,17 @@ void semaphore_wait(semaphore *s);
 /* A mutex with a condition variable. */
 typedef struct {
     uint64_t opaque[12];
-} monitor;
+} mutex;
 
-void monitor_start(monitor *m);
-void monitor_end(monitor *m);
-void monitor_enter(monitor *m);
-void monitor_leave(monitor *m);
-void monitor_notify(monitor *m); /* wakes all who wait */
+void mutex_start(mutex *m);
+void mutex_end(mutex *m);
+void mutex_lock(mutex *m);
+void mutex_unlock(mutex *m);
+void mutex_notify(mutex *m); /* wakes all who wait */
 
-/* From inside: sleeps until notified, or until clock_seconds reaches `deadline`, which may be
+/* Unlocks and sleeps until notified, or until clock_seconds reaches `deadline`, which may be
  * INFINITY. It may also return for no reason. */
-void monitor_wait(monitor *m, double deadline);
+void mutex_wait(mutex *m, double deadline);
 
 /* Whoever adds a task keeps it alive until `run` is called. */
 typedef struct queued_task {

@@ -10,7 +10,7 @@ struct work_queue {
     int n_threads;
     thread_handle threads[WORK_QUEUE_MAX_THREADS];
 
-    monitor lock; /* guards the rest; notified when all tasks are done */
+    mutex lock; /* guards the rest; notified when all tasks are done */
     queued_task *first, *last;
     int unfinished;
 };
@@ -19,13 +19,13 @@ struct work_queue {
 static bool take_task(work_queue *q, queued_task *task)
 {
     semaphore_wait(&q->calls);
-    monitor_enter(&q->lock);
+    mutex_lock(&q->lock);
     bool found = q->first;
     if (found) {
         *task = *q->first;
         q->first = task->next;
     }
-    monitor_leave(&q->lock);
+    mutex_unlock(&q->lock);
     return found;
 }
 
@@ -34,10 +34,10 @@ static void run_tasks(void *context)
     work_queue *q = context;
     for (queued_task task; take_task(q, &task);) {
         task.run(task.context);
-        monitor_enter(&q->lock);
+        mutex_lock(&q->lock);
         if (!--q->unfinished)
-            monitor_notify(&q->lock);
-        monitor_leave(&q->lock);
+            mutex_notify(&q->lock);
+        mutex_unlock(&q->lock);
     }
 }
 
@@ -48,7 +48,7 @@ work_queue *work_queue_new(int threads, error *err)
         error_write(err, "out of memory");
         return NULL;
     }
-    monitor_start(&q->lock);
+    mutex_start(&q->lock);
     semaphore_start(&q->calls);
     for (; q->n_threads < MIN(threads, WORK_QUEUE_MAX_THREADS); q->n_threads++)
         if (!thread_start(&q->threads[q->n_threads], run_tasks, q, err)) {
@@ -60,21 +60,21 @@ work_queue *work_queue_new(int threads, error *err)
 
 void work_queue_add(work_queue *q, queued_task *task)
 {
-    monitor_enter(&q->lock);
+    mutex_lock(&q->lock);
     task->next = NULL;
     *(q->first ? &q->last->next : &q->first) = task;
     q->last = task;
     q->unfinished++;
     semaphore_post(&q->calls);
-    monitor_leave(&q->lock);
+    mutex_unlock(&q->lock);
 }
 
 void work_queue_wait(work_queue *q)
 {
-    monitor_enter(&q->lock);
+    mutex_lock(&q->lock);
     while (q->unfinished)
-        monitor_wait(&q->lock, INFINITY);
-    monitor_leave(&q->lock);
+        mutex_wait(&q->lock, INFINITY);
+    mutex_unlock(&q->lock);
 }
 
 void work_queue_free(work_queue *q)
@@ -86,6 +86,6 @@ void work_queue_free(work_queue *q)
     for (int i = 0; i < q->n_threads; i++)
         thread_join(&q->threads[i]);
     semaphore_end(&q->calls);
-    monitor_end(&q->lock);
+    mutex_end(&q->lock);
     free(q);
 }

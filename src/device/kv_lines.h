@@ -1,9 +1,9 @@
 /* kv_lines.h - where a cell of the KV cache lies, for the CPU and every GPU.
  *
- * A sequence that streams has all its cells in RAM. Its cells in VRAM are then a cache of lines, of
+ * An offloaded sequence has all its cells in RAM. Its cells in VRAM are then a cache of lines, of
  * KV_LINE cells each. With S sets, line i belongs to set i % S, in which it is number i / S. Way w
  * of a set s is the line w * S + s of VRAM. So a cache whose tags are 0 holds the first lines, each
- * in the place that it has in a sequence that does not stream. */
+ * in the place that it has in a sequence that is not offloaded. */
 #pragma once
 #include "device/op_math.h"
 
@@ -45,7 +45,7 @@ MATH_FN uint8_t *kv_vram_cell(const kv_store *kv, int seq_id, int position)
     return item_of(&kv->vram, seq_id, position);
 }
 
-/* NULL if the sequence does not stream. */
+/* NULL if the sequence is not offloaded. */
 MATH_FN uint8_t *kv_host_cell(const kv_store *kv, int seq_id, int position)
 {
     return kv->offloaded && kv->host.pages[seq_id * kv->host.step]

@@ -35,6 +35,6 @@ void mailbox_reply(mailbox_head *head, uint32_t number)
 
 const char *mail_fault_text(mail_fault fault)
 {
-    return fault == MAIL_TORN ? "the CPU's answer did not reach the card whole"
+    return fault == MAIL_TORN ? "the CPU's reply did not reach the card whole"
                               : "the CPU's workers did not deliver their experts";
 }

@@ -1,10 +1,10 @@
 /* ops.h - the arguments of the operations that a forward pass is made of.
  *
  * Every pointer is to device memory. GPU kernels take these structs as they are. Floats are
- * [row][width] unless a comment says otherwise.
+ * [token][width] unless a comment says otherwise.
  *
  * The state that a sequence carries is indexed by position wherever it can be, in rings where only
- * the recent past matters. So taking back the rejected end of a window is setting a position, and
+ * the recent past matters. So taking back the rejected end of a step is setting a position, and
  * starting afresh is setting it to 0: no operation reads what lies at or past its own position. */
 #pragma once
 #include "device/kv_types.h"
@@ -31,8 +31,8 @@ typedef struct {
     int32_t span_start;    /* of place i: the first row of span i */
 } token_place;
 
-/* A prompt's rows are final; a window's may be taken back. A row's bits may depend on which of the
- * two it is in, and on nothing else about its batch. */
+/* A prefill's tokens are final; a decode step's may be taken back. A token's bits may depend on
+ * which of the two it is in, and on nothing else about its batch. */
 typedef struct {
     const token_place *places;
     int n_tokens, spans;
@@ -52,8 +52,8 @@ typedef struct {
     size_t step;
 } per_sequence;
 
-/* Where a result y[row][d] goes. With streams = 0: to[row][d] = scale * y. Otherwise, for each
- * stream c: to[row][c][d] += scale * gain[row][c] * y, where a NULL gain is 1. */
+/* Where a result y[token][d] goes. With n_hc = 0: to[token][d] = scale * y. Otherwise, for each
+ * residual stream c: to[token][c][d] += scale * gain[token][c] * y, where a NULL gain is 1. */
 typedef struct {
     float *to;
     const float *gain;
@@ -102,7 +102,7 @@ typedef struct {
 /* A hyper-connection read:
  *   n = the norm of each stream     low = silu(down n / C)     gain = 2 sigmoid(inject n / C)
  *   out = the mean over streams of sigmoid(up low) * n
- * In steps, it is norm, project, squeeze, project and blend. */
+ * In steps, it is norm, matmul, hc_activate, matmul and hc_blend. */
 typedef struct {
     activation out, low;
     float *gain;
@@ -119,7 +119,7 @@ typedef struct {
     batch batch;
     float *residual, *key;
     const float *value, *key_norm, *query_norm, *conv_norm, *taps;
-    per_sequence history; /* float[NGRAM_RING(dilation)][streams * hidden] */
+    per_sequence history; /* float[NGRAM_RING(dilation)][n_hc * hidden] */
     int hidden, n_hc, dilation;
     float eps;
 } ngram_op;
@@ -128,7 +128,7 @@ typedef struct {
 
 enum { DELTA_RING = CONV_TAPS - 1 + MAX_WINDOW };
 
-/* What one value head of a delta net carries. An update of S cannot be undone, so a window leaves S
+/* What one value head of a delta net carries. An update of S cannot be undone, so decoding leaves S
  * alone and logs its updates, S = decay S + key change^T; the next batch first applies those that
  * were accepted. That costs one read and one write of S a pass, the least possible. */
 typedef struct {

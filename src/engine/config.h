@@ -17,6 +17,7 @@ typedef struct {
     size_t vram_budget, vram_reserve;
     size_t ram;      /* that is free, in place of what this machine has */
     bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
+    bool owns_card;  /* nothing else in the process uses it, so freeing ends the driver's context */
     expert_settings experts;
     engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
 
@@ -24,8 +25,7 @@ typedef struct {
     int n_seqs;  /* sequences at once; at most MAX_STEP_TOKENS */
     int chunk;   /* the most prompt tokens in a batch */
     kv_type kv;
-    int kv_resident; /* a longer sequence keeps its KV in RAM, and so many cells in VRAM; 0: never
-                      */
+    int kv_resident; /* a longer sequence has its KV in RAM, and this much in VRAM; 0: never */
 
     const char *draft_script; /* the draft layer guesses only its tokens; see text/scripts.h */
     bool hc_q8;               /* float hyper-connection matrices become Q8_0 */

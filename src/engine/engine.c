@@ -22,6 +22,8 @@ static bool open_card(engine *e, const engine_config *c, error *err)
     if (!strcmp(name, "cpu"))
         return true;
     device *d = gpu_device_new(name, &e->notices, c->vram_budget, c->vram_reserve, err);
+    if (d)
+        d->resets = c->owns_card;
     if (!named && c->only_plans && (d ? d->about.vram_budget : 0) < c->vram_budget) {
         if (d)
             d->ops->free(d);
@@ -184,13 +186,6 @@ void engine_free(engine *e)
     arena_free(&memory);
 }
 
-void engine_free_card(engine *e)
-{
-    for (int i = 0; e && i < e->n_shards; i++)
-        e->shards[i].device->resets = true;
-    engine_free(e);
-}
-
 /* ---- What it is */
 
 const memory_plan *engine_plan(const engine *e)
@@ -230,9 +225,9 @@ bool engine_is_stuck(const engine *e)
 
 /* ---- Once it is loaded */
 
-bool engine_check(const engine *e, error *err)
+bool engine_check(engine *e, error *err)
 {
-    EACH_SHARD(s, (engine *)e)
+    EACH_SHARD(s, e)
         if (!dispatch_check(&s->experts, err))
             return false;
     return true;

@@ -12,10 +12,6 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
 bool engine_load(engine *e, error *err);
 void engine_free(engine *e); /* accepts NULL; free its sequences first */
 
-/* The same, and it ends the driver's context, which holds VRAM too. No other part of the process
- * may be using the card. */
-void engine_free_card(engine *e);
-
 /* Plans anew before loading, on the device that is open. `config` must name that device. */
 bool engine_replan(engine *e, const engine_config *config, error *err);
 
@@ -46,7 +42,7 @@ typedef struct {
     size_t vram_in_use; /* by all programs, as the driver counts it */
 } engine_counters;
 
-bool engine_check(const engine *e, error *err); /* false if the device is lost */
+bool engine_check(engine *e, error *err); /* false if the device is lost */
 engine_counters engine_count(engine *e);
 machine_rates engine_measure(engine *e);
 scope_time *engine_profile(engine *e); /* MAX_SCOPES of them; the caller may zero them */

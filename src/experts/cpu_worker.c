@@ -132,7 +132,7 @@ bool cpu_worker_await(const cpu_worker *s, double seconds)
     return true;
 }
 
-/* In small groups, as in a window. */
+/* In small groups, as in a decode step. */
 double cpu_worker_measure(cpu_worker *s, const expert_weights experts[MEASURED_EXPERTS])
 {
     enum { WAKING_ROUNDS = 4 };

@@ -86,9 +86,9 @@ static bool came_whole(ram_cache *s, ram_slot *slot, int failure)
         return false;
     bool whole = !failure && s->verified[slot->expert];
     if (!failure && !whole) {
-        monitor_leave(&s->lock);
+        mutex_unlock(&s->lock);
         whole = pack_record_is_whole(pack, s->model, layer, index, slot->memory);
-        monitor_enter(&s->lock);
+        mutex_lock(&s->lock);
     }
     error changed;
     if (!whole)
@@ -121,14 +121,14 @@ static void arrived(ram_cache *s, ram_slot *slot)
     ram_slot_publish(s, (int)(slot - s->slots));
     disk_read_ahead(s);
     s->arrivals++;
-    monitor_notify(&s->lock);
+    mutex_notify(&s->lock);
 }
 
 static void read_ended(void *context, int failure)
 {
     ram_slot *slot = context;
     ram_cache *s = slot->owner;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     if (slot->packed && !came_whole(s, slot, failure)) {
         issue_reads(s, slot);
     } else {
@@ -137,13 +137,13 @@ static void read_ended(void *context, int failure)
         if (!--slot->reads_left)
             arrived(s, slot);
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 bool disk_await(ram_cache *s, double since)
 {
     double deadline = since + s->config.timeout;
-    monitor_wait(&s->lock, deadline);
+    mutex_wait(&s->lock, deadline);
     if (clock_seconds() < deadline)
         return true;
     error_write(&s->fault, "%s: the disk has not delivered an expert for %g s",
@@ -155,10 +155,10 @@ bool disk_await(ram_cache *s, double since)
 void disk_await_eagerly(ram_cache *s, double since)
 {
     unsigned seen = s->arrivals;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     while (s->arrivals == seen && clock_seconds() - since < SECONDS_BEFORE_SLEEP)
         reader_poll(s->reader);
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     if (s->arrivals == seen)
         disk_await(s, since);
 }
@@ -195,10 +195,10 @@ void disk_read_ahead(ram_cache *s)
 
 void ram_cache_read_ahead(ram_cache *s)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->ahead_limit = MAX(s->ahead_limit, 1);
     disk_read_ahead(s);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 /* ---- Measuring */
@@ -207,10 +207,10 @@ static void probe_ended(void *context, int failure)
 {
     (void)failure;
     ram_cache *s = context;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->wanted_reads--;
-    monitor_notify(&s->lock);
-    monitor_leave(&s->lock);
+    mutex_notify(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 double ram_cache_measure(ram_cache *s)
@@ -219,7 +219,7 @@ double ram_cache_measure(ram_cache *s)
     const slot_class *transit = &s->classes[s->n_classes];
     const watched_file *file = model_file_of(s->model, s->model->experts->first.gate.data);
     size_t size = MIN(transit->slot_bytes, file->map.bytes / DISK_PAGE * DISK_PAGE), bytes = 0;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     while (s->wanted_reads + s->ahead_reads && disk_await(s, clock_seconds()))
         continue;
     double start = clock_seconds();
@@ -236,6 +236,6 @@ double ram_cache_measure(ram_cache *s)
         while (s->wanted_reads && disk_await(s, clock_seconds()))
             continue;
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return (double)bytes / (clock_seconds() - start);
 }

@@ -206,7 +206,7 @@ bool dispatch_check(expert_dispatch *x, error *err)
         return false;
     return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", x->device->about.name,
                                             cpu_worker_has_torn_request(store->worker)
-                                                ? "the card's question did not reach the CPU whole"
+                                                ? "the card's request did not reach the CPU whole"
                                                 : mail_fault_text(fault),
                                             store_timeout(store));
 }

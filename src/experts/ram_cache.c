@@ -11,7 +11,7 @@
 void ram_cache_learn(ram_cache *s)
 {
     const float *scores = s->config.cache->scores;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     for (int e = 0; e < model_blocks(s->model) * s->stride; e++) {
         bool used = scores[e] > s->heat[e]; /* a score only fades otherwise */
         if (used && s->slot_of[e] != NOWHERE && s->slots[s->slot_of[e]].ahead &&
@@ -21,14 +21,14 @@ void ram_cache_learn(ram_cache *s)
         }
         s->heat[e] = scores[e];
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 void ram_cache_left_vram(ram_cache *s, int expert)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->covered[expert] = false;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 /* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
@@ -39,7 +39,7 @@ static bool covers(const ram_cache *s, int slot_in_vram)
 
 void ram_cache_entered_vram(ram_cache *s, expert_move move)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     int slot = s->slot_of[move.expert];
     s->covered[move.expert] = covers(s, move.slot);
     if (slot != NOWHERE) {
@@ -48,7 +48,7 @@ void ram_cache_entered_vram(ram_cache *s, expert_move move)
             ram_slot_move_out(s, slot);
     }
     disk_read_ahead(s);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 static bool is_ready(const ram_cache *s, int expert)
@@ -58,13 +58,13 @@ static bool is_ready(const ram_cache *s, int expert)
 
 bool ram_cache_reserve(ram_cache *s, int expert, expert_weights *weights)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     bool ready = is_ready(s, expert);
     if (ready) {
         s->slots[s->slot_of[expert]].reserved = true;
         *weights = ram_slot_weights(s, s->slot_of[expert]);
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return ready;
 }
 
@@ -72,23 +72,23 @@ bool ram_cache_reserve(ram_cache *s, int expert, expert_weights *weights)
 
 bool ram_cache_has(ram_cache *s, int expert)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     bool ready = is_ready(s, expert);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return ready;
 }
 
 disk_counters ram_cache_count(ram_cache *s)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     disk_counters counted = s->counted;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return counted;
 }
 
 bool ram_cache_check(ram_cache *s, bool *stuck, error *err)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     if (s->pack_fault.text[0])
         notice(s->config.notices, "%s; it is not used", s->pack_fault.text);
     s->pack_fault.text[0] = 0;
@@ -96,7 +96,7 @@ bool ram_cache_check(ram_cache *s, bool *stuck, error *err)
     if (failed)
         *err = s->fault;
     *stuck |= s->stalled;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return !failed;
 }
 
@@ -218,7 +218,7 @@ static int count_ready(const ram_cache *s)
 int ram_cache_next(ram_cache *s, bool large, const fed_expert **ready)
 {
     feed *f = &s->feed;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     release_batch(s);
     start_reads(s);
     int enough = MIN(large ? transit_slots(s) / 2 : 1, f->n_waiting);
@@ -229,7 +229,7 @@ int ram_cache_next(ram_cache *s, bool large, const fed_expert **ready)
             disk_await_eagerly(s, since);
     if (!s->failed)
         gather(s);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     *ready = f->batch;
     return f->n_batch;
 }
@@ -242,7 +242,7 @@ void ram_cache_feed(ram_cache *s, const int *experts, int count, int spared_laye
     while (ram_cache_next(s, false, &unwanted)) /* of a feed that was abandoned */
         continue;
 
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     memcpy(f->experts, experts, (size_t)count * sizeof *experts);
     f->spared_layer = spared_layer;
     f->n_absent = f->n_started = f->n_waiting = 0;
@@ -252,7 +252,7 @@ void ram_cache_feed(ram_cache *s, const int *experts, int count, int spared_laye
         else
             seat(s, index, s->slot_of[experts[index]]);
     start_reads(s);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 /* ---- Making one */
@@ -293,7 +293,7 @@ ram_cache *ram_cache_new(const ram_cache_config *config, error *err)
                      .stride = config->cache->stride,
                      .n_classes = config->cache->n_classes,
                      .memory = memory};
-    monitor_start(&s->lock);
+    mutex_start(&s->lock);
     if (prepare(s, err))
         return s;
     ram_cache_free(s);
@@ -304,15 +304,15 @@ void ram_cache_free(ram_cache *s)
 {
     if (!s)
         return;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->ahead_limit = 0;
     while (s->wanted_reads + s->ahead_reads)
-        monitor_wait(&s->lock, INFINITY);
-    monitor_leave(&s->lock);
+        mutex_wait(&s->lock, INFINITY);
+    mutex_unlock(&s->lock);
     reader_free(s->reader);
     for (int i = 0; i < s->n_blocks; i++)
         pages_free(s->blocks[i].pages, s->blocks[i].bytes);
-    monitor_end(&s->lock);
+    mutex_end(&s->lock);
     arena memory = s->memory;
     arena_free(&memory);
 }
@@ -335,9 +335,9 @@ static void finish_block(ram_cache *s, slot_block *b)
             disk_await(s, clock_seconds());
     if (s->failed)
         return;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     const uint8_t *on_device = s->config.pin(s->config.context, b->pages, b->bytes);
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     b->on_device = on_device;
     for (int slot = b->first; slot < b->end; slot++)
         ram_slot_publish(s, slot);
@@ -352,7 +352,7 @@ bool ram_cache_load(ram_cache *s, bool fills, progress_report *progress, error *
     s->reader = !fills || ram_slots_deal(s, err) ? reader_new(false, err) : NULL;
     if (!s->reader)
         return false;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     for (int started = 0, i = 0; i < s->n_blocks && !s->failed; i++) {
         while (started < MIN(i + 1 + BLOCKS_AHEAD, s->n_blocks))
             start_block(s, &s->blocks[started++]);
@@ -364,7 +364,7 @@ bool ram_cache_load(ram_cache *s, bool fills, progress_report *progress, error *
     bool failed = s->failed;
     if (failed)
         *err = s->fault;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     if (failed)
         return false;
     reader_free(s->reader);
@@ -377,10 +377,10 @@ void ram_cache_unpin(ram_cache *s, const uint8_t *pages)
     slot_block *b = s->blocks;
     while (b->pages != pages)
         b++;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     b->on_device = NULL;
     for (int slot = b->first; slot < b->end; slot++)
         if (s->tenants[slot] != NOWHERE)
             __atomic_store_n(&s->config.table[s->tenants[slot]].ready, 0, __ATOMIC_RELEASE);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }

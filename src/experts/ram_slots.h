@@ -50,7 +50,7 @@ struct ram_cache {
     const model *model;
     int stride, n_classes;
     arena memory;
-    monitor lock;
+    mutex lock;
     reader *reader;
 
     slot_class *classes;

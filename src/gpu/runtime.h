@@ -31,8 +31,6 @@ typedef struct {
     unsigned features; /* the module has the kernels whose needs these cover, and no others */
 } gpu_facts;
 
-typedef device_queue gpu_queue;
-
 typedef struct {
     kernel_id kernel;
     int groups[3], threads, smem_bytes;
@@ -60,12 +58,12 @@ typedef struct {
     const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes, bool writable);
     void (*unpin)(gpu *g, const uint8_t *pages);
 
-    void (*copy)(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes);
+    void (*copy)(gpu *g, device_queue queue, void *to, const void *from, size_t bytes);
     void (*clear)(gpu *g, void *memory, size_t bytes);
     void (*launch)(gpu *g, const gpu_launch *launch);
-    void (*follow)(gpu *g, gpu_queue queue); /* it waits for what the other queue holds now */
-    bool (*idle)(gpu *g, gpu_queue queue);
-    void (*wait)(gpu *g, gpu_queue queue);
+    void (*follow)(gpu *g, device_queue queue); /* it waits for what the other queue holds now */
+    bool (*idle)(gpu *g, device_queue queue);
+    void (*wait)(gpu *g, device_queue queue);
 
     /* Between the first two, launches are recorded and not run. */
     void (*record)(gpu *g);

@@ -172,6 +172,7 @@ static engine_config config_of(const instance *inst)
             o->vram_reserve_mib == AUTO ? RESERVE_AUTO : (size_t)o->vram_reserve_mib * MIB,
         .ram = (size_t)or_zero(o->ram_gib) * GIB,
         .only_plans = o->command == CMD_INFO,
+        .owns_card = o->command == CMD_SERVE,
         .experts = expert_policy_of(inst),
         .graphs = switch_of(o->graphs),
         .host_experts = switch_of(o->host_experts),
@@ -300,7 +301,7 @@ void instance_close(instance *inst)
 
 static void drop_engine(instance *inst)
 {
-    engine_free_card(inst->engine);
+    engine_free(inst->engine);
     inst->engine = NULL;
 }
 
@@ -339,8 +340,7 @@ static engine *wake_up(void *context, error *err)
     return NULL;
 }
 
-/* Without a card the weights are read in place, and the system takes their RAM back as it needs it.
- */
+/* Without a card the weights are read in place, and the system takes back their RAM at need. */
 double instance_idle_seconds(const instance *inst)
 {
     const options *o = &inst->options;

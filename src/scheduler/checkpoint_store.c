@@ -99,9 +99,9 @@ static void prune(checkpoint_store *s)
         if (can_resume(c) || c->children || c->pinned || c->writing)
             continue;
         remove_part(s, c, PART_CELLS);
-        for (int slot = 0; slot < MAX_STEP_TOKENS; slot++)
-            if (s->bases[slot] == c)
-                s->bases[slot] = c->parent;
+        for (int seq_id = 0; seq_id < MAX_STEP_TOKENS; seq_id++)
+            if (s->bases[seq_id] == c)
+                s->bases[seq_id] = c->parent;
         if (c->parent)
             c->parent->children--;
         free(c);
@@ -483,7 +483,7 @@ static void tell_of_unusable(const checkpoint_store *s)
     }
 }
 
-void checkpoint_store_open(checkpoint_store *s, const engine *e, const prefix_cache_config *config)
+void checkpoint_store_open(checkpoint_store *s, engine *e, const prefix_cache_config *config)
 {
     s->engine = e;
     s->form = checkpoint_form_of(e);

@@ -39,7 +39,7 @@ typedef struct {
 } file_order;
 
 typedef struct {
-    const engine *engine; /* NULL while the model sleeps */
+    engine *engine; /* NULL while the model sleeps */
     checkpoint_form form;
     prefix_cache_config config;
     checkpoint *all[MAX_CHECKPOINTS]; /* parents before their children */
@@ -73,7 +73,7 @@ static inline int end_of(const checkpoint *c)
 }
 
 /* `s` starts zeroed. Trouble with the disk is logged, and the store goes on without it. */
-void checkpoint_store_open(checkpoint_store *s, const engine *e, const prefix_cache_config *config);
+void checkpoint_store_open(checkpoint_store *s, engine *e, const prefix_cache_config *config);
 void checkpoint_store_close(checkpoint_store *s); /* after writing all that is not yet on disk */
 
 /* Saves the sequence, whose cells up to `parent` are that checkpoint's. NULL if there is no room,

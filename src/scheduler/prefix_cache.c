@@ -16,7 +16,7 @@ struct prefix_cache {
     checkpoint *path[MAX_CHECKPOINTS]; /* scratch */
 };
 
-prefix_cache *prefix_cache_new(const engine *e, sequence *const *sequences,
+prefix_cache *prefix_cache_new(engine *e, sequence *const *sequences,
                                const prefix_cache_config *config, error *err)
 {
     prefix_cache *c = calloc(1, sizeof *c);
@@ -36,7 +36,7 @@ void prefix_cache_free(prefix_cache *c)
     free(c);
 }
 
-void prefix_cache_change_engine(prefix_cache *c, const engine *e)
+void prefix_cache_change_engine(prefix_cache *c, engine *e)
 {
     c->store.engine = e;
     memset(c->store.bases, 0, sizeof c->store.bases);
@@ -44,9 +44,9 @@ void prefix_cache_change_engine(prefix_cache *c, const engine *e)
 
 double prefix_cache_tend(prefix_cache *c, uint32_t free_sequences)
 {
-    for (int slot = 0; slot < MAX_STEP_TOKENS; slot++)
-        if (c->store.bases[slot] && !(free_sequences >> slot & 1))
-            c->store.bases[slot]->touched = clock_seconds();
+    for (int seq_id = 0; seq_id < MAX_STEP_TOKENS; seq_id++)
+        if (c->store.bases[seq_id] && !(free_sequences >> seq_id & 1))
+            c->store.bases[seq_id]->touched = clock_seconds();
     return checkpoint_store_tend(&c->store);
 }
 
@@ -91,51 +91,52 @@ static checkpoint *common_ancestor(checkpoint *a, checkpoint *b)
 }
 
 /* Whether the sequence stands at `best` or beyond it on the way to the prompt's end. */
-static bool can_go_on(const prefix_cache *c, int slot, const checkpoint *best, engine_prompt prompt)
+static bool can_go_on(const prefix_cache *c, int seq_id, const checkpoint *best,
+                      engine_prompt prompt)
 {
-    const sequence *s = c->sequences[slot];
+    const sequence *s = c->sequences[seq_id];
     int position = sequence_position(s);
     return c->store.config.checkpoints &&
            (position > end_of(best) ||
-            (position == end_of(best) && c->store.bases[slot] == best)) &&
+            (position == end_of(best) && c->store.bases[seq_id] == best)) &&
            sequence_leads_to(s, prompt);
 }
 
-/* The slot that has the most cells in place, and the fewest to lose. */
+/* The sequence that has the most cells in place, and the fewest to lose. */
 static int choose_sequence(const prefix_cache *c, uint32_t free_sequences, checkpoint *best,
                            engine_prompt prompt)
 {
     int chosen = 0, most = INT_MIN;
-    for (int slot = 0; slot < MAX_STEP_TOKENS; slot++) {
-        if (!(free_sequences >> slot & 1))
+    for (int seq_id = 0; seq_id < MAX_STEP_TOKENS; seq_id++) {
+        if (!(free_sequences >> seq_id & 1))
             continue;
-        int held = sequence_position(c->sequences[slot]);
-        int kept = can_go_on(c, slot, best, prompt)
+        int held = sequence_position(c->sequences[seq_id]);
+        int kept = can_go_on(c, seq_id, best, prompt)
                        ? held
-                       : end_of(common_ancestor(c->store.bases[slot], best));
+                       : end_of(common_ancestor(c->store.bases[seq_id], best));
         int gain = kept - (held - kept);
         if (gain > most) {
-            chosen = slot;
+            chosen = seq_id;
             most = gain;
         }
     }
     return chosen;
 }
 
-static load_result restore(prefix_cache *c, int slot, checkpoint *best, engine_prompt prompt)
+static load_result restore(prefix_cache *c, int seq_id, checkpoint *best, engine_prompt prompt)
 {
     checkpoint_store *s = &c->store;
-    sequence *into = c->sequences[slot];
+    sequence *into = c->sequences[seq_id];
     int missing = 0;
     sequence_rewind(into);
-    s->bases[slot] = common_ancestor(s->bases[slot], best);
-    for (checkpoint *at = best; at && at != s->bases[slot]; at = at->parent)
+    s->bases[seq_id] = common_ancestor(s->bases[seq_id], best);
+    for (checkpoint *at = best; at && at != s->bases[seq_id]; at = at->parent)
         c->path[missing++] = at;
     while (missing--) {
         load_result result = checkpoint_store_load(s, c->path[missing], PART_CELLS, into, prompt);
         if (result != LOADED)
             return result;
-        s->bases[slot] = c->path[missing];
+        s->bases[seq_id] = c->path[missing];
     }
     return best ? checkpoint_store_load(s, best, PART_RECURRENT, into, prompt) : LOADED;
 }
@@ -145,15 +146,15 @@ resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_
     checkpoint_store *s = &c->store;
     resumption r = {0};
     checkpoint *best = find_best(s, prompt, &r);
-    r.slot = choose_sequence(c, free_sequences, best, prompt);
-    if (!can_go_on(c, r.slot, best, prompt))
-        for (load_result result; (result = restore(c, r.slot, best, prompt)) != LOADED;)
+    r.seq_id = choose_sequence(c, free_sequences, best, prompt);
+    if (!can_go_on(c, r.seq_id, best, prompt))
+        for (load_result result; (result = restore(c, r.seq_id, best, prompt)) != LOADED;)
             best = result == LOAD_DAMAGED ? find_best(s, prompt, &r) : NULL;
-    sequence_drop_pending(c->sequences[r.slot]);
-    r.position = sequence_position(c->sequences[r.slot]);
+    sequence_drop_pending(c->sequences[r.seq_id]);
+    r.position = sequence_position(c->sequences[r.seq_id]);
     r.known = MAX(r.known, r.position);
     s->requests++;
-    checkpoint_store_use(s, s->bases[r.slot]);
+    checkpoint_store_use(s, s->bases[r.seq_id]);
     return r;
 }
 
@@ -213,32 +214,32 @@ static checkpoint *find_twin(const checkpoint_store *s, const checkpoint *base,
     return NULL;
 }
 
-void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind)
+void prefix_cache_save(prefix_cache *c, int seq_id, checkpoint_kind kind)
 {
     checkpoint_store *s = &c->store;
-    const sequence *from = c->sequences[slot];
-    if (!s->config.checkpoints || sequence_position(from) == end_of(s->bases[slot]))
+    const sequence *from = c->sequences[seq_id];
+    if (!s->config.checkpoints || sequence_position(from) == end_of(s->bases[seq_id]))
         return;
-    checkpoint *saved = find_twin(s, s->bases[slot], from, kind);
+    checkpoint *saved = find_twin(s, s->bases[seq_id], from, kind);
     if (!saved)
-        saved = checkpoint_store_add(s, s->bases[slot], from, kind);
+        saved = checkpoint_store_add(s, s->bases[seq_id], from, kind);
     if (!saved)
         return;
-    s->bases[slot] = saved;
+    s->bases[seq_id] = saved;
     checkpoint_store_use(s, saved);
     for (checkpoint *needless;
          (needless = abandoned_reply(s, saved)) || (needless = one_too_many(c, saved));)
         checkpoint_store_drop(s, needless);
 }
 
-void prefix_cache_discard(prefix_cache *c, int slot, int sound)
+void prefix_cache_discard(prefix_cache *c, int seq_id, int sound)
 {
     checkpoint_store *s = &c->store;
     for (int i = 0; i < s->count; i++)
         s->all[i]->marked = false;
-    for (checkpoint *at = s->bases[slot]; at && at->to > sound; at = at->parent)
+    for (checkpoint *at = s->bases[seq_id]; at && at->to > sound; at = at->parent)
         at->marked = true;
-    s->bases[slot] = NULL;
-    sequence_clear(c->sequences[slot]);
+    s->bases[seq_id] = NULL;
+    sequence_clear(c->sequences[seq_id]);
     checkpoint_store_drop_marked(s);
 }

@@ -28,7 +28,7 @@ typedef struct {
 } prefix_cache_stats;
 
 typedef struct {
-    int slot;
+    int seq_id;
     int position; /* the sequence has read this much of the prompt, and has nothing pending */
     int known;    /* the cache has seen this much of it, with or without a checkpoint there */
     int known_as_prompt; /* the same, leaving out a last reply */
@@ -36,24 +36,24 @@ typedef struct {
 
 typedef struct prefix_cache prefix_cache;
 
-/* Borrows the sequences, one for each slot, and takes in what the folder holds. */
-prefix_cache *prefix_cache_new(const engine *e, sequence *const *sequences,
+/* Borrows the sequences, indexed by seq_id, and takes in what the folder holds. */
+prefix_cache *prefix_cache_new(engine *e, sequence *const *sequences,
                                const prefix_cache_config *config, error *err);
 void prefix_cache_free(prefix_cache *c); /* first writes what is not yet on disk; accepts NULL */
 
 /* Says that the sequences are now new ones, of this engine, which differs from the first only in
  * its memory plan. With NULL they are gone, and the cache can only be tended, asked or freed. */
-void prefix_cache_change_engine(prefix_cache *c, const engine *e);
+void prefix_cache_change_engine(prefix_cache *c, engine *e);
 
-/* Picks one of the slots whose bit is set, and takes its sequence as far into the prompt as it can,
+/* Picks one of the sequences whose bit is set, and takes it as far into the prompt as it can,
  * short of the last token. */
 resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_prompt prompt);
 
-/* Makes a checkpoint where the slot's sequence stands, if there is room. */
-void prefix_cache_save(prefix_cache *c, int slot, checkpoint_kind kind);
+/* Makes a checkpoint where the sequence stands, if there is room. */
+void prefix_cache_save(prefix_cache *c, int seq_id, checkpoint_kind kind);
 
 /* After a fault: clears the sequence, and drops its checkpoints beyond the position `sound`. */
-void prefix_cache_discard(prefix_cache *c, int slot, int sound);
+void prefix_cache_discard(prefix_cache *c, int seq_id, int sound);
 
 /* Starts and finishes writes to the disk without waiting for them, and drops what has expired.
  * Returns the time at which it next has something to do. */

@@ -1,8 +1,8 @@
-/* scheduler.c - the engine's loop: admit, then one prompt batch or one window.
+/* scheduler.c - the engine's loop: admit, then one prefill batch or one decode step.
  *
  * A batch has a large fixed cost, so a prompt is cut only at checkpoints, at the chunk size, and
- * when others are waiting. After each batch the replies under way get windows for a share of the
- * time that it took. */
+ * when others are waiting. After each batch the replies under way get decode steps for a share of
+ * the time that it took. */
 #include "scheduler/scheduler.h"
 
 #include <math.h>
@@ -16,10 +16,10 @@ enum {
     WORTH_A_BATCH = 512,        /* tokens that a checkpoint must save if it costs one more batch */
     CHECKPOINT_INTERVAL = 4096, /* the least distance of those that cost none */
     WORTH_A_COPY = 64,          /* and of one where a request ends */
-    TAIL = 16,                  /* so few pending tokens go before any window */
+    TAIL = 16,                  /* so few pending tokens go before any decode step */
 };
 
-static const double SHARED_BATCH_SECONDS = 2, WINDOW_SHARE = 0.5, SAMPLE_SECONDS = 0.5;
+static const double SHARED_BATCH_SECONDS = 2, DECODE_SHARE = 0.5, SAMPLE_SECONDS = 0.5;
 
 /* A batch that is given up takes the state with it, back to the last checkpoint. So one that is
  * nearly done is finished, and slow prompts get checkpoints by the clock. */
@@ -29,15 +29,16 @@ static const double WORTH_FINISHING_SECONDS = 0.3, CHECKPOINT_SECONDS = 5;
  * while any are under way. */
 static const double PROFILE_IDLE_SECONDS = 60, PROFILE_BUSY_SECONDS = 600;
 
+/* What the scheduler knows of one sequence. Its index is the sequence's seq_id. */
 typedef struct {
-    engine_request *request; /* NULL while the slot is free */
+    engine_request *request; /* NULL while the sequence is free */
     int fork;  /* where this prompt leaves an earlier one, if that deserves a checkpoint */
     int saved; /* the position of its last checkpoint */
     double unsaved_seconds;   /* of reading since then */
     checkpoint_kind ended_as; /* what a checkpoint is where its last request has left it */
     int passed_over;
-    reply_stats counted; /* the part of its stats that is in the figures */
-} slot;
+    reply_stats counted; /* the part of its stats that is in the scheduler's */
+} seq_state;
 
 struct scheduler {
     engine *engine; /* NULL while the model sleeps */
@@ -46,14 +47,14 @@ struct scheduler {
     uint64_t earlier_hits, earlier_misses; /* of the engines before this one */
     prefix_cache *cache;
     bool reuses;
-    int n_slots;
-    slot slots[MAX_STEP_TOKENS];
+    int n_seqs;
+    seq_state states[MAX_STEP_TOKENS];
     sequence *sequences[MAX_STEP_TOKENS];
-    double prompt_rate;   /* tokens a second in the last large batch */
-    double windows_until; /* replies go before prompts until then */
-    double sampled;       /* when the device was last asked for its figures */
+    double prompt_rate;  /* tokens a second in the last large batch */
+    double decode_until; /* replies go before prompts until then */
+    double sampled;      /* when the device was last asked for its counters */
     scheduler_stats stats;
-    int reader;               /* the slot whose batch is under way */
+    int reader;               /* the sequence whose batch is under way */
     bool gave_up;             /* that batch */
     bool filling;             /* the cache of experts */
     double profile_saved;     /* when that was last tried */
@@ -62,7 +63,7 @@ struct scheduler {
     bool lost;
     error loss;
 
-    monitor lock; /* guards the rest */
+    mutex lock; /* guards the rest */
     engine_request *queue;
     bool stopping;
     scheduler_stats published;
@@ -72,7 +73,7 @@ struct scheduler {
 
 static bool take_sequences(scheduler *s, error *err)
 {
-    for (int i = 0; i < s->n_slots; i++)
+    for (int i = 0; i < s->n_seqs; i++)
         if (!(s->sequences[i] = sequence_new(s->engine, err)))
             return false;
     return true;
@@ -80,14 +81,14 @@ static bool take_sequences(scheduler *s, error *err)
 
 static void free_sequences(scheduler *s)
 {
-    for (int i = 0; i < s->n_slots; i++) {
+    for (int i = 0; i < s->n_seqs; i++) {
         sequence_free(s->sequences[i]);
         s->sequences[i] = NULL;
-        s->slots[i] = (slot){0};
+        s->states[i] = (seq_state){0};
     }
 }
 
-scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
+scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache,
                          const sleep_config *sleep, error *err)
 {
     size_t n_experts = routed_experts(engine_model(e));
@@ -96,7 +97,7 @@ scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
         error_write(err, "out of memory");
         return NULL;
     }
-    monitor_start(&s->lock);
+    mutex_start(&s->lock);
     s->engine = e;
     s->n_experts = n_experts;
     memset(s->expert_map, EXPERT_MAPPED, n_experts);
@@ -105,7 +106,7 @@ scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
     s->reuses = cache->checkpoints;
     s->sleep = *sleep;
     s->last_busy = clock_seconds();
-    s->n_slots = slots;
+    s->n_seqs = n_seqs;
     if (take_sequences(s, err) && (s->cache = prefix_cache_new(e, s->sequences, cache, err)))
         return s;
     scheduler_free(s);
@@ -118,7 +119,7 @@ void scheduler_free(scheduler *s)
         return;
     prefix_cache_free(s->cache);
     free_sequences(s);
-    monitor_end(&s->lock);
+    mutex_end(&s->lock);
     free(s);
 }
 
@@ -141,12 +142,12 @@ static engine_request **link_to(scheduler *s, const engine_request *t)
 void scheduler_submit(scheduler *s, engine_request *t)
 {
     t->next = NULL;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     bool is_taken = !s->stopping;
     if (is_taken)
         *link_to(s, NULL) = t;
-    monitor_notify(&s->lock);
-    monitor_leave(&s->lock);
+    mutex_notify(&s->lock);
+    mutex_unlock(&s->lock);
     if (!is_taken)
         end_request(t, REQUEST_STOPPED);
 }
@@ -154,39 +155,39 @@ void scheduler_submit(scheduler *s, engine_request *t)
 void scheduler_cancel(scheduler *s, engine_request *t)
 {
     t->cancelled = true;
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     engine_request **link = link_to(s, t);
     bool was_queued = *link;
     if (was_queued)
         *link = t->next;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     if (was_queued)
         end_request(t, REQUEST_CANCELLED);
 }
 
 void scheduler_stop(scheduler *s)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->stopping = true;
-    monitor_notify(&s->lock);
-    monitor_leave(&s->lock);
+    mutex_notify(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 scheduler_stats scheduler_report(scheduler *s)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     scheduler_stats stats = s->published;
     for (const engine_request *t = s->queue; t; t = t->next)
         stats.queued += t->kind == WANTS_REPLY;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return stats;
 }
 
 void scheduler_expert_map(scheduler *s, uint8_t *places)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     memcpy(places, s->expert_map, s->n_experts);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 static void sample_engine(scheduler *s)
@@ -204,27 +205,27 @@ static void publish(scheduler *s)
     bool samples = !s->stats.running || clock_seconds() > s->sampled + SAMPLE_SECONDS;
     if (samples)
         sample_engine(s);
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->published = s->stats;
     if (!s->engine)
         memset(s->expert_map, EXPERT_MAPPED, s->n_experts);
     else if (samples)
         engine_expert_map(s->engine, s->expert_map);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 /* ---- A request's start and end */
 
 static int unread(const scheduler *s, int i)
 {
-    const engine_request *t = s->slots[i].request;
+    const engine_request *t = s->states[i].request;
     return t ? MAX(t->prompt.length - sequence_position(s->sequences[i]), 0) : 0;
 }
 
 static void count_work(scheduler *s, int i)
 {
     const reply_stats *now = sequence_stats(s->sequences[i]);
-    reply_stats *counted = &s->slots[i].counted;
+    reply_stats *counted = &s->states[i].counted;
     s->stats.prompt_tokens += (uint64_t)(now->prompt_tokens - counted->prompt_tokens);
     s->stats.output_tokens += (uint64_t)(now->generated - counted->generated);
     s->stats.drafted += (uint64_t)(now->drafted - counted->drafted);
@@ -235,49 +236,49 @@ static void count_work(scheduler *s, int i)
 /* The client has its answer before the checkpoint is copied. */
 static void finish(scheduler *s, int i, request_outcome outcome)
 {
-    engine_request *t = s->slots[i].request;
+    engine_request *t = s->states[i].request;
     checkpoint_kind kind = unread(s, i) ? CHECKPOINT_PROMPT : CHECKPOINT_REPLY;
     int cached = t->cached;
     t->stats = *sequence_stats(s->sequences[i]);
-    s->slots[i].request = NULL;
-    s->slots[i].ended_as = kind;
+    s->states[i].request = NULL;
+    s->states[i].ended_as = kind;
     s->stats.running--;
     s->last_busy = clock_seconds();
     publish(s);
     end_request(t, outcome);
     if (outcome == REQUEST_FAILED)
         prefix_cache_discard(s->cache, i, cached);
-    else if (sequence_position(s->sequences[i]) >= s->slots[i].saved + WORTH_A_COPY)
+    else if (sequence_position(s->sequences[i]) >= s->states[i].saved + WORTH_A_COPY)
         prefix_cache_save(s->cache, i, kind);
 }
 
 static void fail(scheduler *s, int i, const error *fault)
 {
-    s->slots[i].request->fault = *fault;
+    s->states[i].request->fault = *fault;
     s->lost |= !engine_check(s->engine, &s->loss);
     finish(s, i, REQUEST_FAILED);
 }
 
-static uint32_t free_slots(const scheduler *s)
+static uint32_t idle_sequences(const scheduler *s)
 {
     uint32_t bits = 0;
-    for (int i = 0; i < s->n_slots; i++)
-        bits |= (uint32_t)!s->slots[i].request << i;
+    for (int i = 0; i < s->n_seqs; i++)
+        bits |= (uint32_t)!s->states[i].request << i;
     return bits;
 }
 
 static bool is_stopping(scheduler *s)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     bool stopping = s->stopping;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return stopping;
 }
 
 static bool watch_batch(void *context, int position, double seconds_left)
 {
     scheduler *s = context;
-    engine_request *t = s->slots[s->reader].request;
+    engine_request *t = s->states[s->reader].request;
     t->read = position;
     s->gave_up = (t->cancelled || is_stopping(s)) && seconds_left > WORTH_FINISHING_SECONDS;
     return !s->gave_up;
@@ -285,11 +286,11 @@ static bool watch_batch(void *context, int position, double seconds_left)
 
 static void start(scheduler *s, engine_request *t)
 {
-    resumption r = prefix_cache_resume(s->cache, free_slots(s), t->prompt);
-    sequence *into = s->sequences[r.slot];
+    resumption r = prefix_cache_resume(s->cache, idle_sequences(s), t->prompt);
+    sequence *into = s->sequences[r.seq_id];
     int fork = r.known_as_prompt;
     bool forks = fork >= MAX(r.position, t->system_end) + WORTH_A_BATCH && fork < t->turn_start;
-    s->slots[r.slot] = (slot){.request = t, .fork = forks ? fork : 0, .saved = r.position};
+    s->states[r.seq_id] = (seq_state){.request = t, .fork = forks ? fork : 0, .saved = r.position};
     t->read = t->cached = r.position;
     t->known = r.known;
     s->stats.cached_tokens += (uint64_t)r.position;
@@ -301,7 +302,7 @@ static void start(scheduler *s, engine_request *t)
     if (sequence_append(into, t->prompt.tokens + r.position, rest, &fault))
         sequence_mark_spans(into, t->prompt);
     else
-        fail(s, r.slot, &fault);
+        fail(s, r.seq_id, &fault);
 }
 
 static bool will_save_system(const engine_request *t)
@@ -312,8 +313,8 @@ static bool will_save_system(const engine_request *t)
 /* Agents that start together wait while one of them reads the system turn that they share. */
 static bool should_wait(const scheduler *s, const engine_request *t)
 {
-    for (int i = 0; i < s->n_slots && s->reuses; i++) {
-        const engine_request *other = s->slots[i].request;
+    for (int i = 0; i < s->n_seqs && s->reuses; i++) {
+        const engine_request *other = s->states[i].request;
         if (other && other->system_end == t->system_end && will_save_system(other) &&
             sequence_position(s->sequences[i]) < t->system_end &&
             prompts_start_alike(t->prompt, other->prompt, t->system_end))
@@ -327,14 +328,14 @@ typedef bool request_test(const scheduler *s, const engine_request *t);
 /* Takes the first request that passes the test. None overtakes a request for sleep. */
 static engine_request *take_request(scheduler *s, request_test *passes)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     engine_request **link = &s->queue;
     while (*link && !passes(s, *link) && (*link)->kind != WANTS_SLEEP)
         link = &(*link)->next;
     engine_request *t = *link && passes(s, *link) ? *link : NULL;
     if (t)
         *link = t->next;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return t;
 }
 
@@ -387,9 +388,9 @@ static void drop_engine(scheduler *s)
 /* A sequence may have read beyond its last checkpoint, so each gets one where it stands. */
 static void fall_asleep(scheduler *s)
 {
-    for (int i = 0; i < s->n_slots; i++)
-        if (sequence_position(s->sequences[i]) > s->slots[i].saved)
-            prefix_cache_save(s->cache, i, s->slots[i].ended_as);
+    for (int i = 0; i < s->n_seqs; i++)
+        if (sequence_position(s->sequences[i]) > s->states[i].saved)
+            prefix_cache_save(s->cache, i, s->states[i].ended_as);
     sample_engine(s);
     s->earlier_hits = s->stats.experts_hit;
     s->earlier_misses = s->stats.experts_missed;
@@ -424,9 +425,9 @@ static double bedtime(const scheduler *s)
 static void sleep_or_wake_if_due(scheduler *s)
 {
     engine_request *t = take_request(s, may_sleep);
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     bool is_idle = !s->queue, is_needed = s->queue && needs_engine(s, s->queue);
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     if (t) {
         if (s->engine)
             fall_asleep(s);
@@ -449,8 +450,8 @@ static int next_reader(const scheduler *s)
 {
     int chosen = -1;
     double least = INFINITY;
-    for (int i = 0; i < s->n_slots; i++) {
-        double weight = ldexp(unread(s, i), -s->slots[i].passed_over);
+    for (int i = 0; i < s->n_seqs; i++) {
+        double weight = ldexp(unread(s, i), -s->states[i].passed_over);
         if (unread(s, i) && weight < least) {
             chosen = i;
             least = weight;
@@ -462,20 +463,20 @@ static int next_reader(const scheduler *s)
 /* The next position in the prompt that is to have a checkpoint, or else its end. */
 static int next_stop(const scheduler *s, int i, checkpoint_kind *kind)
 {
-    const engine_request *t = s->slots[i].request;
+    const engine_request *t = s->states[i].request;
     int position = sequence_position(s->sequences[i]);
     *kind = CHECKPOINT_SHARED;
     if (s->reuses && will_save_system(t) && position < t->system_end)
         return t->system_end;
-    if (position < s->slots[i].fork)
-        return s->slots[i].fork;
+    if (position < s->states[i].fork)
+        return s->states[i].fork;
     *kind = CHECKPOINT_PROMPT;
     return s->reuses && position < t->turn_start ? t->turn_start : t->prompt.length;
 }
 
 static void read_batch(scheduler *s, int i)
 {
-    slot *reader = &s->slots[i];
+    seq_state *reader = &s->states[i];
     sequence *q = s->sequences[i];
     checkpoint_kind kind;
     int before = sequence_position(q), stop = next_stop(s, i, &kind), limit = stop - before;
@@ -495,9 +496,9 @@ static void read_batch(scheduler *s, int i)
     count_work(s, i);
     if (position - before >= WORTH_A_BATCH)
         s->prompt_rate = (position - before) / (now - started);
-    s->windows_until = fmax(s->windows_until, started) + (now - started) * (1 + WINDOW_SHARE);
-    for (int other = 0; other < s->n_slots; other++)
-        s->slots[other].passed_over = other == i ? 0 : s->slots[other].passed_over + 1;
+    s->decode_until = fmax(s->decode_until, started) + (now - started) * (1 + DECODE_SHARE);
+    for (int other = 0; other < s->n_seqs; other++)
+        s->states[other].passed_over = other == i ? 0 : s->states[other].passed_over + 1;
 
     if (s->gave_up) {
         sequence_rewind(q);
@@ -515,15 +516,15 @@ static void read_batch(scheduler *s, int i)
     }
 }
 
-/* One window for all replies under way. False if there are none. */
+/* One decode step for all replies under way. False if there are none. */
 static bool step_replies(scheduler *s)
 {
     sequence *writers[MAX_STEP_TOKENS];
-    int slots[MAX_STEP_TOKENS], count = 0;
-    for (int i = 0; i < s->n_slots; i++)
-        if (s->slots[i].request && !unread(s, i)) {
+    int seq_ids[MAX_STEP_TOKENS], count = 0;
+    for (int i = 0; i < s->n_seqs; i++)
+        if (s->states[i].request && !unread(s, i)) {
             writers[count] = s->sequences[i];
-            slots[count++] = i;
+            seq_ids[count++] = i;
         }
     if (!count)
         return false;
@@ -532,29 +533,29 @@ static bool step_replies(scheduler *s)
     bool ok = sequences_step(writers, count, &fault);
     s->stats.decode_seconds += clock_seconds() - started;
     for (int n = 0; n < count; n++) {
-        count_work(s, slots[n]);
+        count_work(s, seq_ids[n]);
         if (!ok || sequence_fault(writers[n]))
-            fail(s, slots[n], ok ? sequence_fault(writers[n]) : &fault);
+            fail(s, seq_ids[n], ok ? sequence_fault(writers[n]) : &fault);
         else if (!sequence_wants_step(writers[n]))
-            finish(s, slots[n], REQUEST_DONE);
+            finish(s, seq_ids[n], REQUEST_DONE);
     }
     return true;
 }
 
 static void work(scheduler *s)
 {
-    for (int i = 0; i < s->n_slots; i++)
-        if (s->slots[i].request && s->slots[i].request->cancelled)
+    for (int i = 0; i < s->n_seqs; i++)
+        if (s->states[i].request && s->states[i].request->cancelled)
             finish(s, i, REQUEST_CANCELLED);
-    for (engine_request *t; free_slots(s) && (t = take_request(s, may_start));)
+    for (engine_request *t; idle_sequences(s) && (t = take_request(s, may_start));)
         start(s, t);
     publish(s);
     int reader = next_reader(s);
     bool replies_first =
-        reader < 0 || (clock_seconds() < s->windows_until && unread(s, reader) > TAIL);
+        reader < 0 || (clock_seconds() < s->decode_until && unread(s, reader) > TAIL);
     if (!(replies_first && step_replies(s)) && reader >= 0) {
         if (replies_first)
-            s->windows_until = 0;
+            s->decode_until = 0;
         read_batch(s, reader);
     }
 }
@@ -595,16 +596,16 @@ static double tend_profile(scheduler *s)
 /* Waits while there is nothing to do. False once it is time to stop. */
 static bool await_work(scheduler *s)
 {
-    double deadline = fmin(prefix_cache_tend(s->cache, free_slots(s)), tend_profile(s));
+    double deadline = fmin(prefix_cache_tend(s->cache, idle_sequences(s)), tend_profile(s));
     if (!s->stats.running)
         publish(s);
     bool filling = s->engine && !s->stats.running && !s->lost && fill_experts(s);
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     s->stopping |= s->lost;
     if (!s->stopping && !s->queue && !s->stats.running && !filling)
-        monitor_wait(&s->lock, fmin(deadline, bedtime(s)));
+        mutex_wait(&s->lock, fmin(deadline, bedtime(s)));
     bool goes_on = !s->stopping;
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return goes_on;
 }
 
@@ -617,10 +618,10 @@ bool scheduler_run(scheduler *s, error *err)
     }
     for (engine_request *t; (t = take_request(s, is_any));)
         end_request(t, REQUEST_STOPPED);
-    for (int i = 0; i < s->n_slots; i++) {
-        if (s->slots[i].request && s->lost)
+    for (int i = 0; i < s->n_seqs; i++) {
+        if (s->states[i].request && s->lost)
             fail(s, i, &s->loss);
-        else if (s->slots[i].request)
+        else if (s->states[i].request)
             finish(s, i, REQUEST_STOPPED);
     }
     return !s->lost || error_set(err, "the device is lost: %s", s->loss.text);

@@ -1,8 +1,8 @@
 /* scheduler.h - runs many requests on one engine.
  *
- * Each request waits for a slot, resumes from the prefix cache, reads the rest of its prompt in
- * batches, and then shares windows with the others. One thread calls scheduler_run, and all hooks
- * are called there. Any thread may submit, cancel, stop or ask for figures.
+ * Each request waits for a sequence, resumes from the prefix cache, reads the rest of its prompt in
+ * batches, and then shares decode steps with the others. One thread calls scheduler_run, and all
+ * hooks are called there. Any thread may submit, cancel, stop or ask for stats.
  *
  * The scheduler decides when the model sleeps and wakes, and its owner does both. The queue, the
  * prefix cache and the counters outlive each engine. */
@@ -13,8 +13,7 @@
 
 typedef enum {
     WANTS_REPLY,
-    WANTS_SLEEP, /* once the requests before it have ended; those after it wait, and wake the model
-                  */
+    WANTS_SLEEP, /* once earlier requests have ended; later ones wait, and wake the model */
     WANTS_WAKE,
 } request_kind;
 
@@ -49,7 +48,7 @@ typedef struct engine_request {
 
 typedef enum { MODEL_AWAKE, MODEL_ASLEEP, MODEL_WAKING } wakefulness;
 
-/* The first group counts from the start. Requests that share a window share its seconds. */
+/* The first group counts from the start. Requests that share a step share its seconds. */
 typedef struct {
     uint64_t prompt_tokens, cached_tokens, output_tokens, drafted, accepted;
     double prompt_seconds, decode_seconds;
@@ -70,8 +69,8 @@ typedef struct {
 
 typedef struct scheduler scheduler;
 
-/* Borrows a loaded engine, and takes `slots` of its sequences. */
-scheduler *scheduler_new(engine *e, int slots, const prefix_cache_config *cache,
+/* Borrows a loaded engine, and takes `n_seqs` of its sequences. */
+scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache,
                          const sleep_config *sleep, error *err);
 void scheduler_free(scheduler *s); /* saves the cache; accepts NULL */
 

@@ -17,13 +17,13 @@ typedef struct {
 
 static void post(generation *g, int kind, const void *bytes, size_t length)
 {
-    monitor_enter(&g->lock);
+    mutex_lock(&g->lock);
     if (!g->mailbox.length)
         g->wake(g->context);
     buffer_append(&g->mailbox, &(news){kind, (int)length}, sizeof(news));
     buffer_append(&g->mailbox, bytes, length);
     g->writer.failed |= !buffer_ok(&g->mailbox, &g->writer.fault);
-    monitor_leave(&g->lock);
+    mutex_unlock(&g->lock);
 }
 
 static void post_text(void *context, reply_event event, slice text)
@@ -35,11 +35,11 @@ bool generation_fetch(generation *g, const news_reader *to)
 {
     bool is_fresh = !g->fetched.length;
     if (is_fresh) {
-        monitor_enter(&g->lock);
+        mutex_lock(&g->lock);
         g->fetched = g->mailbox;
         g->fetched_all = g->ended;
         g->mailbox = (buffer){0};
-        monitor_leave(&g->lock);
+        mutex_unlock(&g->lock);
     }
 
     const buffer mail = g->fetched;
@@ -169,10 +169,10 @@ static void take_end(void *context)
         t->outcome = REQUEST_FAILED;
         t->fault = w->fault;
     }
-    monitor_enter(&g->lock);
+    mutex_lock(&g->lock);
     g->ended = true;
     g->wake(g->context);
-    monitor_leave(&g->lock);
+    mutex_unlock(&g->lock);
 }
 
 /* ---- The start */
@@ -247,7 +247,7 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
                                .thinking_budget = r->thinking_budget,
                                .on_token = score_and_enforce,
                                .context = g};
-    monitor_start(&g->lock);
+    mutex_start(&g->lock);
     engine_request *t = &g->submitted;
     t->prompt = text_prompt(&r->prompt);
     t->turn_start = turn_start(r);
@@ -276,5 +276,5 @@ void generation_free(generation *g)
     free(g->free_mask);
     buffer_free(&g->mailbox);
     buffer_free(&g->fetched);
-    monitor_end(&g->lock);
+    mutex_end(&g->lock);
 }

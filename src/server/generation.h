@@ -39,7 +39,7 @@ typedef struct {
 
     void (*wake)(void *context);
     void *context;
-    monitor lock; /* guards the rest */
+    mutex lock; /* guards the rest */
     buffer mailbox;
     bool ended;
 } generation;

@@ -18,7 +18,7 @@ typedef struct kept {
 } kept;
 
 struct response_store {
-    monitor lock;
+    mutex lock;
     kept ring; /* of all texts by their last use: `newer` than this is the oldest */
     size_t bytes;
     kept *buckets[BUCKETS];
@@ -69,7 +69,7 @@ response_store *response_store_new(error *err)
         error_write(err, "out of memory");
         return NULL;
     }
-    monitor_start(&s->lock);
+    mutex_start(&s->lock);
     s->ring.older = s->ring.newer = &s->ring;
     return s;
 }
@@ -79,7 +79,7 @@ void response_store_free(response_store *s)
     if (!s)
         return;
     shrink_to(s, 0);
-    monitor_end(&s->lock);
+    mutex_end(&s->lock);
     free(s);
 }
 
@@ -92,7 +92,7 @@ void response_store_put(response_store *s, const char *id, slice text)
     char *bytes = (char *)(e + 1);
     *e = (kept){.id = memcpy(bytes, id, id_bytes),
                 .text = {memcpy(bytes + id_bytes, text.data, text.length), text.length}};
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     kept **link = link_to(s, id);
     if (*link) {
         free(e);
@@ -102,18 +102,18 @@ void response_store_put(response_store *s, const char *id, slice text)
         s->bytes += cost_of(e);
         shrink_to(s, RESPONSE_STORE_BYTES);
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
 }
 
 bool response_store_get(response_store *s, const char *id, buffer *out)
 {
-    monitor_enter(&s->lock);
+    mutex_lock(&s->lock);
     kept *e = *link_to(s, id);
     if (e) {
         leave_ring(e);
         join_ring(s, e);
         buffer_append(out, e->text.data, e->text.length);
     }
-    monitor_leave(&s->lock);
+    mutex_unlock(&s->lock);
     return e != NULL;
 }

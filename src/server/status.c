@@ -90,7 +90,7 @@ static void write_metrics(buffer *out, server *s, metric_writer *write)
         {"server_errors_total", "Replies with a 5xx status", (double)s->replies[5]},
         {"asleep", "1 while the model sleeps or wakes", f.state != MODEL_AWAKE},
         {"requests_running", "Requests on the engine", f.running},
-        {"requests_queued", "Requests that wait for a slot", f.queued},
+        {"requests_queued", "Requests that wait for their turn", f.queued},
         {"checkpoints", "Places where a prompt can resume", f.cache.checkpoints},
         {"cache_ram_bytes", "RAM that the prompt cache holds", (double)f.cache.ram},
         {"cache_disk_bytes", "Disk space that the prompt cache holds", (double)f.cache.disk},

@@ -246,7 +246,7 @@ static void memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
     *total_bytes -= CROWD_BYTES;
 }
 
-static void copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+static void copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     real_runtime.copy(g, queue, to, from, bytes);
     if (link_rate && (is_in_ram(from) || is_in_ram(to)))

@@ -112,7 +112,7 @@ static void runtime_clear(gpu *g, void *memory, size_t bytes)
     CHECK(API(MemsetAsync)(memory, 0, bytes, g->queues[QUEUE_MAIN]));
 }
 
-static void runtime_wait(gpu *g, gpu_queue queue)
+static void runtime_wait(gpu *g, device_queue queue)
 {
     CHECK(API(StreamSynchronize)(g->queues[queue]));
 }
@@ -145,18 +145,18 @@ static void runtime_unpin(gpu *g, const uint8_t *pages)
     attempt(ON_CARD(API(HostUnregister)((void *)pages)));
 }
 
-static void runtime_copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+static void runtime_copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     CHECK(API(MemcpyAsync)(to, from, bytes, API(MemcpyDefault), g->queues[queue]));
 }
 
-static void runtime_follow(gpu *g, gpu_queue queue)
+static void runtime_follow(gpu *g, device_queue queue)
 {
     CHECK(API(EventRecord)(g->mark, g->queues[!queue]));
     CHECK(API(StreamWaitEvent)(g->queues[queue], g->mark, 0));
 }
 
-static bool runtime_idle(gpu *g, gpu_queue queue)
+static bool runtime_idle(gpu *g, device_queue queue)
 {
     API(Error_t) status = ON_CARD(API(StreamQuery)(g->queues[queue]));
     return status != API(ErrorNotReady) && check(g, status, "StreamQuery");

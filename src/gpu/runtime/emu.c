@@ -101,7 +101,7 @@ static void emu_unpin(gpu *g, const uint8_t *pages)
     (void)g, (void)pages;
 }
 
-static void emu_wait(gpu *g, gpu_queue queue)
+static void emu_wait(gpu *g, device_queue queue)
 {
     if (queue == QUEUE_MAIN)
         return;
@@ -110,7 +110,7 @@ static void emu_wait(gpu *g, gpu_queue queue)
     g->n_side = g->side_polls = 0;
 }
 
-static void emu_copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+static void emu_copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     if (queue == QUEUE_MAIN) {
         memcpy(to, from, bytes);
@@ -148,12 +148,12 @@ static void emu_launch(gpu *g, const gpu_launch *launch)
     g->recording = &node->next;
 }
 
-static void emu_follow(gpu *g, gpu_queue queue)
+static void emu_follow(gpu *g, device_queue queue)
 {
     emu_wait(g, queue == QUEUE_MAIN ? QUEUE_SIDE : QUEUE_MAIN);
 }
 
-static bool emu_idle(gpu *g, gpu_queue queue)
+static bool emu_idle(gpu *g, device_queue queue)
 {
     if (queue == QUEUE_SIDE && g->n_side && !g->side_polls++)
         return false;

@@ -195,7 +195,7 @@ static const char *sycl_fault(gpu *g)
 
 /* ---- Queues */
 
-static void sycl_copy(gpu *g, gpu_queue queue, void *to, const void *from, size_t bytes)
+static void sycl_copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     guarded(g, [&] { g->queues[queue].memcpy(to, from, bytes); });
 }
@@ -205,20 +205,20 @@ static void sycl_clear(gpu *g, void *memory, size_t bytes)
     guarded(g, [&] { g->queues[QUEUE_MAIN].memset(memory, 0, bytes); });
 }
 
-static void sycl_follow(gpu *g, gpu_queue queue)
+static void sycl_follow(gpu *g, device_queue queue)
 {
     guarded(g, [&] {
         g->queues[queue].ext_oneapi_submit_barrier({g->queues[!queue].ext_oneapi_submit_barrier()});
     });
 }
 
-static bool sycl_idle(gpu *g, gpu_queue queue)
+static bool sycl_idle(gpu *g, device_queue queue)
 {
     bool idle = false;
     return guarded(g, [&] { idle = g->queues[queue].ext_oneapi_empty(); }) && idle;
 }
 
-static void sycl_wait(gpu *g, gpu_queue queue)
+static void sycl_wait(gpu *g, device_queue queue)
 {
     guarded(g, [&] {
         g->queues[queue].wait_and_throw();

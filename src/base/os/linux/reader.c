@@ -13,7 +13,7 @@ struct reader {
     work_queue *threads; /* with a ring, the one that collects its results */
     bool has_ring;
     struct io_uring ring;
-    monitor ring_lock;
+    mutex ring_lock;
     queued_task collecting;
 };
 
@@ -45,7 +45,7 @@ static void read_by_thread(void *context)
 /* NULL tells the collector to end. An entry that the kernel has no memory for stays in the ring. */
 static void submit(reader *r, disk_read *read)
 {
-    monitor_enter(&r->ring_lock);
+    mutex_lock(&r->ring_lock);
     struct io_uring_sqe *entry = io_uring_get_sqe(&r->ring);
     if (read)
         io_uring_prep_read(entry, read->descriptor, read->to + read->got,
@@ -55,7 +55,7 @@ static void submit(reader *r, disk_read *read)
     io_uring_sqe_set_data(entry, read);
     for (int status = -EAGAIN; status == -EAGAIN || status == -EINTR;)
         status = io_uring_submit(&r->ring);
-    monitor_leave(&r->ring_lock);
+    mutex_unlock(&r->ring_lock);
 }
 
 /* False at the entry that tells the collector to end, which is left in the ring. */
@@ -63,13 +63,13 @@ static bool take_results(reader *r)
 {
     for (;;) {
         struct io_uring_cqe *entry;
-        monitor_enter(&r->ring_lock); /* also orders this thread after the one that submitted */
+        mutex_lock(&r->ring_lock); /* also orders this thread after the one that submitted */
         bool found = !io_uring_peek_cqe(&r->ring, &entry);
         disk_read *read = found ? io_uring_cqe_get_data(entry) : NULL;
         long result = read ? entry->res : 0;
         if (read)
             io_uring_cqe_seen(&r->ring, entry);
-        monitor_leave(&r->ring_lock);
+        mutex_unlock(&r->ring_lock);
         if (!read)
             return !found;
         int outcome = outcome_of(read, result);
@@ -100,7 +100,7 @@ reader *reader_new(bool may_use_ring, error *err)
         error_write(err, "out of memory");
         return NULL;
     }
-    monitor_start(&r->ring_lock);
+    mutex_start(&r->ring_lock);
     r->has_ring = may_use_ring && !io_uring_queue_init(READER_DEPTH, &r->ring, 0);
     r->threads = work_queue_new(r->has_ring ? 1 : THREADS_WITHOUT_RING, err);
     if (!r->threads) {
@@ -122,7 +122,7 @@ void reader_free(reader *r)
     work_queue_free(r->threads);
     if (r->has_ring)
         io_uring_queue_exit(&r->ring);
-    monitor_end(&r->ring_lock);
+    mutex_end(&r->ring_lock);
     free(r);
 }
 

@@ -9,11 +9,11 @@
 #include <time.h>
 
 typedef struct {
-    pthread_mutex_t mutex;
+    pthread_mutex_t lock;
     pthread_cond_t changed;
-} posix_monitor;
+} posix_mutex;
 
-_Static_assert(sizeof(posix_monitor) <= sizeof(monitor), "a monitor holds the system's");
+_Static_assert(sizeof(posix_mutex) <= sizeof(mutex), "a mutex holds the system's");
 _Static_assert(sizeof(sem_t) <= sizeof(semaphore), "a semaphore holds the system's");
 
 static struct timespec timespec_of(double seconds)
@@ -97,44 +97,44 @@ void semaphore_wait(semaphore *s)
 
 /* ---- Monitors */
 
-static posix_monitor *posix(monitor *m)
+static posix_mutex *posix(mutex *m)
 {
-    return (posix_monitor *)m;
+    return (posix_mutex *)m;
 }
 
-void monitor_start(monitor *m)
+void mutex_start(mutex *m)
 {
-    pthread_mutex_init(&posix(m)->mutex, NULL);
+    pthread_mutex_init(&posix(m)->lock, NULL);
     pthread_cond_init(&posix(m)->changed, NULL);
 }
 
-void monitor_end(monitor *m)
+void mutex_end(mutex *m)
 {
     pthread_cond_destroy(&posix(m)->changed);
-    pthread_mutex_destroy(&posix(m)->mutex);
+    pthread_mutex_destroy(&posix(m)->lock);
 }
 
-void monitor_enter(monitor *m)
+void mutex_lock(mutex *m)
 {
-    pthread_mutex_lock(&posix(m)->mutex);
+    pthread_mutex_lock(&posix(m)->lock);
 }
 
-void monitor_leave(monitor *m)
+void mutex_unlock(mutex *m)
 {
-    pthread_mutex_unlock(&posix(m)->mutex);
+    pthread_mutex_unlock(&posix(m)->lock);
 }
 
-void monitor_notify(monitor *m)
+void mutex_notify(mutex *m)
 {
     pthread_cond_broadcast(&posix(m)->changed);
 }
 
-void monitor_wait(monitor *m, double deadline)
+void mutex_wait(mutex *m, double deadline)
 {
     if (isinf(deadline)) {
-        pthread_cond_wait(&posix(m)->changed, &posix(m)->mutex);
+        pthread_cond_wait(&posix(m)->changed, &posix(m)->lock);
         return;
     }
     struct timespec until = timespec_of(deadline);
-    pthread_cond_clockwait(&posix(m)->changed, &posix(m)->mutex, CLOCK_MONOTONIC, &until);
+    pthread_cond_clockwait(&posix(m)->changed, &posix(m)->lock, CLOCK_MONOTONIC, &until);
 }
