@@ -300,6 +300,16 @@ def test_bench_reports_each_figure_beside_its_floor(device):
     assert got["first_token_seconds"] >= got["load_seconds"] and not got["further_depths"]
 
 
+def test_bench_can_follow_the_same_traced_routing_on_every_device(tmp_path, device):
+    def routed(routing, where):
+        path = tmp_path / f"{routing}-{where}"
+        options = "--routing", routing, "--dump-routing", path, "--depth", 40, "--spec", 0
+        as_json("bench", QWEN35MOE, "--device", where, *SHORT_BENCH, *options)
+        return [line for line in path.read_text().splitlines() if not line.startswith("draft")]
+
+    assert routed("code", device) == routed("code", "cpu") != routed("model", "cpu")
+
+
 def test_bench_times_several_depths_after_one_load():
     got = as_json("bench", QWEN35MOE, *ON_CPU, *SHORT_BENCH, "--depth", "3,20,9")
     depths = [got, *got["further_depths"]]

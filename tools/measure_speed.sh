@@ -10,7 +10,7 @@ set -euo pipefail
 
 model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
-(($#)) || set -- checks gamer16 gamer12 narrow pin28 turing portable uncrowded prompts agent \
+(($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded prompts agent \
     resident cpu table ssd
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -85,6 +85,7 @@ run_scenario() {
     case $1 in
     checks) check_forms ;;
     gamer16) bench rtx30 "${gaming_pc[@]}" ;;
+    traced) bench rtx30 "${gaming_pc[@]}" --routing code ;;
     gamer12) bench rtx30 "${gaming_pc[@]}" --vram-budget-mib 12288 ;;
     narrow) STAND_IN_LINK_GBS=12 bench rtx30 "${gaming_pc[@]}" ;;
     pin28) STAND_IN_PIN_MIB=28672 bench rtx30 "${gaming_pc[@]}" ;;

@@ -1,10 +1,12 @@
 #include "bench/workload.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "base/system.h"
 #include "bench/report.h"
+#include "engine/traced_routing.h"
 
 enum { WARM_PROMPT = 32, WARM_STEPS = 24 };
 
@@ -48,6 +50,50 @@ static int draft_from_stream(void *context, int position, int32_t *drafts, int c
     return w->drafts;
 }
 
+/* ---- Its routing, if that is not the model's */
+
+static size_t picks_of_token(const workload *w)
+{
+    return (size_t)w->instance.model->shape.layers * (size_t)w->instance.model->shape.experts_used;
+}
+
+static uint16_t *traced_at(const workload *w, int position, bool strayed)
+{
+    return w->trace + (2 * (size_t)position + strayed) * picks_of_token(w);
+}
+
+/* Timed work calls it beforehand. */
+static void trace_up_to(workload *w, int end)
+{
+    end = MIN(end, engine_plan(w->instance.engine)->context);
+    for (int at = w->router.position; w->trace && at < end; at++)
+        text_router_next(&w->router, traced_at(w, at, false), traced_at(w, at, true));
+}
+
+/* A wrong draft, and those after it, must not bring the very experts that the next step needs. */
+static void follow_trace(void *context, const int32_t *tokens, int position, int count,
+                         uint16_t *picks)
+{
+    workload *w = context;
+    bool strayed = false;
+    trace_up_to(w, position + count);
+    for (int at = position; at < position + count; at++, picks += picks_of_token(w)) {
+        strayed |= tokens[at] != token_at(w, at);
+        memcpy(picks, traced_at(w, at, strayed), picks_of_token(w) * sizeof *picks);
+    }
+}
+
+static bool open_trace(workload *w, int context, error *err)
+{
+    if (!strcmp(w->o->routing, "model"))
+        return true;
+    if (!engine_follow_routing(w->instance.engine, follow_trace, w, err) ||
+        !text_router_start(&w->router, w->instance.model, w->o->routing, &w->memory, err))
+        return false;
+    w->trace = ARENA_NEW(&w->memory, uint16_t, 2 * (size_t)context * picks_of_token(w), err);
+    return w->trace;
+}
+
 /* ---- The work */
 
 bool workload_open(workload *w, const options *o, error *err)
@@ -63,7 +109,7 @@ bool workload_open(workload *w, const options *o, error *err)
         if (o->depths.at[i] >= context)
             return error_set(err, "--depth is %d but the context holds %d tokens", o->depths.at[i],
                              context);
-    return true;
+    return open_trace(w, context, err);
 }
 
 void workload_close(workload *w)
@@ -97,6 +143,8 @@ bool workload_prompt(workload *w, int tokens, double *seconds, error *err)
     if (!w->sequence)
         return false;
     w->seed = scramble(w->seed, -1);
+    text_router_begin_text(&w->router, w->seed);
+    trace_up_to(w, tokens);
     for (int i = 0; i < tokens; i++)
         if (!sequence_append(w->sequence, &(int32_t){token_at(w, i)}, 1, err))
             return false;
@@ -131,6 +179,7 @@ static int ascending(const void *a, const void *b)
 static bool time_steps(workload *w, timing *t, error *err)
 {
     int steps = w->o->steps;
+    trace_up_to(w, sequence_length(w->sequence) + (WARM_STEPS + steps) * (w->drafts + 1));
     for (int i = 0; i < MIN(WARM_STEPS, steps); i++)
         if (!step(w, err))
             return false;

@@ -4,6 +4,7 @@
  * step sees a token that the cache was warmed on. Times are whole steps by the wall clock. The hash
  * covers the tokens that were sampled, and is the same wherever the experts ran. */
 #pragma once
+#include "bench/text_router.h"
 #include "instance/instance.h"
 
 typedef struct {
@@ -16,6 +17,8 @@ typedef struct {
     float acceptance; /* the chance that one of them is the stream's token */
     bool hashes_logits;
     double *seconds; /* [steps] */
+    text_router router;
+    uint16_t *trace; /* with --routing: [position][the stream's token, another][layer][used] */
     arena memory;
 } workload;
 

@@ -23,6 +23,8 @@ static void pick_experts(void *context, int token, int worker)
     }
     for (int i = 0; i < used; i++)
         routes[i] /= sum;
+    for (int i = 0; op->traced && i < used; i++)
+        picks[i] = op->traced[(token * call->cpu->model->shape.layers + op->layer) * used + i];
 }
 
 static expert_job job_for(cpu_device *cpu, expert_weights w, const expert_use *uses, int n_uses)
@@ -36,9 +38,10 @@ static void mark_leaders(const cpu_device *cpu, const experts_op *op, int ranks,
 {
     int count = cpu->model->experts[op->layer].count;
     uint64_t heap[MAX_EXPERTS_USED];
+    int used = cpu->model->shape.experts_used;
     for (int token = 0; token < op->n_tokens; token++)
-        for (int i = cpu_best_of(op->logits + token * count, count, ranks, heap); i--;)
-            leads[rank_key_index(heap[i])] = true;
+        for (int i = cpu_best_of(op->logits + token * count, count, MIN(ranks, used), heap); i--;)
+            leads[op->traced ? cpu->picks[token * used + i] : rank_key_index(heap[i])] = true;
 }
 
 /* A job for each chosen expert that is not skipped. Returns their count. */

@@ -203,6 +203,7 @@ typedef struct {
     bool prefill;
     activation in;
     const float *logits;
+    const uint16_t *traced;    /* NULL, or [token][layer][used]: experts in place of the chosen */
     const float *shared_logit; /* NULL if the shared expert has no gate */
     matrix gate, up, down;     /* of the shared expert, if there is one */
     destination out;

@@ -246,17 +246,19 @@ static void feed_forward(const forward *f, int index)
     ISSUE(f, profile_scope, "router");
     MATMUL(f, w->x, {l->router, NULL, into(first)}, {l->shared_gate, NULL, into(second)});
     ISSUE(f, profile_scope, "experts");
-    dispatch_experts(&f->shard->experts,
-                     (experts_op){.layer = index,
-                                  .n_tokens = f->batch.n_tokens,
-                                  .prefill = f->batch.prefill,
-                                  .in = w->x,
-                                  .logits = first,
-                                  .shared_logit = l->shared_gate.data ? second : NULL,
-                                  .gate = l->dense.gate,
-                                  .up = l->dense.up,
-                                  .down = l->dense.down,
-                                  .out = onto_residual(f)});
+    dispatch_experts(
+        &f->shard->experts,
+        (experts_op){.layer = index,
+                     .n_tokens = f->batch.n_tokens,
+                     .prefill = f->batch.prefill,
+                     .in = w->x,
+                     .logits = first,
+                     .traced = index < f->shape->layers ? f->shard->traced_picks : NULL,
+                     .shared_logit = l->shared_gate.data ? second : NULL,
+                     .gate = l->dense.gate,
+                     .up = l->dense.up,
+                     .down = l->dense.down,
+                     .out = onto_residual(f)});
 }
 
 static void model_body(const forward *f)
@@ -433,6 +435,7 @@ bool pass_run(engine *e, const pass *p, error *err)
     if (!take_pages(e, p, err))
         return false;
     int n_tokens = inputs_write(e, p);
+    traced_routing_write(e, p);
     if (!p->prefill || p->kind != PASS_MODEL)
         return run(start(e, s, p, n_tokens), issue_pass, err) &&
                log_routing(e, s, p->kind == PASS_MODEL ? "window" : "draft", err);

@@ -5,6 +5,7 @@
 #include "engine/ngram_hints.h"
 #include "engine/routing_log.h"
 #include "engine/shard.h"
+#include "engine/traced_routing.h"
 
 /* The disk works on the next batch's n-grams while the device computes this one. */
 enum { HINTED_BATCHES = 2 };
@@ -33,6 +34,7 @@ struct engine {
     cost_model costs;
     ngram_hints *hints; /* NULL without a table */
     routing_log routing_log;
+    traced_routing traced;
 };
 
 #define EACH_SHARD(s, e) for (shard *s = (e)->shards; s < (e)->shards + (e)->n_shards; s++)

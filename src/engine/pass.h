@@ -48,6 +48,7 @@ const float *pass_logits(engine *e, int output); /* on the host, until the next 
 
 /* inputs.c: fills the pass_io for a pass, and returns its count of tokens. */
 int inputs_write(engine *e, const pass *p);
+void traced_routing_write(engine *e, const pass *p); /* likewise the shards' traced_picks, if any */
 
 /* The rows of the n-gram table that the token at `position` reads. Returns their count. */
 int ngram_rows(const ngram_shape *shape, const int32_t *tokens, int position, uint64_t *rows);

@@ -17,6 +17,7 @@ typedef struct {
     decode_buffers decode;
     workspace prefill;
     pass_io io;
+    uint16_t *traced_picks; /* or NULL; see traced_routing.h */
 
     expert_dispatch experts;
     vram_pool pool;

@@ -178,6 +178,8 @@ const option option_table[] = {
      "timed steps for each figure"},
     {"--acceptance", "P", CMD_BENCH, OPT_REAL, AT(acceptance), "0.63", 0, 1,
      "the chance that a draft is right, for the simulated speed"},
+    {"--routing", "model|code|replies", CMD_BENCH, OPT_CHOICE, AT(routing), "model", 0, 0,
+     "who picks the experts: the model, or a generator that imitates real text of that kind"},
     {"--profile", NULL, CMD_RUN | CMD_BENCH | CMD_SERVE, OPT_FLAG, AT(profile), NULL, 0, 0,
      "report the time and bytes of each operation; a server does so when it stops"},
     {"--save", "FILE", CMD_EVAL, OPT_TEXT, AT(save), NULL, 0, 0,

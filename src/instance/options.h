@@ -89,6 +89,7 @@ typedef struct {
     number_list depths, windows;
     int steps;
     float acceptance;
+    const char *routing;
     bool tune, no_tuning;
 
     const char *save, *against;

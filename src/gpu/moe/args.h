@@ -29,6 +29,8 @@ typedef struct {
     const float *logits, *shared_logit, *x;
     int32_t *picks; /* [token][used], as is the next */
     float *routes;
+    const uint16_t *traced; /* NULL, or the experts in place of a token's, every traced_step */
+    int traced_step;
     int layer, n_tokens, hidden, experts, used, max_jobs;
     bool picked; /* a kernel before has picked */
     bool has_shared, can_miss;

@@ -82,6 +82,9 @@ static void plan(const expert_layer *l)
                     .x = op->in.x,
                     .picks = s->picks,
                     .routes = s->routes,
+                    .traced =
+                        op->traced ? op->traced + op->layer * g->model->shape.experts_used : NULL,
+                    .traced_step = g->model->shape.layers * g->model->shape.experts_used,
                     .layer = op->layer,
                     .n_tokens = op->n_tokens,
                     .hidden = hidden,

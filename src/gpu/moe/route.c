@@ -85,6 +85,7 @@ FN choice router_top_k(const route_args *a, int token)
     uint64_t *best = (uint64_t *)smem() + thread_id() / LANES * ROUTER_PITCH(a->experts);
     uint64_t *keys = best + MAX_EXPERTS_USED + 1;
     int lane = thread_id() % LANES, *count = (int *)(keys - 1);
+    int traced = a->traced && lane < a->used ? a->traced[token * a->traced_step + lane] : -1;
     *count = 0;
     sub_group_barrier();
     list_candidates(a, a->logits + (size_t)token * a->experts, keys, count);
@@ -95,7 +96,7 @@ FN choice router_top_k(const route_args *a, int token)
     float logit = value_of_order((uint32_t)(key >> 32)),
           top = value_of_order((uint32_t)(*best >> 32));
     float weight = lane < a->used ? quick_exp(logit - top) : 0;
-    choice mine = {.expert = rank_key_index(key),
+    choice mine = {.expert = traced < 0 ? rank_key_index(key) : traced,
                    .route = quick_divide(weight, lanes_sum(weight, MAX_EXPERTS_USED))};
     return mine;
 }
