@@ -88,7 +88,7 @@ DAMAGE = {
     "unknown value type 77": lambda b: patched(b, after(b, b"general.type"), "<I", 77),
     "9 dimensions": lambda b: patched(b, after(b, ROW), "<I", 9),
     "impossible shape": lambda b: patched(b, after(b, ROW) + 4, "<QQ", 1 << 32, 1 << 32),
-    "(Q2_K), which hearth lacks": lambda b: patched(b, after(b, ROW) + 20, "<I", 10),
+    "(Q1_0), which hearth lacks": lambda b: patched(b, after(b, ROW) + 20, "<I", 41),
     "token_embd.weight has type 99": lambda b: patched(b, after(b, ROW) + 20, "<I", 99),
     "not whole Q4_K blocks": lambda b: patched(b, after(b, ROW) + 20, "<I", 12),
     "impossible offset": lambda b: patched(b, after(b, ROW) + 24, "<q", -32),

@@ -7,7 +7,7 @@ enum { BATCH = 16 }; /* inputs that share one decoding of the weights */
 
 typedef struct {
     int8_t q[QUANT_GROUP];
-    int sum;
+    int sums[2]; /* of each half */
     float scale;
 } input_group;
 
@@ -24,7 +24,7 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
         *group = (input_group){.scale = group_scale(peak)};
         for (int i = 0; i < QUANT_GROUP; i++) {
             group->q[i] = (int8_t)to_int8(x[i], peak);
-            group->sum += group->q[i];
+            group->sums[i / 16] += group->q[i];
         }
     }
 }
@@ -37,12 +37,13 @@ static void block_row(weight_type type, const uint8_t *row, int cols, const void
         quant_group(type, row, (size_t)g, &w);
         for (int t = 0; t < n; t++) {
             const input_group *x = (const input_group *)inputs[t] + g;
-            int dot = 0;
+            int64_t dot = 0;
             for (int i = 0; i < QUANT_GROUP; i++)
-                dot += w.k[i] * x->q[i];
+                dot += (int64_t)w.k[i] * x->q[i];
             float group_dot = w.scale * (float)dot;
             if (w.has_min)
-                group_dot = fmaf(w.min_scale, (float)(w.min * x->sum), group_dot);
+                group_dot = fmaf(w.min_scale,
+                                 (float)(w.min[0] * x->sums[0] + w.min[1] * x->sums[1]), group_dot);
             y[t] = fmaf(group_dot, x->scale, y[t]);
         }
     }

@@ -9,7 +9,7 @@
  *   1. Each group of 32 activations has a peak, the largest magnitude(); it becomes 32 values
  *      q = to_int8(x, peak) and a scale a = group_scale(peak).
  *   2. Each group of weights (weight_group in format/quant.h) gives a term
- *      t = scale * float(sum k*q), and with a min, t = fma(min_scale, float(min * sum q), t).
+ *      t = scale * float(sum k*q), and with a min, t = fma(min_scale, float(sum min*q), t).
  *      The sums are exact integers.
  *   3. From y = +0, groups ascending: y = fma(t, a, y). There is one chain, so no lane count
  *      enters and a tensor-core product needs one accumulator.

@@ -81,8 +81,7 @@ static bool take_value(header *h, gguf_value *v)
 
 static bool refuse_type(const gguf_tensor *t, uint64_t id, error *err)
 {
-    static const char *const others[] = {
-        [3] = "Q4_1", [10] = "Q2_K", [19] = "IQ1_S", [39] = "MXFP4", [40] = "NVFP4", [41] = "Q1_0"};
+    static const char *const others[] = {[34] = "TQ1_0", [35] = "TQ2_0", [41] = "Q1_0"};
     if (id < COUNT_OF(others) && others[id])
         return error_set(err,
                          "tensor %s has type %" PRIu64 " (%s), which hearth lacks; "

@@ -1,6 +1,8 @@
 /* quant.c - one plain decoder per block type. `b` is a block and `g` a group within it. */
 #include "format/quant.h"
 
+#include <math.h>
+
 #include "format/codebooks.h"
 #include "format/half.h"
 
@@ -77,9 +79,24 @@ static int six_bit_scales(const uint8_t *b, int g, weight_group *w)
 {
     w->scale = half(b);
     w->min_scale = half(b + 2);
-    w->min = -(g < 4 ? b[8 + g] & 63 : (b[8 + g] >> 4) + 16 * (b[4 + g] >> 6));
+    w->min[0] = w->min[1] = -(g < 4 ? b[8 + g] & 63 : (b[8 + g] >> 4) + 16 * (b[4 + g] >> 6));
     w->has_min = true;
     return g < 4 ? b[4 + g] & 63 : (b[8 + g] & 15) + 16 * (b[g] >> 6);
+}
+
+/* Twice the value of a 4-bit float: a sign, two bits of exponent and one of mantissa. */
+static int twice_fp4(int bits)
+{
+    int exponent = bits >> 1 & 3, mantissa = bits & 1;
+    return sign(bits >> 3) * (exponent ? (2 + mantissa) << (exponent - 1) : mantissa);
+}
+
+/* 512 times that of an 8-bit float with no sign, four bits of exponent and three of mantissa. As
+ * in ggml, its NaN counts as 0. */
+static int scaled_fp8(int bits)
+{
+    int exponent = bits >> 3 & 15, mantissa = bits & 7;
+    return bits == 0x7f ? 0 : exponent ? (8 + mantissa) << (exponent - 1) : mantissa;
 }
 
 /* ---- The types */
@@ -98,6 +115,13 @@ static void group_Q4_0(const uint8_t *b, int g, weight_group *w)
         w->k[i] = nibble(b + 2, 16, i) - 8;
 }
 
+static void group_Q4_1(const uint8_t *b, int g, weight_group *w)
+{
+    *w = (weight_group){.scale = half(b), .min_scale = half(b + 2), .min = {1, 1}, .has_min = true};
+    EACH_WEIGHT(i)
+        w->k[i] = nibble(b + 4, 16, i);
+}
+
 static void group_Q5_0(const uint8_t *b, int g, weight_group *w)
 {
     w->scale = half(b);
@@ -107,7 +131,7 @@ static void group_Q5_0(const uint8_t *b, int g, weight_group *w)
 
 static void group_Q5_1(const uint8_t *b, int g, weight_group *w)
 {
-    *w = (weight_group){.scale = half(b), .min_scale = half(b + 2), .min = 1, .has_min = true};
+    *w = (weight_group){.scale = half(b), .min_scale = half(b + 2), .min = {1, 1}, .has_min = true};
     EACH_WEIGHT(i)
         w->k[i] = nibble(b + 8, 16, i) + 16 * field(b + 4, i, 1);
 }
@@ -117,6 +141,15 @@ static void group_Q8_0(const uint8_t *b, int g, weight_group *w)
     w->scale = half(b);
     EACH_WEIGHT(i)
         w->k[i] = (b[2 + i] ^ 128) - 128;
+}
+
+static void group_Q2_K(const uint8_t *b, int g, weight_group *w)
+{
+    *w = (weight_group){.scale = half(b + 80), .min_scale = half(b + 82), .has_min = true};
+    EACH_WEIGHT(i) {
+        w->k[i % QUANT_GROUP] = (b[i / 16] & 15) * two_bits(b + 16, i);
+        w->min[i / 16 % 2] = -(b[i / 16] >> 4);
+    }
 }
 
 static void group_Q3_K(const uint8_t *b, int g, weight_group *w)
@@ -148,6 +181,16 @@ static void group_Q6_K(const uint8_t *b, int g, weight_group *w)
     EACH_WEIGHT(i) {
         int sub = (b[192 + i / 16] ^ 128) - 128;
         w->k[i % QUANT_GROUP] = sub * (nibble(b, 64, i) + 16 * two_bits(b + 128, i) - 32);
+    }
+}
+
+static void group_IQ1_S(const uint8_t *b, int g, weight_group *w)
+{
+    const uint8_t *fields = b + 34 + 2 * g;
+    w->scale = half(b) / 8;
+    EACH_WEIGHT(i) {
+        int x = b[2 + i / 8] + 256 * field(fields, i / 8 % 4, 3), sub = odd(field(fields, 4, 3));
+        w->k[i % QUANT_GROUP] = sub * (8 * codebook_iq1[x][i % 8] + sign(field(fields, 15, 1)));
     }
 }
 
@@ -222,6 +265,20 @@ static void group_IQ4_XS(const uint8_t *b, int g, weight_group *w)
         w->k[i % QUANT_GROUP] = sub * codebook_iq4[nibble(b + 8, 16, i)];
 }
 
+static void group_MXFP4(const uint8_t *b, int g, weight_group *w)
+{
+    w->scale = ldexpf(1, b[0] - 128);
+    EACH_WEIGHT(i)
+        w->k[i] = twice_fp4(nibble(b + 1, 16, i));
+}
+
+static void group_NVFP4(const uint8_t *b, int g, weight_group *w)
+{
+    w->scale = 0x1p-10f;
+    EACH_WEIGHT(i)
+        w->k[i % QUANT_GROUP] = scaled_fp8(b[i / 16]) * twice_fp4(nibble(b + 4, 8, i));
+}
+
 void quant_group(weight_type type, const uint8_t *row, size_t g, weight_group *out)
 {
 #define DECODER(name, id, weights, bytes) [TYPE_##name] = group_##name,
@@ -242,8 +299,10 @@ void quant_decode(weight_type type, const uint8_t *row, size_t count, float *out
         for (size_t g = 0; g < count / QUANT_GROUP; g++, out += QUANT_GROUP) {
             weight_group w;
             quant_group(type, row, g, &w);
-            for (int i = 0; i < QUANT_GROUP; i++)
-                out[i] = w.scale * (float)w.k[i] + (w.has_min ? w.min_scale * (float)w.min : 0);
+            for (int i = 0; i < QUANT_GROUP; i++) {
+                int min = w.has_min ? w.min[i / 16] : 0;
+                out[i] = w.scale * (float)w.k[i] + (w.has_min ? w.min_scale * (float)min : 0);
+            }
         }
     }
 }

@@ -3,12 +3,12 @@
 #include "base/common.h"
 #include "format/types.h"
 
-/* Weight i of a group is scale * k[i] + min_scale * min. The integers include the sub-scales, and
- * in every type a sum of 32 products of k with int8 values stays below 2^24. */
+/* Weight i of a group is scale * k[i] + min_scale * min[i / 16]. The integers include the
+ * sub-scales. A sum of 32 products of k with int8 values stays below 2^24, except in NVFP4. */
 typedef struct {
     float scale, min_scale;
-    int min;
-    bool has_min; /* a property of the type: Q5_1, Q4_K and Q5_K */
+    int min[2];
+    bool has_min; /* a property of the type */
     int k[QUANT_GROUP];
 } weight_group;
 

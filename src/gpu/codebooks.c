@@ -5,7 +5,7 @@
 
 #include "gpu/internal.h"
 
-enum { ALL_WORDS = 256 + 512 + 1024 + 2048 + 256 + 512 };
+enum { ALL_WORDS = 256 + 512 + 1024 + 2 * 2048 + 256 + 512 };
 
 /* The entries hold three values, of which `middle` is one. */
 static uint32_t *write_ranks(uint32_t *out, const int8_t (*entries)[8], int count, int middle)
@@ -25,6 +25,7 @@ static uint32_t *write_bytes(uint32_t *out, const int8_t (*entries)[4], size_t c
 static uint32_t *write_book(uint32_t *out, weight_type type)
 {
     switch (type) {
+    case TYPE_IQ1_S:
     case TYPE_IQ1_M:
         return write_ranks(out, codebook_iq1, COUNT_OF(codebook_iq1), 0);
     case TYPE_IQ2_XXS:

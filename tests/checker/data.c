@@ -86,7 +86,8 @@ static const struct {
     [TYPE_Q4_K] = {0, 2, 320},  [TYPE_Q5_K] = {0, 2, 650},    [TYPE_Q6_K] = {208, 1, 1400},
     [TYPE_IQ1_M] = {48, 1, 8},  [TYPE_IQ2_XXS] = {0, 1, 55},  [TYPE_IQ2_XS] = {0, 1, 55},
     [TYPE_IQ2_S] = {0, 1, 55},  [TYPE_IQ3_XXS] = {0, 1, 150}, [TYPE_IQ3_S] = {0, 1, 150},
-    [TYPE_IQ4_NL] = {0, 1, 70}, [TYPE_IQ4_XS] = {0, 1, 1300},
+    [TYPE_IQ4_NL] = {0, 1, 70}, [TYPE_IQ4_XS] = {0, 1, 1300}, [TYPE_Q4_1] = {0, 2, 9},
+    [TYPE_Q2_K] = {80, 2, 18},  [TYPE_IQ1_S] = {0, 1, 8},
 };
 
 static uint16_t any_finite_half(void)
@@ -102,6 +103,12 @@ static void fill_block(weights_kind kind, weight_type type, uint8_t *block)
         memcpy(block + at, &(uint64_t){random_bits()}, MIN(bytes - at, 8));
     if (kind == WEIGHTS_EXTREME)
         memset(block, extremes[random_below(COUNT_OF(extremes))], bytes);
+    /* The FP4 types have scales of one byte. Beyond 2^100, like an infinite f16, one may give an
+     * infinity on one device and a NaN on another. */
+    if (type == TYPE_MXFP4)
+        block[0] = (uint8_t)(kind == WEIGHTS_ANY_SCALE ? random_below(229) : 118 + random_below(4));
+    for (int i = 0; type == TYPE_NVFP4 && kind != WEIGHTS_ANY_SCALE && i < 4; i++)
+        block[i] = (uint8_t)random_below(8);
     for (int i = 0; i < scales[type].count; i++) {
         uint8_t *at = block + scales[type].at + 2 * (size_t)i;
         uint16_t scale = kind == WEIGHTS_ANY_SCALE

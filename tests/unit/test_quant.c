@@ -26,7 +26,7 @@ static void every_type_decodes_exactly(void **state)
     error err;
     safetensors *s = safetensors_open(GOLDEN "/quant-blocks.safetensors", &err);
     assert_non_null(s);
-    assert_int_equal(TYPE_COUNT, 20);
+    assert_int_equal(TYPE_COUNT, 25);
     for (weight_type type = 0; type < TYPE_COUNT; type++) {
         const safetensor *blocks = part(s, type, "blocks"), *values = part(s, type, "values");
         assert_int_equal(type_bytes(type, values->count), blocks->bytes);

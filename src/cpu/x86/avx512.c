@@ -126,6 +126,11 @@ INLINE ints add_dots(ints sums, words unsigned_bytes, words signed_bytes)
     return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
 
+INLINE ints dot_pairs(words a, words b)
+{
+    return (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
 #include "cpu/x86/vnni.h"
 
 /* ---- Fields */

@@ -63,7 +63,10 @@ static void prepare(weight_type type, void *input, const float *x, int cols)
         group->start[0] = -form.bias * (form.halves ? low : low + high);
         group->start[1] = -form.bias * high;
         group->scale = group_scale(peak);
-        group->sum = (float)(low + high);
+        if (form.two_mins)
+            group->half_sums = (uint32_t)(low & 0xffff) | (uint32_t)high << 16;
+        else
+            group->sum = (float)(low + high);
     }
 }
 

@@ -104,6 +104,10 @@ INLINE void add_terms(layout form, floats y[][2], const tile_group *w, int tiles
             floats group_dot = w[i].scale * sums[t][i];
             if (form.has_min)
                 group_dot = fused(w[i].min_scale, splat(x[t][g].sum), group_dot);
+            if (form.two_mins)
+                group_dot = fused(w[i].min_scale,
+                                  to_floats(dot_pairs(w[i].mins, (words){0} + x[t][g].half_sums)),
+                                  group_dot);
             y[t][i] = fused(group_dot, splat(x[t][g].scale), y[t][i]);
         }
 }

@@ -74,6 +74,18 @@ INLINE void unpack_Q4_0(words *b, int g, tile_group *w)
         w->quads[j] = nibbles(b, 18 * g + 2, j);
 }
 
+#define LAYOUT_Q4_1                \
+    {                              \
+        .top = 15, .has_min = true \
+    }
+INLINE void unpack_Q4_1(words *b, int g, tile_group *w)
+{
+    w->scale = half(b, 20 * g);
+    w->min_scale = half(b, 20 * g + 2);
+    EACH_QUAD(j)
+        w->quads[j] = nibbles(b, 20 * g + 4, j);
+}
+
 #define LAYOUT_Q5_0           \
     {                         \
         .bias = 16, .top = 31 \
@@ -106,6 +118,25 @@ INLINE void unpack_Q8_0(words *b, int g, tile_group *w)
     w->scale = half(b, 34 * g);
     EACH_QUAD(j)
         w->quads[j] = word(b, 34 * g + 2 + 4 * j) ^ BYTES(WIDE_BIAS);
+}
+
+/* Sub-scales times weights fit in a byte. */
+#define LAYOUT_Q2_K                 \
+    {                               \
+        .top = 45, .two_mins = true \
+    }
+INLINE void unpack_Q2_K(words *b, int g, tile_group *w)
+{
+    w->scale = half(b, 80);
+    w->min_scale = -half(b, 82);
+    w->mins = bits(b, 2 * g, 4, 4) | bits(b, 2 * g, 12, 4) << 16;
+    EACH_HALF(h) {
+        words sub = bits(b, 2 * g + h, 0, 4);
+        EACH(j, QUADS / 2) {
+            words quad = bit_pairs(b[4 + g / 4 * 8 + 4 * h + j], g % 4);
+            w->quads[4 * h + j] = (words)((half_words)quad * (half_words)(sub | sub << 16));
+        }
+    }
 }
 
 #define LAYOUT_Q3_K                         \
@@ -189,4 +220,40 @@ INLINE void unpack_IQ4_XS(words *b, int g, tile_group *w)
     w->scale = half(b, 0) * whole(bits(b, 4, 4 * g, 4) | bits(b, 2, 2 * g, 2) << 4, -32);
     EACH_QUAD(j)
         w->quads[j] = iq4_levels(b, 8 + 16 * g, j);
+}
+
+/* Twice the 4-bit floats in the low nibbles, plus 12. */
+INLINE words fp4_levels(words v)
+{
+    return look_up_nibbles(SIGNED_LEVELS(12, 0, 1, 2, 3, 4, 6, 8, 12), v);
+}
+
+/* The scale is 2^(exponent - 128). The two least are subnormal. */
+#define LAYOUT_MXFP4          \
+    {                         \
+        .bias = 12, .top = 24 \
+    }
+INLINE void unpack_MXFP4(words *b, int g, tile_group *w)
+{
+    words exponent = bits(b, 17 * g, 0, 8);
+    w->scale = (floats)(exponent << 23 | ((words)(exponent == 0) & 1u << 22)) * 0.5f;
+    EACH_QUAD(j)
+        w->quads[j] = fp4_levels(word(b, 17 * g + 1 + j % 4 * 4) >> j / 4 * 4);
+}
+
+/* Moved up by 7 bits, an 8-bit float is an f16 of 1/256 its value. */
+#define LAYOUT_NVFP4                          \
+    {                                         \
+        .bias = 12, .top = 24, .halves = true \
+    }
+INLINE void unpack_NVFP4(words *b, int g, tile_group *w)
+{
+    typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
+    const words *block = b + 9 * (size_t)(g / 2);
+    words subs = block[0] & BYTES(0x7f) & (words)((bytes)block[0] != 0x7f);
+    w->scale = splat(128);
+    EACH_HALF(h)
+        w->sub[h] = halves_to_floats((h ? subs >> 1 : subs << 7) & 0x3f803f80, g % 2);
+    EACH_QUAD(j)
+        w->quads[j] = fp4_levels(block[1 + g % 2 * 4 + j / 4 * 2 + j % 2] >> j / 2 % 2 * 4);
 }

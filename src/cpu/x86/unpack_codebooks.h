@@ -101,26 +101,46 @@ INLINE void unpack_IQ3_S(words *b, int g, tile_group *w)
     w->scale = half(b, 0) * odd(bits(b, 106, 4 * g, 4));
 }
 
+/* The IQ1 codebook is too large for permutes in any variant. `lowered` is 0 or BYTES(0x88). */
+INLINE void expand_iq1(tile_group *w, int e, words codes, words lowered)
+{
+    /* The bias plus 8 * level, plus 1 for the first eight codes and less 1 for the rest. */
+    const __m128i levels = _mm_setr_epi8(2, 10, 18, 0, 0, 0, 0, 0, 0, 8, 16, 0, 0, 0, 0, 0);
+    EACH_HALF(h)
+        w->quads[2 * e + h] = look_up_nibbles(levels, (codes | lowered) >> 4 * h);
+}
+
+INLINE indices indices_IQ1_S(const words *b, int i)
+{
+    return (indices){word(b, 2 + 4 * i), spread(b[(34 + 2 * i) / 4], (34 + 2 * i) % 4 * 8, 3)};
+}
+
+#define LAYOUT_IQ1_S         \
+    {                        \
+        .bias = 9, .top = 18 \
+    }
+INLINE void unpack_IQ1_S(words *b, int g, tile_group *w)
+{
+    const words *codes = fetch_codes(b, g, (codebook){&codes_iq1, 3, indices_IQ1_S}, 1);
+    EACH(e, 4)
+        expand_iq1(w, e, codes[e], -bits(b, 34 + 2 * g, 15, 1) & BYTES(0x88));
+    w->scale = half(b, 0) * 0.125f * odd(bits(b, 34 + 2 * g, 12, 3));
+}
+
 INLINE indices indices_IQ1_M(const words *b, int i)
 {
     return (indices){b[i], spread(b[8 + i / 2], i % 2 * 16, 4)};
 }
 
-/* This codebook is too large for permutes in either variant. */
 #define LAYOUT_IQ1_M                         \
     {                                        \
         .bias = 9, .top = 18, .halves = true \
     }
 INLINE void unpack_IQ1_M(words *b, int g, tile_group *w)
 {
-    /* The bias plus 8 * level, plus 1 for the first eight codes and less 1 for the rest. */
-    const __m128i levels = _mm_setr_epi8(2, 10, 18, 0, 0, 0, 0, 0, 0, 8, 16, 0, 0, 0, 0, 0);
     const words *codes = fetch_codes(b, g, (codebook){&codes_iq1, 3, indices_IQ1_M}, 1);
-    EACH(e, 4) {
-        words lowered = -bits(b, 32 + 2 * g, 4 * e + 3, 1) & BYTES(0x88);
-        EACH_HALF(h)
-            w->quads[2 * e + h] = look_up_nibbles(levels, (codes[e] | lowered) >> 4 * h);
-    }
+    EACH(e, 4)
+        expand_iq1(w, e, codes[e], -bits(b, 32 + 2 * g, 4 * e + 3, 1) & BYTES(0x88));
     words scale = bits(b, 49, 4, 4) | bits(b, 51, 4, 4) << 4 | bits(b, 53, 4, 4) << 8 |
                   bits(b, 55, 4, 4) << 12;
     w->scale = halves_to_floats(scale, 0) * 0.125f;

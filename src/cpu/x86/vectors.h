@@ -18,6 +18,7 @@
 #define ROLLED _Pragma("GCC unroll 1")
 
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t half_words __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef float floats __attribute__((vector_size(4 * LANES)));
 
@@ -63,7 +64,8 @@ typedef struct {
     int bias, top; /* bytes hold k + bias, which is at most `top` */
     bool halves;   /* each 16 weights have a sub-scale of their own */
     bool has_min;
-    bool strided; /* in each half, byte e of quad j is weight 4e + j, not 4j + e */
+    bool two_mins; /* each 16 weights have a min of their own; there is no bias */
+    bool strided;  /* in each half, byte e of quad j is weight 4e + j, not 4j + e */
 } layout;
 
 /* A group of a tile. A sub-scale of the whole group is multiplied into `scale`, and the min into
@@ -73,7 +75,10 @@ typedef struct {
     floats scale;
     union {
         floats sub[2];
-        floats min_scale;
+        struct {
+            floats min_scale;
+            words mins; /* with two_mins: 16 bits for each half, still to be multiplied */
+        };
     };
 } tile_group;
 
@@ -81,7 +86,11 @@ typedef struct {
 typedef struct {
     int32_t quads[QUADS];
     int32_t start[2]; /* cancels the bias: in each half, or all of it in the first */
-    float scale, sum;
+    float scale;
+    union {
+        float sum;
+        uint32_t half_sums; /* with two_mins: 16 bits for each half */
+    };
 } input_group;
 
 #define BYTES(x) (0x01010101u * (x))

@@ -96,6 +96,12 @@ INLINE void transpose_32(words *b, const uint8_t *from, size_t stride)
     transpose_16(b + 4, from + 16, stride);
 }
 
+/* The sum of two products of signed 16-bit values. */
+INLINE ints dot_pairs(words a, words b)
+{
+    return (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
 /* ---- Fields */
 
 /* The four bytes that start `bytes` into `low` and go on in `high`. */

@@ -10,15 +10,20 @@
 #define IF_TYPE(name, id, weights, bytes) type == TYPE_##name ?
 #define THEN_WEAVE(form, weave) (weave) :
 #define IS_TYPE(name, id, weights, bytes) || (type == TYPE_##name &&
-#define AND_HAS_MIN(form, weave) (form) == FORM_MIN)
-#define AND_IS_SPLIT(form, weave) (form) == FORM_SPLIT)
+#define AND_HAS_FORM(form, weave) (form) == wanted)
+
+FN bool has_form(weight_type type, group_form wanted)
+{
+    return false BLOCK_TYPE_TABLE(IS_TYPE, AND_HAS_FORM);
+}
 
 FN group_form form_of(weight_type type)
 {
-    if (false BLOCK_TYPE_TABLE(IS_TYPE, AND_HAS_MIN))
-        return FORM_MIN;
-    bool split = false BLOCK_TYPE_TABLE(IS_TYPE, AND_IS_SPLIT);
-    return split ? FORM_SPLIT : FORM_PLAIN;
+    return has_form(type, FORM_MIN)          ? FORM_MIN
+           : has_form(type, FORM_SPLIT)      ? FORM_SPLIT
+           : has_form(type, FORM_TWO_MINS)   ? FORM_TWO_MINS
+           : has_form(type, FORM_TWO_SCALES) ? FORM_TWO_SCALES
+                                             : FORM_PLAIN;
 }
 
 /* Some types are cheaper to unpack out of order. For each bit d of this, the highest first, the
@@ -59,14 +64,37 @@ FN void unweave(uint32_t words[8], int how)
 /* The products that make `scale` and `min` are exact, so a group dot still rounds once. */
 typedef struct {
     uint32_t w[8];
-    float scale, min;
+    float scale, min, upper_scale;
     int sub[2];
 } unpacked;
 
 #define BYTES(x) (0x01010101u * (x))
 #define UNPACK(type) FN void unpack_##type(unpacked *u, int at, int g, const uint32_t *book)
 
-/* ---- Loads. Most blocks are aligned to two bytes only. */
+/* What a group has beside its scale, in one word. An f16 leaves a float's low bits free. */
+FN uint32_t second_factor(group_form form, const unpacked *u)
+{
+    return form == FORM_TWO_SCALES ? bits_of(u->upper_scale)
+           : form == FORM_TWO_MINS ? bits_of(u->min) | (uint32_t)(u->sub[0] | u->sub[1] << 4)
+                                   : bits_of(u->min);
+}
+
+/* The sums of the halves of a group of activations, as bytes: what each leaves over 16, and then
+ * each divided by 16. */
+FN uint32_t half_sums(int low, int high)
+{
+    return (uint32_t)((low & 15) | (high & 15) << 8 | (low >> 4 & 255) << 16) |
+           (uint32_t)(high >> 4) << 24;
+}
+
+/* The sum of sub[half] * q. */
+FN float mins_dot(int low_sub, int high_sub, uint32_t sums)
+{
+    uint32_t subs = (uint32_t)(low_sub | high_sub << 8);
+    return (float)dot4(subs, sums, 16 * dot4(subs << 16, sums, 0));
+}
+
+/* ---- Loads. Most blocks are aligned to two bytes only, and MXFP4's to one. */
 
 FN uint32_t u8_at(int at)
 {
@@ -76,6 +104,11 @@ FN uint32_t u8_at(int at)
 FN uint32_t u16_at(int at)
 {
     return *(const uint16_t *)(smem() + at);
+}
+
+FN uint32_t u32_at(int at)
+{
+    return *(const uint32_t *)(smem() + at);
 }
 
 FN float half_at(int at)
@@ -165,17 +198,31 @@ FN void iq2_levels(uint32_t *w, uint32_t entry, uint32_t seven, uint32_t eighth)
     pick_levels(w, entry | (signs & BYTES(0x44)), 0x002b1908, 0x00d5e7f8);
 }
 
-/* Each nibble is looked up in both halves of the sixteen levels, and its bit 3 picks one. */
-FN void iq4_levels(uint32_t *w, const uint32_t *words)
+/* Each nibble is looked up in both halves of the sixteen levels, and its bit 3 picks one. The four
+ * words give w[i] and w[i + apart], for each i without that bit. */
+FN void nibble_levels(uint32_t *w, const uint32_t *words, int apart, word_quad levels)
 {
     UNROLL
     for (int i = 0; i < 4; i++) {
         uint32_t side = in_register(0x32103210) | (words[i] >> 1 & BYTES(0x44)), below[2], above[2];
-        pick_levels(below, words[i] & BYTES(0x77), 0xbfad9881, 0xf6eaddcf);
-        pick_levels(above, words[i] & BYTES(0x77), 0x26190d01, 0x71594535);
-        w[i] = pick_bytes(below[0], above[0], side);
-        w[4 + i] = pick_bytes(below[1], above[1], side >> 16);
+        int to = i + i / apart * apart;
+        pick_levels(below, words[i] & BYTES(0x77), levels.v[0], levels.v[1]);
+        pick_levels(above, words[i] & BYTES(0x77), levels.v[2], levels.v[3]);
+        w[to] = pick_bytes(below[0], above[0], side);
+        w[to + apart] = pick_bytes(below[1], above[1], side >> 16);
     }
+}
+
+FN void iq4_levels(uint32_t *w, const uint32_t *words)
+{
+    word_quad levels = {{0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535}};
+    nibble_levels(w, words, 4, levels);
+}
+
+/* A quarter of the value of an 8-bit float. Moved up by 7 bits, it is an f16 of 1/256 its value. */
+FN float quarter_of_fp8(uint32_t bits)
+{
+    return bits == 0x7f ? 0 : half_to_float((uint16_t)(bits << 7 & 0x3f80)) * 64;
 }
 
 FN void five_bit_levels(uint32_t *w, int at)
@@ -228,6 +275,15 @@ UNPACK(Q4_0)
         u->w[i] = (words[i % 4] << (i < 4 ? 4 : 0) & BYTES(0xf0)) ^ BYTES(0x80);
 }
 
+UNPACK(Q4_1)
+{
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        u->w[i] = u32_at(at + 4 + i % 4 * 4) >> i / 4 * 4 & BYTES(15);
+    u->scale = half_to_float((uint16_t)u32_at(at));
+    u->min = half_to_float((uint16_t)(u32_at(at) >> 16));
+}
+
 UNPACK(Q5_0)
 {
     five_bit_levels(u->w, at + 2);
@@ -248,6 +304,20 @@ UNPACK(Q8_0)
 {
     words_at(u->w, at + 2, 8);
     u->scale = half_at(at);
+}
+
+/* Sub-scales times weights fit in a byte. */
+UNPACK(Q2_K)
+{
+    uint32_t subs = u16_at(at + 2 * g), scales = u32_at(at + 80);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        u->w[i] = (u32_at(at + 16 + g / 4 * 32 + 4 * i) >> g % 4 * 2 & BYTES(3)) *
+                  (subs >> i / 4 * 8 & 15);
+    u->sub[0] = (int)(subs >> 4 & 15);
+    u->sub[1] = (int)(subs >> 12);
+    u->scale = half_to_float((uint16_t)scales);
+    u->min = -half_to_float((uint16_t)(scales >> 16));
 }
 
 UNPACK(Q3_K)
@@ -295,6 +365,19 @@ UNPACK(Q6_K)
     u->sub[0] = (int8_t)subs;
     u->sub[1] = (int8_t)(subs >> 8);
     u->scale = half_at(at + 208) * 0x1p-2f;
+}
+
+UNPACK(IQ1_S)
+{
+    uint32_t codes = word_at(at + 2 + 4 * g), fields = u16_at(at + 34 + 2 * g);
+    uint32_t levels = fields >> 15 ? 0x0007fff7 : 0x000901f9;
+    UNROLL
+    for (int k = 0; k < 4; k++) {
+        uint32_t entry = book[byte_of(codes, k) | (fields >> 3 * k & 7) << 8];
+        u->w[2 * k] = pick_bytes(levels, 0, entry);
+        u->w[2 * k + 1] = pick_bytes(levels, 0, entry >> 16);
+    }
+    u->scale = half_at(at) * 0x1p-3f * (float)odd(fields >> 12 & 7);
 }
 
 UNPACK(IQ1_M)
@@ -399,10 +482,33 @@ UNPACK(IQ4_XS)
     u->scale = half_to_float((uint16_t)head.v[0]) * (float)sub;
 }
 
+/* The levels are twice the 4-bit floats. The two least scales are subnormal. */
+UNPACK(MXFP4)
+{
+    uint32_t words[4];
+    word_quad levels = {{0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc}};
+    words_at(words, at + 1, 4);
+    nibble_levels(u->w, words, 4, levels);
+    u->scale = float_of(MAX(u8_at(at) << 23, 1u << 22)) * 0.5f;
+}
+
+/* Here they are four times. Constants that two types share would take registers in every type. */
+UNPACK(NVFP4)
+{
+    uint32_t words[4], subs = u16_at(at + 2 * g);
+    word_quad levels = {{0x06040200, 0x18100c08, 0xfafcfe00, 0xe8f0f4f8}};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        words[i] = u32_at(at + 4 + 16 * g + 4 * i);
+    nibble_levels(u->w, words, 2, levels);
+    u->scale = quarter_of_fp8(subs & 255);
+    u->upper_scale = quarter_of_fp8(subs >> 8);
+}
+
 /* Group g of the row at offset `row`, woven. Call it with a constant type. */
 FN unpacked unpack(weight_type type, int row, unsigned g, const uint32_t *book)
 {
-    unpacked u = {{0}, 0, 0, {0, 0}};
+    unpacked u = {{0}, 0, 0, 0, {0, 0}};
     switch (type) {
 #define UNPACK_CASE(name, id, weights, bytes)                                   \
     case TYPE_##name:                                                           \

@@ -106,7 +106,7 @@ FN void unpack_step(weight_type type, int start, int first_group)
         if (form_of(type) != FORM_PLAIN)
             t->weight_extras[g][row] = split ? bits_of((float)u.sub[0] * SUB_SCALE) >> 16 |
                                                    bits_of((float)u.sub[1] * SUB_SCALE)
-                                             : bits_of(u.min);
+                                             : second_factor(form_of(type), &u);
     }
 }
 
@@ -129,13 +129,18 @@ FN void sum_inputs(int buffer)
 /* What turns a row's sums into group dots. */
 typedef struct {
     float scale, offset, low, high;
+    uint32_t mins[2]; /* of FORM_TWO_MINS, in every byte: they are weights of a second product */
 } row_factors;
 
 FN row_factors factors_of(group_form form, int g, int row)
 {
-    row_factors f = {tiles()->weight_scales[g][row], 0, 0, 0};
+    row_factors f = {tiles()->weight_scales[g][row], 0, 0, 0, {0, 0}};
     uint32_t extra = form == FORM_PLAIN ? 0 : tiles()->weight_extras[g][row];
-    f.low = float_of(form == FORM_SPLIT ? extra << 16 : extra);
+    f.low = float_of(form == FORM_SPLIT      ? extra << 16
+                     : form == FORM_TWO_MINS ? extra & ~255u
+                                             : extra);
+    f.mins[0] = BYTES(extra & 15);
+    f.mins[1] = BYTES(extra >> 4 & 15);
     f.high = float_of(extra & 0xffff0000);
     f.offset = form == FORM_SPLIT ? (f.low + f.high) * -float_of(HALF_BIAS) : f.scale * -BIAS;
     return f;
@@ -145,11 +150,17 @@ FN void group_dots(group_form form, float dots[4], const uint32_t weights[4],
                    const uint32_t inputs[2], const row_factors rows[2], float_pair input_sums)
 {
     int sums[4], high[4];
-    if (form == FORM_SPLIT) {
-        mma_int8_half(sums, weights[0], weights[1], inputs[0], HALF_BIAS);
-        mma_int8_half(high, weights[2], weights[3], inputs[1], HALF_BIAS);
+    if (form == FORM_SPLIT || form == FORM_TWO_SCALES) {
+        int bias = form == FORM_SPLIT ? HALF_BIAS : (int)bits_of(BIAS);
+        mma_int8_half(sums, weights[0], weights[1], inputs[0], bias);
+        mma_int8_half(high, weights[2], weights[3], inputs[1], bias);
     } else {
         mma_int8(sums, weights, inputs[0], inputs[1], (int)bits_of(BIAS));
+    }
+    if (form == FORM_TWO_MINS) {
+        const uint32_t mins[4] = {rows[0].mins[0], rows[1].mins[0], rows[0].mins[1],
+                                  rows[1].mins[1]};
+        mma_int8(high, mins, inputs[0], inputs[1], (int)bits_of(BIAS));
     }
     UNROLL
     for (int i = 0; i < 4; i++) {
@@ -160,6 +171,8 @@ FN void group_dots(group_form form, float dots[4], const uint32_t weights[4],
                                      : fmaf(sum, f->scale, f->offset);
         if (form == FORM_MIN)
             dots[i] = fmaf(f->low, input_sums.v[i % 2], dots[i]);
+        if (form == FORM_TWO_MINS || form == FORM_TWO_SCALES)
+            dots[i] = fmaf(f->low, float_of((uint32_t)high[i]) - BIAS, dots[i]);
     }
 }
 
@@ -260,8 +273,12 @@ KERNEL(gemm_q_mma, gemm_args, THREADS, AMPLE_SMEM ? 2 : 1)
         multiply(FORM_PLAIN, a, y);
     else if (form_of(w.type) == FORM_MIN)
         multiply(FORM_MIN, a, y);
-    else
+    else if (form_of(w.type) == FORM_SPLIT)
         multiply(FORM_SPLIT, a, y);
+    else if (form_of(w.type) == FORM_TWO_MINS)
+        multiply(FORM_TWO_MINS, a, y);
+    else
+        multiply(FORM_TWO_SCALES, a, y);
     w = tiles()->work;
     write_results(a, &w, &tiles()->tokens, y);
 }

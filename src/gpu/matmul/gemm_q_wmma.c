@@ -50,16 +50,16 @@ FN void unpack_group(weight_type type, const tile_work *w, int start, int group)
     }
     t->weight_scales[g][row] = u.scale;
     if (form_of(type) != FORM_PLAIN)
-        t->weight_extras[g][row] = form_of(type) == FORM_MIN
-                                       ? bits_of(u.min)
+        t->weight_extras[g][row] = form_of(type) != FORM_SPLIT
+                                       ? second_factor(form_of(type), &u)
                                        : (uint32_t)(u.sub[0] & 0xffff) | (uint32_t)u.sub[1] << 16;
 }
 
 /* `group` counts from the start of all the activations, and `g` from that of the step. */
-FN void fetch_input(const activation *in, size_t group, int g)
+FN void fetch_input(group_form form, const activation *in, size_t group, int g)
 {
     wmma_tiles *t = tiles();
-    int token = thread_id() / WMMA_GROUPS, sum = 0;
+    int token = thread_id() / WMMA_GROUPS, sum = 0, low = 0;
     UNROLL
     for (int half = 0; half < 2; half++) {
         word_quad q = ((const word_quad *)in->q)[2 * group + half];
@@ -67,9 +67,11 @@ FN void fetch_input(const activation *in, size_t group, int g)
         UNROLL
         for (int i = 0; i < 4; i++)
             sum = dot4(q.v[i], BYTES(1), sum);
+        low = half ? low : sum;
     }
     t->input_scales[g][token] = in->scale[group];
-    t->input_sums[g][token] = (float)sum;
+    t->input_sums[g][token] =
+        form == FORM_TWO_MINS ? float_of(half_sums(low, sum - low)) : (float)sum;
 }
 
 /* The dots of group g for one of this thread's rows and eight tokens of a square. */
@@ -94,6 +96,22 @@ FN void group_dots(float dots[VEC8], group_form form, int g, int r, int square)
     UNROLL
     for (int i = 0; i < VEC8; i++)
         dots[i] = t->weight_scales[g][row] * (float)sums[i];
+    if (form == FORM_TWO_SCALES) {
+        UNROLL
+        for (int i = 0; i < VEC8; i++)
+            dots[i] = fmaf(float_of(t->weight_extras[g][row]), (float)(sums[i] - low[i]),
+                           t->weight_scales[g][row] * (float)low[i]);
+    }
+    if (form == FORM_TWO_MINS) {
+        uint32_t extra = t->weight_extras[g][row];
+        const float *input_sums = t->input_sums[g] + first_token_of(0) + square * 32;
+        UNROLL
+        for (int i = 0; i < VEC8; i++)
+            dots[i] =
+                fmaf(float_of(extra & ~255u),
+                     mins_dot((int)(extra & 15), (int)(extra >> 4 & 15), bits_of(input_sums[i])),
+                     dots[i]);
+    }
     if (form == FORM_MIN) {
         float input_sums[VEC8];
         vec8_load(input_sums, t->input_sums[g] + first_token_of(0) + square * 32);
@@ -139,7 +157,7 @@ FN void multiply(const gemm_args *a, const tile_work *w, results y)
         copies_await(0);
         barrier();
         if (first + g < groups) {
-            fetch_input(&a->in,
+            fetch_input(form_of(type), &a->in,
                         (size_t)tiles()->tokens.sources[thread_id() / WMMA_GROUPS] + first + g, g);
 #define FOR_TYPE(constant) unpack_group(constant, w, start, first + g)
             WITH_CONSTANT_TYPE(type)

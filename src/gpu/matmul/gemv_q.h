@@ -79,6 +79,7 @@ FN void fetch_tile(const row_tile *tile)
     smem_load_close();
 }
 
+/* For FORM_TWO_MINS, `x_sum` has the bits of half_sums. */
 FN float group_dot(group_form form, const unpacked *u, const uint32_t x[8], float x_sum)
 {
     int low = 0, high = 0;
@@ -87,8 +88,12 @@ FN float group_dot(group_form form, const unpacked *u, const uint32_t x[8], floa
         low = dot4(u->w[i], x[i], low);
         high = dot4(u->w[4 + i], x[4 + i], high);
     }
+    if (form == FORM_TWO_SCALES)
+        return fmaf(u->upper_scale, (float)high, u->scale * (float)low);
     float dot =
         u->scale * (float)(form == FORM_SPLIT ? u->sub[0] * low + u->sub[1] * high : low + high);
+    if (form == FORM_TWO_MINS)
+        return fmaf(u->min, mins_dot(u->sub[0], u->sub[1], bits_of(x_sum)), dot);
     return form == FORM_MIN ? fmaf(u->min, x_sum, dot) : dot;
 }
 
@@ -105,11 +110,14 @@ FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens
     float x_sums[MAX_TOKENS];
     UNROLL
     for (int t = 0; t < tile->tile_tokens; t++) {
-        int sum = 0;
+        int sum = 0, low = 0;
         UNROLL
-        for (int i = 0; i < 8; i++)
+        for (int i = 0; i < 8; i++) {
             sum = dot4(me->x[t][i], BYTES(1), sum);
-        x_sums[t] = (float)sum;
+            low = i < 4 ? sum : low;
+        }
+        x_sums[t] =
+            form_of(type) == FORM_TWO_MINS ? float_of(half_sums(low, sum - low)) : (float)sum;
         weave(me->x[t], weave_of(type));
     }
     int row_bytes = m->weights.row_bytes, rows_at_once = tile->m->rows_at_once,
