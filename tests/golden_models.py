@@ -7,16 +7,34 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from model_files import Checkpoint
 from safetensors.numpy import load_file
 from support import BUILD, CARD, GOLDEN, hearth
 
 QWEN4EXP, QWEN35MOE = GOLDEN / "qwen4exp-tiny", GOLDEN / "qwen35moe-tiny"
 F16_LIMIT, COARSE_MEDIAN_LIMIT = 0.05, 0.25  # see golden/README.md
 
+# The settings and the positions of qwen4exp-tiny/yarn.safetensors. The second case takes every
+# expert and every block, since with its angles the prompt meets near-ties.
+YARN = {
+    "usual": {"factor": 4.0, "original_max_position_embeddings": 4096},
+    "stated": {"factor": 8.0, "original_max_position_embeddings": 512}
+    | {"beta_fast": 16.0, "beta_slow": 4.0, "attention_factor": 1.3},
+}
+NO_CHOICES = {"num_experts_per_tok": 16, "indexer_budget": 256}
+YARN_ROWS = slice(9, None, 10)
+
 
 @cache
 def expected(case):
     return load_file(case / "expected.safetensors")
+
+
+def yarn_checkpoint(folder, case):
+    checkpoint = Checkpoint(folder / "yarn", QWEN4EXP.name)
+    rope = checkpoint.read("config.json")["rope_parameters"] | {"rope_type": "yarn"} | YARN[case]
+    checkpoint.update("config.json", rope_parameters=rope, **NO_CHOICES if case == "stated" else {})
+    return checkpoint.folder
 
 
 @cache

@@ -1,6 +1,7 @@
 """`hearth pull` against a mock hub on this machine."""
 
 import hashlib
+import json
 import os
 import resource
 import shutil
@@ -10,8 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
+from golden_models import QWEN4EXP
 from mock_hub import Hub
-from model_files import Checkpoint, Gguf
+from model_files import F32, Checkpoint, Gguf, Tensor
 from support import BUILD, GOLDEN, hearth, refusal
 
 MODEL = (GOLDEN / "qwen35moe-tiny/model.gguf").read_bytes()
@@ -115,6 +117,58 @@ def test_an_unclear_choice_is_left_to_the_user(hub):
     assert pull("acme/one").name == "whatever.gguf"
 
 
+def test_a_quant_may_have_words_after_it(hub):
+    names = ["A-4.2bpw-Q4_K_M-B32", "A-UD-IQ4_XS.imat", "Q5_K_S/model", "A-Q6_K", "A-Q6_K-old"]
+    names += ["dflash-A-Q6_K", "A-Q3_K_M-v1", "A-Q3_K_M-v2"]
+    hub.upload("acme/m", {f"{name}.gguf": MODEL for name in names})
+    for index, quant in enumerate(["Q4_K_M", "iq4_xs", "Q5_K_S", "Q6_K"]):
+        assert pull(f"acme/m:{quant}").name == Path(names[index] + ".gguf").name
+    assert "both A-Q3_K_M-v1.gguf and A-Q3_K_M-v2.gguf" in refusal("pull", "acme/m:Q3_K_M")
+    offers = refusal("pull", "acme/m:Q4_K").split("it offers ")[1].split(", ")
+    assert offers[:2] == ["Q4_K_M-B32", "UD-IQ4_XS.imat"] and len(offers) == 7
+    assert len({pull(f"acme/m:{offer}").name for offer in offers}) == 7
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://huggingface.co/acme/m/resolve/main/big%20one/m-Q6_K-00001-of-00002.gguf",
+        "https://hf.co/acme/m/resolve/main/big one/m-Q6_K-00001-of-00002.gguf?download=true",
+        "http://www.huggingface.co/acme/m/blob/main/big%20one/m-Q6_K-00002-of-00002.gguf#top",
+        "huggingface.co/acme/m/tree/main/big%20one/",
+        "https://hf.co/acme/m?show_file_info=big%20one%2Fm-Q6_K-00001-of-00002.gguf&x=1",
+        "hf://acme/m:Q6_K",
+    ],
+)
+def test_a_pasted_address_names_its_model(address, hub, tmp_path):
+    files = shards(tmp_path, "big one/m-Q6_K")
+    hub.upload("acme/m", files | {"m-Q8_0.gguf": MODEL, "big one2/m-Q4_0.gguf": MODEL})
+    path = pull(address)
+    assert path.read_bytes() == files["big one/m-Q6_K-00001-of-00002.gguf"]
+    hub.requests.clear()
+    assert pull(address) == path
+    hearth("run", address, "--device", "cpu", "--pool-workers", 1, "-p", "hi", "-n", 1)
+    assert hub.requests == []
+
+
+def test_other_addresses(hub):
+    page, old = "https://huggingface.co/acme/m", hub.heads["acme/m"]
+    files = {"m-Q8_0.gguf": OTHER, "old/m-Q8_0.gguf": MODEL, "mmproj.gguf": MODEL}
+    hub.upload("acme/m", {"m-Q8_0.gguf": OTHER})
+    for rest in ("/", "/tree/main", "/blob/main/README.md", "/discussions/3", "?local-app=x"):
+        assert pull(page + rest) == pull("acme/m")
+    assert pull(f"{page}/tree/{old}").read_bytes() == MODEL
+    hub.upload("acme/m", files)
+    for name in ("m-Q8_0.gguf", "old/m-Q8_0.gguf"):
+        assert pull(f"{page}/blob/main/{name}").read_bytes() == files[name]
+    for rest in ("blob/main/mmproj.gguf", "tree/main/absent", "blob/main/..%2F..%2Fx.gguf"):
+        assert "is not one model" in refusal("pull", f"{page}/{rest}")
+    assert "no plain branch" in refusal("pull", f"{page}/tree/refs%2Fpr%2F1")
+    hub.requests.clear()
+    assert "is neither owner/repo" in refusal("pull", "https://example.org/acme/m")
+    assert hub.requests == []
+
+
 def test_short_names_bring_the_draft_and_share_the_table(hub, tmp_path):
     files = {}
     for quant in ("IQ3_XXS", "IQ3_S"):
@@ -131,6 +185,19 @@ def test_short_names_bring_the_draft_and_share_the_table(hub, tmp_path):
     rows = hearth("pull", "--list").stdout.decode().splitlines()
     here = [row.split()[0] for row in rows if "downloaded" in row]
     assert here == ["flash-next-iq3_xxs", "flash-next-iq3_s"]
+
+
+def test_any_flash_next_gets_the_draft_file_if_that_fits(hub):
+    trunk, draft = ((QWEN4EXP / name).read_bytes() for name in ("model.gguf", "mtp-model.gguf"))
+    hub.upload("acme/m", {"m-Q8_0.gguf": trunk})
+    hub.upload("unsloth/Qwen3.8-Flash-Next-GGUF", {f"MTP/{DRAFT}": OTHER})
+    assert b"a draft layer is skipped" in hearth("pull", "acme/m").stderr
+    assert stored() == ["m-Q8_0.gguf"]
+    hub.upload("unsloth/Qwen3.8-Flash-Next-GGUF", {f"MTP/{DRAFT}": draft})
+    assert (pull("acme/m").parent / DRAFT).read_bytes() == draft
+    hub.requests.clear()
+    pull("acme/m")
+    assert hub.requests == []
 
 
 def test_shards_come_side_by_side(hub, tmp_path):
@@ -153,9 +220,19 @@ def test_the_hugging_face_cache_is_used_if_right(hub):
     assert blob.read_bytes() == OTHER
 
 
+def test_a_cache_without_links_is_used_too(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    for commit, content in (("a", OTHER), ("b", MODEL)):
+        folder = tmp_path / "hf/hub/models--acme--m/snapshots" / commit
+        folder.mkdir(parents=True)
+        (folder / "m-Q8_0.gguf").write_bytes(content)
+    assert pull("acme/m").samefile(folder / "m-Q8_0.gguf")
+    assert hub.downloads() == []
+
+
 @pytest.mark.parametrize(("args", "kind"), [([], "q8_0"), (["--type", "q4_0"], "q4_0")])
 def test_a_checkpoint_is_converted(args, kind, hub, tmp_path):
-    checkpoint = Checkpoint(tmp_path / "m")
+    checkpoint = Checkpoint(tmp_path / "m", "qwen4exp-tiny" if args else "qwen35moe-tiny")
     checkpoint.save_shards(6)
     hub.upload("acme/m", checkpoint_files(checkpoint))
     hearth("convert", checkpoint.folder, tmp_path / "expected.gguf", "--type", kind)
@@ -163,11 +240,19 @@ def test_a_checkpoint_is_converted(args, kind, hub, tmp_path):
     assert stored() == [f"m-{kind}.gguf"]
 
 
-def test_an_unknown_family_costs_no_weights(hub, tmp_path):
-    checkpoint = Checkpoint(tmp_path / "m")
-    checkpoint.update("config.json", model_type="bert")
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"model_type": "bert"}, "model_type is bert"),
+        ({"head_dim": 96}, "would not run once converted: key qwen4exp.attention.key_length is 96"),
+        ({"hc_count": 8}, "hyper_connection.count is 8"),
+    ],
+)
+def test_a_checkpoint_that_cannot_run_costs_no_weights(setting, cause, hub, tmp_path):
+    checkpoint = Checkpoint(tmp_path / "m", "qwen4exp-tiny")
+    checkpoint.update("config.json", **setting)
     hub.upload("acme/m", checkpoint_files(checkpoint))
-    assert "model_type is bert" in refusal("pull", "acme/m")
+    assert cause in refusal("pull", "acme/m")
     assert not [r for r in hub.downloads() if r.path.endswith(".safetensors")]
 
 
@@ -189,6 +274,41 @@ def test_a_busy_hub_is_given_the_time_it_asks(hub):
     start = time.monotonic()
     assert pull("acme/m").read_bytes() == MODEL
     assert time.monotonic() - start > 1.2
+
+
+def test_the_rate_limit_says_how_long_to_wait(hub):
+    hub.api_faults = [status(429, ratelimit='"api";r=0;t=1')]
+    start = time.monotonic()
+    assert b"HTTP 429, and asks for a pause of 2 s" in hearth("pull", "acme/m").stderr
+    assert time.monotonic() - start > 2
+
+
+def test_the_saved_token_serves_unless_one_is_given(hub, tmp_path, monkeypatch):
+    def token_sent():
+        hub.requests.clear()
+        hearth("info", "acme/m", "--device", "cpu")
+        (token,) = {request.token for request in hub.requests}
+        return token
+
+    assert token_sent() is None
+    places = [
+        ("HOME", tmp_path / "a", ".cache/huggingface/token"),
+        ("XDG_CACHE_HOME", tmp_path / "b", "huggingface/token"),
+        ("HF_HOME", tmp_path / "c", "token"),
+        ("HF_TOKEN_PATH", tmp_path / "d", ""),
+    ]
+    for variable, value, below in places:
+        monkeypatch.setenv(variable, str(value))
+        (value / below).parent.mkdir(parents=True, exist_ok=True)
+        (value / below).write_bytes(f"\ufeffhf_{variable}\r\n".encode())
+        assert token_sent() == f"Bearer hf_{variable}"
+    hub.api_faults = [status(401)]
+    line = refusal("pull", "acme/m")
+    assert f"the token in {value}" in line and "hf_HF_TOKEN_PATH" not in line
+    value.write_text("two words")
+    assert f"the token in {value} must be one word" in refusal("pull", "acme/m")
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert token_sent() == f"Bearer {TOKEN}"
 
 
 def test_the_token_stays_with_the_hub(hub, other_host, monkeypatch):
@@ -367,6 +487,7 @@ def test_unsafe_model_names_are_refused(name, hub):
         (status(404), "HTTP 404"),
         (status(200), "the hub's answer is no listing"),
         (status(429, Retry_After=9999), "HTTP 429"),
+        (status(429, RateLimit='"api"; r=0; t=9999'), "HTTP 429"),
     ],
 )
 def test_refusals_name_the_cause(fault, cause, hub):
@@ -396,6 +517,94 @@ def test_other_commands_fetch_small_models_only(hub, tmp_path):
     for name in ("tiny", "acme/m"):
         hearth("run", name, *once)
     assert hub.requests == []
+
+
+# ---- Before the download
+
+
+def test_info_plans_for_a_model_that_is_not_here(hub, tmp_path):
+    trunk, draft = ((QWEN4EXP / name).read_bytes() for name in ("model.gguf", "mtp-model.gguf"))
+    hub.upload(ISTA, {"m-IQ3_S.gguf": trunk})
+    hub.upload("unsloth/Qwen3.8-Flash-Next-GGUF", {f"MTP/{DRAFT}": draft})
+    hub.upload("acme/m", shards(tmp_path, "m-Q8_0"))
+    card = ["--ram-gib", 16, "--vram-budget-mib", 4096]
+    for name, local in (("flash-next-iq3_s", QWEN4EXP), ("acme/m", GOLDEN / "qwen35moe-tiny")):
+        for options in ([], ["--mtp", "none", "--hc-q8"], ["--rope-scale", 4, "--json"]):
+            remote = hearth("info", name, *card, *options)
+            assert remote.stdout == hearth("info", local, *card, *options).stdout
+            assert f"`hearth pull {name}` fetches".encode() in remote.stderr
+    assert (hub.downloads(), stored()) == ([], [])
+    assert set(hub.head_ranges()) <= {
+        "bytes=0-262143",
+        f"bytes=0-{(tmp_path / 'shard').stat().st_size - 1}",
+    }
+
+
+def test_info_keeps_mistyped_paths_from_the_hub(hub, tmp_path):
+    (tmp_path / "models").mkdir()
+    for path in ("models/absent", "acme/absent.gguf"):
+        assert "no such file" in refusal("info", path, cwd=tmp_path)
+    assert hub.requests == []
+    assert "no such file here: acme/absent: " in refusal("info", "acme/absent")
+    hub.upload("acme/m", checkpoint_files(Checkpoint(tmp_path / "m")))
+    assert "is a checkpoint" in refusal("info", "acme/m")
+
+
+def test_pull_shows_the_plan_first(hub):
+    hub.faults = [status(404)]
+    log = hearth("pull", "acme/m", "--vram-budget-mib", 4096, status=1).stderr.decode()
+    assert log.index("model    qwen35moe") < log.index("VRAM     of 4096") < log.index("fetching")
+    done = hearth("pull", "acme/m", "--vram-budget-mib", 1)
+    assert b"runs this model, but not here and now" in done.stderr and stored() == ["m-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_long_header_is_read_to_its_end(ranges, hub, tmp_path):
+    model = Gguf(GOLDEN / "qwen35moe-tiny/model.gguf")
+    model.keys["general.description"] = "x" * 300_000
+    hub.upload("acme/m", {"m.gguf": model.save(tmp_path / "m").read_bytes()})
+    hub.head_faults = [drop(1000, ranges=ranges)] + 2 * [drop(None, ranges=ranges)]
+    assert json.loads(hearth("info", "acme/m", "--json").stdout)["layers"] == 3
+    assert hub.head_ranges() == ["bytes=0-262143", "bytes=0-262143", "bytes=0-2097151"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "tensors", "cause"),
+    [
+        (
+            {},
+            {"output_norm.weight": Tensor((64,), 77, bytes(64))},
+            "output_norm.weight has type 77",
+        ),
+        ({}, {"blk.1.odd": Tensor((8,), F32, bytes(32))}, "tensor blk.1.odd"),
+        ({"qwen35moe.ssm.conv_kernel": 3}, {}, "qwen35moe.ssm.conv_kernel is 3"),
+        ({"tokenizer.ggml.pre": "tekken"}, {}, "tokenizer.ggml.pre"),
+    ],
+)
+def test_what_cannot_run_is_refused_at_once_with_what_can(keys, tensors, cause, hub, tmp_path):
+    model = Gguf(GOLDEN / "qwen35moe-tiny/model.gguf")
+    model.keys, model.tensors = model.keys | keys, model.tensors | tensors
+    odd = model.save(tmp_path / "m").read_bytes()
+    hub.upload("acme/m", {"m-Q4_K_M.gguf": odd})
+    for command in ("pull", "info"):
+        line = refusal(command, "acme/m")
+        assert cause in line and line.endswith("`hearth pull --list` names files that run")
+    others = {"m-F16.gguf": MODEL + bytes(9999), "m-Q4_K_S.gguf": odd, "m-Q5_0.gguf": MODEL}
+    hub.upload("acme/m", {"m-Q4_K_M.gguf": odd} | others)
+    line = refusal("pull", "acme/m")
+    assert cause in line and "m-Q5_0.gguf runs" in line
+    assert (hub.downloads(), stored()) == ([], [])
+    assert pull(*line.split("`")[1].split()[2:]).name == "m-Q5_0.gguf"
+
+
+def test_a_later_shard_or_a_cut_upload_is_refused_at_once(hub, tmp_path):
+    files = shards(tmp_path, "m-Q8_0")
+    second = "m-Q8_0-00002-of-00002.gguf"
+    for data, cause in ((files[second][:-64], "its tensors need"), (b"<html>", "HTML page")):
+        hub.upload("acme/m", files | {second: data})
+        line = refusal("pull", "acme/m")
+        assert second in line and cause in line
+    assert hub.downloads() == []
 
 
 # ---- The first run

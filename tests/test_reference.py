@@ -11,6 +11,16 @@ from functools import cache
 
 import numpy as np
 import pytest
+from golden_models import (
+    COARSE_MEDIAN_LIMIT,
+    QWEN4EXP,
+    YARN,
+    YARN_ROWS,
+    expected,
+    run,
+    yarn_checkpoint,
+)
+from safetensors.numpy import load_file
 from support import BUILD, GOLDEN, ROOT, hearth
 
 pytestmark = pytest.mark.reference
@@ -285,7 +295,14 @@ FAMILIES = {
 }
 
 
-def random_checkpoint(folder, model_type, settings, louder=()):
+def held_by_q8_0(weight):
+    """Each block of 32 becomes whole multiples of a power of two, the largest 127."""
+    blocks = weight.reshape(-1, 32)
+    step = blocks.abs().amax(1, keepdim=True) / 127
+    return ((blocks / step).round() * step.log2().round().exp2()).reshape(weight.shape)
+
+
+def random_checkpoint(folder, model_type, settings, louder=(), eight_bits=False):
     """Weights that f16 holds exactly, large enough that each of them matters. Those whose names
     end as in `louder` are larger still."""
     import torch
@@ -299,6 +316,8 @@ def random_checkpoint(folder, model_type, settings, louder=()):
             values = 1.5 * noise / weight.shape[-1] ** 0.5
         else:
             values = 0.3 * noise + (weight.detach() if "norm" in name else 0)
+        if eight_bits and weight.dim() > 1 and weight.shape[-1] % 32 == 0:
+            values = held_by_q8_0(values)
         weight.data = values.half().float() * (2 if name.endswith(louder) else 1)
     model.save_pretrained(folder / "hf")
     for name in ("tokenizer.json", "tokenizer_config.json"):
@@ -315,6 +334,69 @@ def test_random_models_follow_transformers(family, folder):
     assert (
         errors(f"{family}, hearth", exact, hearth_logits(model, tokens, folder)).max() <= F16_LIMIT
     )
+
+
+@pytest.mark.parametrize("case", YARN)
+def test_yarn_follows_transformers(case, folder, monkeypatch):
+    """This also shows where the logits of tests/test_yarn.py come from."""
+    monkeypatch.setattr("torch.Tensor.topk", topk_lowest_index_first)
+    checkpoint, tokens = yarn_checkpoint(folder, case), expected(QWEN4EXP)["prompt"].tolist()
+    exact = transformers_logits(checkpoint, tokens)
+    ours = hearth_logits(convert(checkpoint, "f16", folder), tokens, folder)
+    assert errors(f"YaRN, {case}", exact, ours).max() <= F16_LIMIT
+    assert abs(exact[YARN_ROWS] - load_file(QWEN4EXP / "yarn.safetensors")[case]).max() <= 1e-3
+
+
+# Every size differs from Flash-Next's and from the golden model's, but for those that the kernels
+# fix: the delta net's heads of 128, and the 4 taps of both convolutions.
+SIBLING = {
+    "vocab_size": 331,
+    "hidden_size": 160,
+    "num_hidden_layers": 5,
+    "layer_types": [*2 * ["linear_attention"], *2 * ["full_attention"], "linear_attention"],
+    "max_position_embeddings": 3000,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 192,
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 15,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 96,
+    "shared_expert_intermediate_size": 224,
+    "hc_count": 3,
+    "hc_lowrank": 96,
+    "indexer_n_heads": 5,
+    "indexer_head_dim": 72,
+    "indexer_compress_ratio": 3,
+    "indexer_budget": 45,
+    "ple_layer_ids": [5],
+    "ngram_size": 4,
+    "heads_per_ngram": 5,
+    "ple_embed_dim": 960,
+    "ngram_vocab_size_base": 211,
+    "split_ngram_parts": 2,
+    "rms_norm_eps": 1e-5,
+    "rope_parameters": HYBRID["rope_parameters"] | {"rope_theta": 5e5, "mrope_section": [8, 8, 8]},
+}
+
+
+@pytest.mark.parametrize("kind", ["f16", "q8_0"])
+def test_a_sibling_of_other_sizes_follows_transformers(kind, device, folder, monkeypatch):
+    """A prompt that turns sparse at position 47, and then decode steps."""
+    monkeypatch.setattr("torch.Tensor.topk", topk_lowest_index_first)
+    settings = json.loads((GOLDEN / "qwen4exp-tiny/hf/config.json").read_text()) | SIBLING
+    settings |= {"dtype": "float32", "full_attention_interval": 3}
+    louder = ("o_proj.weight", "lm_head.weight")
+    checkpoint = random_checkpoint(
+        folder, settings.pop("model_type"), settings, louder, eight_bits=True
+    )
+    tokens = np.random.default_rng(1).integers(0, 296, 56).tolist()
+    model = convert(checkpoint, kind, folder)
+    got = run(folder, model, tokens, "--device", device, "--ignore-eos", n=5)
+    exact = transformers_logits(checkpoint, tokens + got.output[:-1])
+    error = errors(f"sibling in {kind} on {device}", exact, got.logits)
+    assert error.max() <= F16_LIMIT if kind == "f16" else np.median(error) <= COARSE_MEDIAN_LIMIT
 
 
 def topk_lowest_index_first(values, k, dim=-1, largest=True, sorted=True):

@@ -8,8 +8,35 @@
 #include "base/user_folder.h"
 #include "gpu/gpu.h"
 #include "hub/names.h"
+#include "instance/plan_text.h"
 
 static const double UNASKED_GIGABYTES = 3; /* the most that is fetched without a yes */
+
+/* ---- One model */
+
+void describe_instance(const instance *inst, const options *o, FILE *out)
+{
+    const model *m = inst->model;
+    const model_shape *s = &m->shape;
+    model_bytes bytes = model_count_bytes(m);
+    fprintf(out, "model    %s, %d layers of width %d, %d tokens, trained for a context of %d\n",
+            m->family->name, s->layers, s->hidden, s->vocabulary, m->yarn.trained_context);
+    if (s->experts_used)
+        fprintf(out, "experts  %d a layer, of which a token uses %d\n", m->experts[0].count,
+                s->experts_used);
+    fprintf(out, "weights  dense %zu MiB, experts %zu, n-gram table %zu; a token reads %zu\n",
+            bytes.dense / MIB, bytes.experts / MIB, matrix_bytes(m->ngram_table) / MIB,
+            bytes.token / MIB);
+    fputs("types   ", out);
+    for (weight_type type = 0; type < TYPE_COUNT; type++)
+        if (gguf_bytes_of_type(m->file, type))
+            fprintf(out, " %s (%zu MiB)", type_table[type].name,
+                    DIV_UP(gguf_bytes_of_type(m->file, type), MIB));
+    buffer plan = {0};
+    plan_describe(inst->engine, o, &inst->tuned, &plan);
+    fprintf(out, "\n%s", buffer_slice(&plan).data);
+    buffer_free(&plan);
+}
 
 /* ---- This machine */
 

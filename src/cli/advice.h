@@ -1,8 +1,9 @@
-/* advice.h - which model of the catalog suits this machine, and whether the user wants it. */
+/* advice.h - how a model suits this machine, which one to take, and whether the user wants it. */
 #pragma once
 #include "hub/catalog.h"
-#include "instance/options.h"
+#include "instance/instance.h"
 
+void describe_instance(const instance *inst, const options *o, FILE *out); /* model and plan */
 void list_catalog(const options *o);
 
 /* A small model needs no yes. `e` is NULL for a model outside the catalog, which needs --yes. */

@@ -1,19 +1,17 @@
 /* info.c - `hearth info`: what a model is, and where its bytes would go. */
+#include <string.h>
+
 #include "bench/report.h"
+#include "cli/advice.h"
 #include "cli/cli.h"
-#include "instance/instance.h"
-#include "instance/plan_text.h"
+#include "hub/pull.h"
 
 static json_object *bytes_by_type(const gguf *file)
 {
     json_object *types = json_object_new_object();
-    for (weight_type type = 0; type < TYPE_COUNT; type++) {
-        size_t bytes = 0;
-        for (size_t i = 0; i < file->n_tensors; i++)
-            bytes += file->tensors[i].type == type ? file->tensors[i].bytes : 0;
-        if (bytes)
-            put_count(types, type_table[type].name, bytes);
-    }
+    for (weight_type type = 0; type < TYPE_COUNT; type++)
+        if (gguf_bytes_of_type(file, type))
+            put_count(types, type_table[type].name, gguf_bytes_of_type(file, type));
     return types;
 }
 
@@ -50,6 +48,7 @@ static void print_as_json(const instance *inst)
     put_count(info, "hidden", (uint64_t)m->shape.hidden);
     put_count(info, "vocabulary", (uint64_t)m->shape.vocabulary);
     put_count(info, "context", (uint64_t)m->shape.context);
+    json_object_object_add(info, "rope_scale", json_object_new_double(m->yarn.factor));
     put_count(info, "experts", (uint64_t)m->experts[0].count);
     put_count(info, "experts_used", (uint64_t)m->shape.experts_used);
     json_object_object_add(info, "draft_layer", json_object_new_boolean(m->has_draft));
@@ -62,39 +61,48 @@ static void print_as_json(const instance *inst)
     print_json(info);
 }
 
-static void print_as_text(const instance *inst, const options *o)
+/* A mistyped path such as models/qwen is not the hub's business. */
+static bool starts_with_a_folder(const char *text)
 {
-    const model *m = inst->model;
-    const model_shape *s = &m->shape;
-    model_bytes bytes = model_count_bytes(m);
-    printf("model    %s, %d layers of width %d, %d tokens, trained for a context of %d\n",
-           m->family->name, s->layers, s->hidden, s->vocabulary, s->context);
-    if (s->experts_used)
-        printf("experts  %d a layer, of which a token uses %d\n", m->experts[0].count,
-               s->experts_used);
-    printf("weights  dense %zu MiB, experts %zu, n-gram table %zu; a token reads %zu\n",
-           bytes.dense / MIB, bytes.experts / MIB, matrix_bytes(m->ngram_table) / MIB,
-           bytes.token / MIB);
-    printf("types   ");
-    json_object *types = bytes_by_type(m->file);
-    json_object_object_foreach(types, name, size)
-        printf(" %s (%zu MiB)", name, DIV_UP((size_t)json_object_get_uint64(size), MIB));
-    json_object_put(types);
-    putchar('\n');
-    buffer plan = {0};
-    plan_describe(inst->engine, o, &inst->tuned, &plan);
-    fputs(buffer_slice(&plan).data, stdout);
-    buffer_free(&plan);
+    char start[PATH_BYTES];
+    snprintf(start, sizeof start, "%.*s", (int)strcspn(text, "/"), text);
+    return strchr(text, '/') && file_is_folder(start);
+}
+
+/* A GGUF that is not here yet is planned for from its headers on the hub. */
+static bool open_here_or_on_hub(instance *inst, const options *o, error *err)
+{
+    const char *text = o->operands[0];
+    model_name name;
+    char path[PATH_BYTES];
+    if (!model_name_is_meant(&name, text) || starts_with_a_folder(text) ||
+        model_name_find(&name, path))
+        return instance_open(inst, text, o, o->parallel, err);
+    pull p = {.name = &name, .log = o->display.log};
+    model *m = NULL;
+    if (!pull_choose(&p, err))
+        error_prepend(err, "no such file here");
+    else if (p.is_checkpoint)
+        error_write(err,
+                    "%s is a checkpoint, and has a plan once `hearth pull %s` has converted it",
+                    text, text);
+    else
+        m = pull_preview(&p, draft_asked_for(o), err);
+    if (m)
+        fprintf(stderr, "note     it is not here yet; `hearth pull %s` fetches its %.1f GB\n", text,
+                (double)pull_bytes(&p) / 1e9);
+    pull_free(&p);
+    return m && instance_adopt(inst, m, o, o->parallel, err);
 }
 
 bool command_info(const options *o, error *err)
 {
     instance inst = {0};
-    bool ok = instance_open(&inst, o->operands[0], o, o->parallel, err);
+    bool ok = open_here_or_on_hub(&inst, o, err);
     if (ok && o->json)
         print_as_json(&inst);
     else if (ok)
-        print_as_text(&inst, o);
+        describe_instance(&inst, o, stdout);
     instance_close(&inst);
     return ok;
 }

@@ -1,18 +1,50 @@
 /* pull.c - `hearth pull`, and getting the model that another command needs. */
 #include "hub/pull.h"
 
-#include <string.h>
-
 #include "bench/progress.h"
 #include "cli/advice.h"
 #include "cli/cli.h"
 
-static bool pull_with_progress(const model_name *name, char path[PATH_BYTES], error *err)
+static void log_line(const char *line)
 {
-    if (!model_name_find(name, path))
-        fprintf(stderr, "fetching %s\n", name->repository);
-    bool ok = pull_model(name, progress_show, path, err);
     progress_end();
+    fprintf(stderr, "%s\n", line);
+}
+
+/* A model that cannot run stops the download. One that does not fit does not: the card may be busy
+ * now, or the file meant for another machine. Other commands show their own plan when they load. */
+static bool preview(const pull *p, const options *o, error *err)
+{
+    model *m = pull_preview(p, NULL, err);
+    if (!m || o->command != CMD_PULL) {
+        model_close(m);
+        return m;
+    }
+    instance inst = {0};
+    error why;
+    if (instance_adopt(&inst, m, o, 1, &why))
+        describe_instance(&inst, o, stderr);
+    else
+        fprintf(stderr, "note     hearth runs this model, but not here and now: %s\n", why.text);
+    instance_close(&inst);
+    return true;
+}
+
+static bool fetch_model(pull *p, const options *o, char path[PATH_BYTES], error *err)
+{
+    if (!pull_choose(p, err) || (!p->is_checkpoint && !preview(p, o, err)))
+        return false;
+    fprintf(stderr, "fetching %s, %.1f GB\n", p->name->repository, (double)pull_bytes(p) / 1e9);
+    return pull_fetch(p, path, err);
+}
+
+static bool pull_model(const model_name *name, const options *o, char path[PATH_BYTES], error *err)
+{
+    pull p = {.name = name, .progress = progress_show, .log = log_line};
+    bool ok = (model_name_find(name, path) || fetch_model(&p, o, path, err)) &&
+              pull_fetch_draft(&p, path, err);
+    progress_end();
+    pull_free(&p);
     return ok;
 }
 
@@ -26,7 +58,7 @@ bool command_pull(const options *o, error *err)
     }
     if (!model_name_parse(&name, o->n_operands ? o->operands[0] : choose_model(o)->name, o->type,
                           err) ||
-        !pull_with_progress(&name, path, err))
+        !pull_model(&name, o, path, err))
         return false;
     puts(path);
     return true;
@@ -40,7 +72,7 @@ bool obtain_model(options *o, error *err)
     const char *text = o->operands[0];
     model_name name;
     char path[PATH_BYTES];
-    if (file_exists(text) || strstr(text, ".gguf") || !model_name_parse(&name, text, NULL, err))
+    if (!model_name_is_meant(&name, text))
         return true;
     if (model_name_find(&name, path)) {
         if (!o->mtp && model_name_lacks_draft(&name))
@@ -48,8 +80,10 @@ bool obtain_model(options *o, error *err)
                     text);
         return true;
     }
+    if (o->command == CMD_INFO && !o->yes && name.entry && name.entry->quant)
+        return true;
     if (is_chosen || may_fetch(o, name.entry))
-        return pull_with_progress(&name, path, err);
+        return pull_model(&name, o, path, err);
     return !name.entry ||
            error_set(err, "%s is a download of %.0f GB; add --yes, or run `hearth pull %s`", text,
                      catalog_gigabytes(name.entry), text);

@@ -7,6 +7,7 @@
 #include "convert/plan.h"
 #include "convert/tokens.h"
 #include "format/quantize.h"
+#include "model/family.h"
 
 enum { FLUSH_BYTES = 4 << 20, QUANTIZATION_VERSION = 2 };
 
@@ -228,12 +229,41 @@ bool convert_checkpoint(const conversion *job, error *err)
     return ok;
 }
 
+/* Reads the keys back as the engine would, which knows its own limits. Ones stand in for the
+ * n-gram hash's constants, which are among the weights. */
+static bool check_keys(gguf_writer *w, const char *folder, error *err)
+{
+    static const char *const constants[] = {".ple.layer_multipliers", ".ple.head_offsets",
+                                            ".ple.head_vocab_sizes"};
+    for (size_t i = 0; i < COUNT_OF(constants); i++) {
+        gguf_put_array(w, constants[i], GGUF_U64, MAX_NGRAM_HEADS);
+        for (int j = 0; j < MAX_NGRAM_HEADS; j++)
+            gguf_item_integer(w, GGUF_U64, 1);
+    }
+    buffer header = {0};
+    gguf *file = NULL;
+    model_metadata unused;
+    if (gguf_write_header(w, &header, err)) {
+        gguf_head head = {.path = folder, .start = buffer_slice(&header), .bytes = header.length};
+        file = gguf_open_heads(&head, 1, err);
+    }
+    bool ok = file && (metadata_read(&unused, file, err) ||
+                       error_prefix(err, "%s would not run once converted", folder));
+    gguf_close(file);
+    buffer_free(&header);
+    return ok;
+}
+
 bool convert_check_settings(const char *folder, error *err)
 {
     recipe r;
-    gguf_writer unused = {0};
-    bool ok = recipe_read(&r, folder, &unused, err) && put_tokenizer(&r, folder, &unused, err);
-    gguf_writer_free(&unused);
+    gguf_writer keys = {0};
+    bool ok = recipe_read(&r, folder, &keys, err) && put_tokenizer(&r, folder, &keys, err);
+    if (ok) {
+        recipe_put_layers(&r, false, &keys);
+        ok = check_keys(&keys, folder, err);
+    }
+    gguf_writer_free(&keys);
     recipe_free(&r);
     return ok;
 }

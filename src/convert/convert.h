@@ -15,7 +15,7 @@ typedef struct {
 /* `out` appears whole or not at all. On failure, an older file of that name is untouched. */
 bool convert_checkpoint(const conversion *job, error *err);
 
-/* Checks config.json and the tokenizer alone, before the weights are there. */
+/* Checks by config.json and the tokenizer alone that the model will convert and run. */
 bool convert_check_settings(const char *folder, error *err);
 
 /* What a 16-bit checkpoint of `bytes` comes to, roughly. 0 if `type` is unknown. */

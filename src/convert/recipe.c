@@ -195,7 +195,7 @@ static bool read_sizes(recipe *r, error *err)
     for (size_t i = 0; i < COUNT_OF(size_settings); i++) {
         json_object *value = recipe_setting(r, size_settings[i].setting);
         uint64_t *n = &size[size_settings[i].size];
-        int most = size_settings[i].size == LAYERS ? MAX_LAYERS : MAX_SIZE;
+        int most = size_settings[i].size == LAYERS ? MAX_CONFIG_LAYERS : MAX_SIZE;
         if (value && !*n && has(r, size_settings[i].parts) &&
             !(count_from(value, (uint64_t)most, n) && *n))
             return error_set(err, "%s is %.40s; it must be a whole number from 1 to %d",
@@ -230,9 +230,9 @@ static void derive_sizes(recipe *r)
 static bool check_sizes(const recipe *r, error *err)
 {
     const uint64_t *size = r->size;
-    if (size[HEAD_SIZE] % 2 || size[HEAD_SIZE] > MAX_HEAD_SIZE)
+    if (size[HEAD_SIZE] % 2 || size[HEAD_SIZE] > MAX_CONFIG_HEAD_SIZE)
         return error_set(err, "head_dim is %" PRIu64 "; it must be even and at most %d",
-                         size[HEAD_SIZE], MAX_HEAD_SIZE);
+                         size[HEAD_SIZE], MAX_CONFIG_HEAD_SIZE);
     if (size[USED_EXPERTS] > size[N_EXPERTS])
         return error_set(err, "num_experts_per_tok exceeds the number of experts");
     if (size[STATE_SIZE] != size[VALUE_SIZE])
@@ -250,13 +250,14 @@ static bool read_layer_kinds(recipe *r, error *err)
     json_object *kinds = recipe_setting(r, "layer_types");
     uint64_t interval = has(r, HYBRID) ? 4 : 1;
     json_object *stated = has(r, HYBRID) ? recipe_setting(r, "full_attention_interval") : NULL;
-    if (stated && !(count_from(stated, MAX_LAYERS, &interval) && interval))
+    if (stated && !(count_from(stated, MAX_CONFIG_LAYERS, &interval) && interval))
         return error_set(err, "full_attention_interval is %.40s", as_json(stated));
     for (size_t i = 0; i < r->size[LAYERS]; i++) {
         const char *kind = (i + 1) % interval ? "linear_attention" : "full_attention";
         if (kinds)
             kind = spelling(item_of(kinds, i));
-        if (!strcmp(kind, "full_attention") || !strcmp(kind, "indexed_attention"))
+        if (!strcmp(kind, "full_attention") || !strcmp(kind, "indexed_attention") ||
+            (!strcmp(kind, "qwen_sparse_attention") && has(r, STREAMS)))
             r->layer_parts[i] = AT_LAYER | AT_ATTENTION;
         else if (!strcmp(kind, "linear_attention") && has(r, HYBRID))
             r->layer_parts[i] = AT_LAYER | AT_DELTA_NET;
@@ -306,13 +307,45 @@ static bool read_llama3_rope(recipe *r, double theta, error *err)
     return true;
 }
 
+static bool read_yarn(const recipe *r, gguf_writer *w, error *err)
+{
+    static const struct {
+        const char *setting, *key;
+    } numbers[] = {{"factor", ".rope.scaling.factor"}, /* the only one that must be there */
+                   {"beta_fast", ".rope.scaling.yarn_beta_fast"},
+                   {"beta_slow", ".rope.scaling.yarn_beta_slow"},
+                   {"attention_factor", ".rope.scaling.yarn_attn_factor"}};
+    json_object *truncates = rope_setting(r, "truncate");
+    if (truncates && !json_object_get_boolean(truncates))
+        return error_set(err, "YaRN's truncate is false; hearth supports only true");
+    if (rope_setting(r, "mscale") && rope_setting(r, "mscale_all_dim"))
+        return error_set(err, "YaRN's mscale is not supported; give attention_factor");
+    gguf_put_text(w, ".rope.scaling.type", slice_of("yarn"));
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        json_object *value = rope_setting(r, numbers[i].setting);
+        double number;
+        if (!value && i)
+            continue;
+        if (!positive(value, numbers[i].setting, &number, err))
+            return error_prefix(err, "YaRN");
+        gguf_put_float(w, numbers[i].key, number);
+    }
+    json_object *stated = rope_setting(r, "original_max_position_embeddings");
+    uint64_t context = r->size[CONTEXT_LENGTH];
+    if (stated && !(count_from(stated, MAX_SIZE, &context) && context))
+        return error_set(err, "original_max_position_embeddings is %.40s", as_json(stated));
+    gguf_put_integer(w, ".rope.scaling.original_context_length", GGUF_U32, context);
+    return true;
+}
+
 /* For text the sections change nothing, but readers expect four. */
 static void put_rope_sections(const recipe *r, gguf_writer *w)
 {
     uint64_t sections[] = {11, 11, 10, 0};
     gguf_put_array(w, ".rope.dimension_sections", GGUF_I32, COUNT_OF(sections));
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        count_from(item_of(rope_setting(r, "mrope_section"), i), MAX_HEAD_SIZE, &sections[i]);
+        count_from(item_of(rope_setting(r, "mrope_section"), i), MAX_CONFIG_HEAD_SIZE,
+                   &sections[i]);
         gguf_item_integer(w, GGUF_I32, sections[i]);
     }
 }
@@ -338,6 +371,8 @@ static bool read_rope(recipe *r, gguf_writer *w, error *err)
         type = rope_setting(r, "rope_type");
     if (!type || !strcmp(spelling(type), "default"))
         return true;
+    if (!strcmp(spelling(type), "yarn"))
+        return read_yarn(r, w, err);
     if (!strcmp(spelling(type), "llama3") && has(r, ADJACENT_PAIRS))
         return read_llama3_rope(r, theta, err);
     return error_set(err, "RoPE scaling of type %.40s is not supported", spelling(type));

@@ -42,7 +42,7 @@ typedef enum {
 } size_id;
 /* clang-format on */
 
-enum { MAX_LAYERS = 256, MAX_HEAD_SIZE = 1024 };
+enum { MAX_CONFIG_LAYERS = 256, MAX_CONFIG_HEAD_SIZE = 1024 };
 
 typedef struct {
     const char *model_type;   /* in config.json */
@@ -54,10 +54,10 @@ typedef struct {
     json_object *config;
     const checkpoint_family *family;
     uint64_t size[SIZE_COUNT];
-    unsigned layer_parts[MAX_LAYERS]; /* AT_ bits */
-    int ngram_layer;                  /* -1 if none */
-    bool has_rope_divisors;           /* Llama 3 slows its long waves by these factors */
-    float rope_divisors[MAX_HEAD_SIZE / 2];
+    unsigned layer_parts[MAX_CONFIG_LAYERS]; /* AT_ bits */
+    int ngram_layer;                         /* -1 if none */
+    bool has_rope_divisors;                  /* Llama 3 slows its long waves by these factors */
+    float rope_divisors[MAX_CONFIG_HEAD_SIZE / 2];
 } recipe;
 
 /* Reads FOLDER/config.json, and puts the keys that follow from it. Free `r` even on failure. */

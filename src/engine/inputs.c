@@ -40,7 +40,9 @@ static void write_rope(const model *m, int position, float *cos_sin)
 {
     int half = m->shape.attention.rope_span / 2;
     for (int j = 0; j < half; j++)
-        sin_cos((float)position * m->rope_frequencies[j], &cos_sin[half + j], &cos_sin[j]);
+        sin_cos((float)position * m->rope.frequencies[j], &cos_sin[half + j], &cos_sin[j]);
+    for (int j = 0; j < 2 * half; j++)
+        cos_sin[j] *= m->rope.magnitude;
 }
 
 typedef struct {

@@ -36,5 +36,7 @@ uint64_t numerics_key(const engine *e)
                               (uint64_t)e->config.experts.tail_skip,
                               e->config.hc_q8,
                               sequence_recurrent_bytes(e)};
-    return XXH3_64bits(facts, sizeof facts);
+    /* Plain RoPE has the seed 0, which is the hash with no seed. */
+    uint64_t rope = m->yarn.factor == 1 ? 0 : XXH3_64bits(&m->rope, sizeof m->rope);
+    return XXH3_64bits_withSeed(facts, sizeof facts, rope);
 }

@@ -17,8 +17,10 @@ static const uint8_t kind_bytes[] = {
 
 /* One shard's header, as it is being read. */
 typedef struct {
-    mapping file;
+    mapping file;   /* all of it, or its head */
+    uint64_t bytes; /* of the whole file */
     size_t at;
+    bool is_short;
     arena *memory;
     error *err;
     gguf_value *values;
@@ -28,7 +30,8 @@ typedef struct {
 
 static bool skip(header *h, uint64_t count, size_t size)
 {
-    if (count > (h->file.bytes - h->at) / size)
+    h->is_short = count > (h->file.bytes - h->at) / size;
+    if (h->is_short)
         return error_set(h->err,
                          "the header runs past the end of the file (%zu bytes) from offset %zu; "
                          "it is cut short or corrupt",
@@ -84,11 +87,18 @@ static bool refuse_type(const gguf_tensor *t, uint64_t id, error *err)
     static const char *const others[] = {[34] = "TQ1_0", [35] = "TQ2_0", [41] = "Q1_0"};
     if (id < COUNT_OF(others) && others[id])
         return error_set(err,
-                         "tensor %s has type %" PRIu64 " (%s), which hearth lacks; "
-                         "take another quantisation of the model",
+                         "tensor %s has type %" PRIu64 " (%s), which hearth lacks" OTHER_FILES_RUN,
                          t->name, id, others[id]);
-    return error_set(err, "tensor %s has type %" PRIu64 ", which hearth does not know", t->name,
-                     id);
+    return error_set(err,
+                     "tensor %s has type %" PRIu64 ", which hearth does not know" OTHER_FILES_RUN,
+                     t->name, id);
+}
+
+/* Some draft files have a head for the commonest tokens only, and their ids in this tensor of
+ * integers. The model's own head serves instead, so it is left out of the table. */
+static bool is_token_map(const gguf_tensor *t)
+{
+    return !strcmp(t->name, "d2t");
 }
 
 static bool take_tensor(header *h, gguf_tensor *t, uint64_t *offset)
@@ -107,6 +117,8 @@ static bool take_tensor(header *h, gguf_tensor *t, uint64_t *offset)
     }
     if (!take(h, 4, &id) || !take(h, 8, offset))
         return false;
+    if (is_token_map(t))
+        return true;
     if (!type_from_gguf((uint32_t)id, &t->type))
         return refuse_type(t, id, h->err);
     if (t->shape[0] % (uint64_t)type_table[t->type].block_weights)
@@ -157,11 +169,11 @@ static bool place_tensors(header *h, const uint64_t *offsets)
                              h->tensors[i].name, offsets[i]);
         needed = MAX(needed, start + offsets[i] + h->tensors[i].bytes);
     }
-    if (needed > h->file.bytes)
+    if (needed > h->bytes)
         return error_set(h->err,
                          "the file has %zu bytes but its tensors need %zu; "
                          "is the download complete?",
-                         h->file.bytes, needed);
+                         (size_t)h->bytes, needed);
     for (size_t i = 0; i < h->n_tensors; i++)
         h->tensors[i].data = h->file.data + start + offsets[i];
     return true;
@@ -187,29 +199,41 @@ static bool read_header(header *h)
     for (size_t i = 0; i < h->n_values; i++)
         if (!take_value(h, &h->values[i]))
             return false;
-    for (size_t i = 0; i < h->n_tensors; i++)
-        if (!take_tensor(h, &h->tensors[i], &offsets[i]))
+    size_t kept = 0;
+    for (size_t i = 0; i < h->n_tensors; i++) {
+        if (!take_tensor(h, &h->tensors[kept], &offsets[kept]))
             return false;
+        kept += !is_token_map(&h->tensors[kept]);
+    }
+    h->n_tensors = kept;
     return place_tensors(h, offsets);
 }
 
 /* ---- Shards */
 
+/* 0 for a file that is no model. Some models have MTP in their names, as draft files do. */
+static int likeness_to_a_model(const char *path, int n_files)
+{
+    if (gguf_name_of(path).number != 1 || (n_files > 1 && !gguf_named_as_model(path)))
+        return 0;
+    return gguf_named_as_draft(path) ? 1 : 2;
+}
+
 /* The one model of a folder. Beside other files, only one that is named as a model counts. */
 static const char *model_in_folder(gguf *g, const char *folder, error *err)
 {
     char **paths, *found = NULL;
-    int n;
+    int n, best = 1;
     if (!folder_list(folder, ".gguf", &g->memory, &paths, &n, err))
         return NULL;
+    for (int i = 0; i < n; i++)
+        best = MAX(best, likeness_to_a_model(paths[i], n));
     for (int i = 0; i < n; i++) {
-        const char *name = path_name(paths[i]);
-        bool is_model = n == 1 || (gguf_named_as_model(name) && !gguf_named_as_draft(name));
-        if (!is_model || gguf_name_of(name).number != 1)
+        if (likeness_to_a_model(paths[i], n) < best)
             continue;
         if (found) {
             error_write(err, "%s holds several models (%s, %s); name one", folder, path_name(found),
-                        name);
+                        path_name(paths[i]));
             return NULL;
         }
         found = paths[i];
@@ -219,16 +243,12 @@ static const char *model_in_folder(gguf *g, const char *folder, error *err)
     return found;
 }
 
-static bool add_shard(gguf *g, const char *path, long count, error *err)
+/* Reads the header of the newest shard. */
+static bool add_header(gguf *g, mapping file, uint64_t bytes, long count, error *err)
 {
-    header h = {.memory = &g->memory, .err = err};
-    int index = g->n_shards;
-    if (index && !file_exists(path))
-        return error_set(err, "%s: shard %d of %ld is missing", path, index + 1, count);
-    path = arena_text(&g->memory, path, strlen(path), err);
-    if (!path || !watch_open(&g->shards[index], path, err))
-        return false;
-    h.file = g->shards[g->n_shards++].map;
+    header h = {.file = file, .bytes = bytes, .memory = &g->memory, .err = err};
+    int index = g->n_shards - 1;
+    const char *path = g->shards[index].path;
     if (!read_header(&h))
         return error_prefix(err, "%s", path);
     int64_t says_index = header_integer(&h, "split.no", 0);
@@ -245,12 +265,24 @@ static bool add_shard(gguf *g, const char *path, long count, error *err)
     } else {
         g->values = h.values;
         g->n_values = h.n_values;
-        g->path = arena_text(&g->memory, path, strlen(path), err);
+        g->path = path;
     }
     memcpy(all + g->n_tensors, h.tensors, h.n_tensors * sizeof *all);
     g->tensors = all;
     g->n_tensors += h.n_tensors;
-    return g->path;
+    return true;
+}
+
+static bool add_shard(gguf *g, const char *path, long count, error *err)
+{
+    watched_file *shard = &g->shards[g->n_shards];
+    if (g->n_shards && !file_exists(path))
+        return error_set(err, "%s: shard %d of %ld is missing", path, g->n_shards + 1, count);
+    path = arena_text(&g->memory, path, strlen(path), err);
+    if (!path || !watch_open(shard, path, err))
+        return false;
+    g->n_shards++;
+    return add_header(g, shard->map, shard->map.bytes, count, err);
 }
 
 static int by_name(const void *a, const void *b)
@@ -258,18 +290,14 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const gguf_tensor *)a)->name, ((const gguf_tensor *)b)->name);
 }
 
-static bool open_shards(gguf *g, const char *path, error *err)
+static bool check_shard_count(const char *path, long count, error *err)
 {
-    gguf_name name = gguf_name_of(path);
-    long count = name.count;
-    if (count < 1 || count > GGUF_MAX_SHARDS)
-        return error_set(err, "%s: %ld shards; the limit is %d", path, count, GGUF_MAX_SHARDS);
-    for (long i = 1; i <= count; i++) {
-        char sibling[PATH_BYTES];
-        if ((name.is_split && !gguf_shard_path(name, i, sibling, err)) ||
-            !add_shard(g, name.is_split ? sibling : path, count, err))
-            return false;
-    }
+    return (count >= 1 && count <= GGUF_MAX_SHARDS) ||
+           error_set(err, "%s: %ld shards; the limit is %d", path, count, GGUF_MAX_SHARDS);
+}
+
+static bool sort_tensors(gguf *g, error *err)
+{
     int64_t listed;
     if (gguf_integer(gguf_find(g, "split.tensors.count"), 0, &listed) &&
         (size_t)listed != g->n_tensors)
@@ -283,16 +311,75 @@ static bool open_shards(gguf *g, const char *path, error *err)
     return true;
 }
 
-gguf *gguf_open(const char *path, error *err)
+static bool open_shards(gguf *g, const char *path, error *err)
+{
+    gguf_name name = gguf_name_of(path);
+    if (!check_shard_count(path, name.count, err))
+        return false;
+    for (long i = 1; i <= name.count; i++) {
+        char sibling[PATH_BYTES];
+        if ((name.is_split && !gguf_shard_path(name, i, sibling, err)) ||
+            !add_shard(g, name.is_split ? sibling : path, name.count, err))
+            return false;
+    }
+    return sort_tensors(g, err);
+}
+
+static gguf *gguf_new(error *err)
 {
     arena memory = {0};
     gguf *g = ARENA_NEW(&memory, gguf, 1, err);
+    if (g)
+        g->memory = memory;
+    return g;
+}
+
+gguf *gguf_open(const char *path, error *err)
+{
+    gguf *g = gguf_new(err);
     if (!g)
         return NULL;
-    g->memory = memory;
     if (file_is_folder(path))
         path = model_in_folder(g, path, err);
     if (path && open_shards(g, path, err))
+        return g;
+    gguf_close(g);
+    return NULL;
+}
+
+bool gguf_head_is_short(const gguf_head *head)
+{
+    arena memory = {0};
+    error unused;
+    header h = {.file = {(const uint8_t *)head->start.data, head->start.length},
+                .bytes = head->bytes,
+                .memory = &memory,
+                .err = &unused};
+    read_header(&h);
+    arena_free(&memory);
+    return h.is_short && head->start.length < head->bytes;
+}
+
+static bool add_head(gguf *g, const gguf_head *head, int count, error *err)
+{
+    const char *path = arena_text(&g->memory, head->path, strlen(head->path), err);
+    const char *start = arena_text(&g->memory, head->start.data, head->start.length, err);
+    g->shards[g->n_shards++].path = path;
+    return path && start &&
+           add_header(g, (mapping){(const uint8_t *)start, head->start.length}, head->bytes, count,
+                      err);
+}
+
+gguf *gguf_open_heads(const gguf_head *heads, int count, error *err)
+{
+    gguf *g = gguf_new(err);
+    if (!g)
+        return NULL;
+    g->heads_only = true;
+    bool ok = check_shard_count(heads->path, count, err);
+    for (int i = 0; ok && i < count; i++)
+        ok = add_head(g, &heads[i], count, err);
+    if (ok && sort_tensors(g, err))
         return g;
     gguf_close(g);
     return NULL;
@@ -319,6 +406,14 @@ const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name)
 {
     gguf_tensor wanted = {.name = name};
     return bsearch(&wanted, g->tensors, g->n_tensors, sizeof wanted, by_name);
+}
+
+size_t gguf_bytes_of_type(const gguf *g, weight_type type)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < g->n_tensors; i++)
+        bytes += g->tensors[i].type == type ? g->tensors[i].bytes : 0;
+    return bytes;
 }
 
 bool gguf_integer(const gguf_value *v, size_t i, int64_t *out)

@@ -51,6 +51,7 @@ typedef struct {
     size_t n_values, n_tensors;
     watched_file shards[GGUF_MAX_SHARDS];
     int n_shards;
+    bool heads_only; /* the tensors' data is not here, and must not be read */
     arena memory;
 } gguf;
 
@@ -58,8 +59,22 @@ typedef struct {
 gguf *gguf_open(const char *path, error *err);
 void gguf_close(gguf *g); /* accepts NULL */
 
+/* The start of a shard that is not on this machine. */
+typedef struct {
+    const char *path;
+    slice start;
+    uint64_t bytes; /* of the whole file */
+} gguf_head;
+
+/* Whether more of the file is needed, since its header goes on past `start`. */
+bool gguf_head_is_short(const gguf_head *head);
+
+/* Checks a model as gguf_open does, from the heads of all its shards, which it copies. */
+gguf *gguf_open_heads(const gguf_head *heads, int count, error *err);
+
 const gguf_value *gguf_find(const gguf *g, const char *key);          /* or NULL */
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name); /* or NULL */
+size_t gguf_bytes_of_type(const gguf *g, weight_type type);
 
 /* Item i. False if `v` is NULL, too short or of another sort. Integers of any width and booleans
  * count as integers; integers and floats count as numbers. */

@@ -24,16 +24,30 @@ bool gguf_shard_path(gguf_name split, long number, char path[PATH_BYTES], error 
                        split.stem.data, number, split.count);
 }
 
-bool gguf_named_as_draft(const char *path)
+bool gguf_name_has(const char *path, const char *word)
 {
     const char *name = path_name(path);
-    return !strncmp(name, "mtp-", 4) || strstr(name, "-mtp-");
+    for (const char *at = name; *at; at++)
+        if ((at == name || strchr("-._", at[-1])) && slice_starts_with_nocase(slice_of(at), word) &&
+            strchr("-._", at[strlen(word)]))
+            return true;
+    return false;
+}
+
+bool gguf_named_as_dflash(const char *path)
+{
+    return gguf_name_has(path, "dflash") || gguf_name_has(path, "dflash2");
+}
+
+bool gguf_named_as_draft(const char *path)
+{
+    return gguf_name_has(path, "mtp");
 }
 
 bool gguf_named_as_model(const char *path)
 {
     const char *name = path_name(path);
-    return text_ends_with(name, ".gguf") && strncmp(name, "mtp-", 4) != 0 &&
-           !strstr(name, "mmproj") && strncmp(name, "imatrix", 7) != 0 &&
-           !text_ends_with(name, "imatrix.gguf");
+    return text_ends_with(name, ".gguf") && !slice_starts_with_nocase(slice_of(name), "mtp-") &&
+           !gguf_named_as_dflash(name) && !strstr(name, "mmproj") &&
+           strncmp(name, "imatrix", 7) != 0 && !text_ends_with(name, "imatrix.gguf");
 }

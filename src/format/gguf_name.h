@@ -12,7 +12,11 @@ typedef struct {
 gguf_name gguf_name_of(const char *path);
 bool gguf_shard_path(gguf_name split, long number, char path[PATH_BYTES], error *err);
 
-bool gguf_named_as_draft(const char *path); /* mtp-*.gguf or *-mtp-*.gguf */
+/* Whether the file's own name has `word`, in any case, between hyphens, dots or underscores. */
+bool gguf_name_has(const char *path, const char *word);
 
-/* A GGUF that is not mtp-*.gguf, a vision tower or an importance matrix. */
+bool gguf_named_as_dflash(const char *path); /* another kind of drafter, which hearth lacks */
+bool gguf_named_as_draft(const char *path);  /* with the word MTP, which some models have too */
+
+/* A GGUF that is not mtp-*.gguf, a DFlash drafter, a vision tower or an importance matrix. */
 bool gguf_named_as_model(const char *path);

@@ -10,6 +10,8 @@
 const draft_source flash_next_draft = {UNSLOTH, "MTP/mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf",
                                        2.79};
 
+/* Unsloth's sizes are those of its version 3.1, as Strata's installer lists them. The experts of
+ * UD-IQ1_S are estimated from its shard. */
 /* clang-format off */
 const catalog_entry catalog[] = {
     {"starter", "ibm-granite/granite-3.1-1b-a400m-instruct", NULL, NULL, 2.67, 1.42,
@@ -26,7 +28,21 @@ const catalog_entry catalog[] = {
      "Qwen3.8-Flash-Next, ISTA's IQ3_S"},
     {"flash-next-coder", ISTA_CODER, "iq1_m", &flash_next_draft, 58.41, 25.15,
      "ISTA's Coder: IQ3_S with half the experts"},
-    {"flash-next-ud-iq4_xs", UNSLOTH, "ud-iq4_xs", &flash_next_draft, 93.68, 59.52,
+    {"flash-next-ud-iq1_s", UNSLOTH, "ud-iq1_s", &flash_next_draft, 66.38, 33.2,
+     "Qwen3.8-Flash-Next, Unsloth's UD-IQ1_S"},
+    {"flash-next-ud-iq1_m", UNSLOTH, "ud-iq1_m", &flash_next_draft, 68.01, 34.8,
+     "Qwen3.8-Flash-Next, Unsloth's UD-IQ1_M"},
+    {"flash-next-ud-q2_0", UNSLOTH, "ud-q2_0", &flash_next_draft, 70.55, 37.4,
+     "Qwen3.8-Flash-Next, Unsloth's UD-Q2_0"},
+    {"flash-next-ud-iq2_xs", UNSLOTH, "ud-iq2_xs", &flash_next_draft, 75.83, 42.3,
+     "Qwen3.8-Flash-Next, Unsloth's UD-IQ2_XS"},
+    {"flash-next-ud-q2_k_xl", UNSLOTH, "ud-q2_k_xl", &flash_next_draft, 79.58, 46.0,
+     "Qwen3.8-Flash-Next, Unsloth's UD-Q2_K_XL"},
+    {"flash-next-ud-iq3_xxs", UNSLOTH, "ud-iq3_xxs", &flash_next_draft, 83.63, 50.3,
+     "Qwen3.8-Flash-Next, Unsloth's UD-IQ3_XXS"},
+    {"flash-next-ud-q3_k_xl", UNSLOTH, "ud-q3_k_xl", &flash_next_draft, 89.46, 56.2,
+     "Qwen3.8-Flash-Next, Unsloth's UD-Q3_K_XL"},
+    {"flash-next-ud-iq4_xs", UNSLOTH, "ud-iq4_xs", &flash_next_draft, 93.67, 60.4,
      "Qwen3.8-Flash-Next, Unsloth's UD-IQ4_XS"},
     {"flash-next-ud-q4_k_xl", UNSLOTH, "ud-q4_k_xl", &flash_next_draft, 111.33, 77.02,
      "Qwen3.8-Flash-Next, Unsloth's UD-Q4_K_XL"},

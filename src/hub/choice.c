@@ -1,22 +1,33 @@
 #include "hub/choice.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "format/gguf_name.h"
 
-static bool is_first_shard(const hub_file *f)
+bool is_first_shard(const hub_file *f)
 {
     return gguf_named_as_model(f->path) && gguf_name_of(f->path).number == 1;
 }
 
-static bool has_quant(slice stem, const char *quant)
+/* Better ones last. Some publishers put a word after the type, and some name only the folder. */
+typedef enum { NO_MATCH, WITHIN_PATH, ENDS_NAME } quant_match;
+
+static quant_match match_quant(const hub_file *f, const char *quant)
 {
+    slice stem = gguf_name_of(f->path).stem;
     size_t length = strlen(quant);
-    if (stem.length < length)
-        return false;
-    const char *tail = stem.data + stem.length - length;
-    return slice_starts_with_nocase((slice){tail, length}, quant) &&
-           (tail == stem.data || strchr("-._/", tail[-1]));
+    quant_match best = NO_MATCH;
+    for (size_t at = 0; at + length <= stem.length; at++) {
+        const char *word = stem.data + at;
+        if ((at && !strchr("-._/", word[-1])) || !slice_starts_with_nocase(slice_of(word), quant))
+            continue;
+        if (at + length == stem.length)
+            return ENDS_NAME;
+        if (strchr("-./", word[length])) /* not "_", since Q4_K_M is no kind of Q4_K */
+            best = WITHIN_PATH;
+    }
+    return best;
 }
 
 static bool add(const repository *r, file_choice *choice, const hub_file *f, error *err)
@@ -27,8 +38,9 @@ static bool add(const repository *r, file_choice *choice, const hub_file *f, err
     return true;
 }
 
-static bool add_shards(const repository *r, const hub_file *first, file_choice *out, error *err)
+bool choose_shards(const repository *r, const hub_file *first, file_choice *out, error *err)
 {
+    out->count = 0;
     gguf_name name = gguf_name_of(first->path);
     if (!add(r, out, first, err))
         return false;
@@ -55,23 +67,41 @@ static bool is_variant(const hub_file *longer, const hub_file *shorter, const ch
            !strncmp(a.data, b.data, b.length - strlen(quant));
 }
 
-bool choose_gguf(const repository *r, const char *quant, file_choice *out, error *err)
+bool choose_quant(const repository *r, const char *quant, file_choice *out, error *err)
 {
+    quant_match wanted = WITHIN_PATH;
+    EACH_GGUF_MODEL(f, r)
+        wanted = MAX(wanted, match_quant(f, quant));
     const hub_file *best = NULL;
-    out->count = 0;
-    for (const hub_file *f = r->files; f < r->files + r->n_files; f++) {
-        if (!is_first_shard(f) || (quant && !has_quant(gguf_name_of(f->path).stem, quant)))
+    EACH_GGUF_MODEL(f, r) {
+        if (match_quant(f, quant) != wanted)
             continue;
-        if (best && !quant)
-            return true;
-        if (!best || is_variant(best, f, quant))
+        if (!best || (wanted == ENDS_NAME && is_variant(best, f, quant)))
             best = f;
-        else if (!is_variant(f, best, quant))
+        else if (wanted != ENDS_NAME || !is_variant(f, best, quant))
             return error_set(err,
                              "%s: both %s and %s match %s; give more of the name after the colon",
                              r->name, best->path, f->path, quant);
     }
-    return !best || add_shards(r, best, out, err);
+    out->count = 0;
+    return !best || choose_shards(r, best, out, err);
+}
+
+bool choose_place(const repository *r, const char *place, file_choice *out, error *err)
+{
+    const hub_file *within = NULL;
+    int count = 0;
+    EACH_GGUF_MODEL(f, r) {
+        if (slice_is(gguf_name_of(f->path).stem, place))
+            return choose_shards(r, f, out, err);
+        if (!*place ||
+            (slice_starts_with(slice_of(f->path), place) && f->path[strlen(place)] == '/')) {
+            within = f;
+            count++;
+        }
+    }
+    out->count = 0;
+    return count != 1 || choose_shards(r, within, out, err);
 }
 
 bool choose_checkpoint(const repository *r, file_choice *settings, file_choice *weights, error *err)
@@ -97,18 +127,32 @@ bool choose_checkpoint(const repository *r, file_choice *settings, file_choice *
     return true;
 }
 
+/* Q4_K_M, IQ2_XS, BF16, MXFP4 and their like. */
+static bool starts_type(const char *word)
+{
+    size_t letters = strspn(word, "BFIMNPQTVXbfimnpqtvx");
+    return strcspn(word, "FQfq") < letters && isdigit((unsigned char)word[letters]);
+}
+
+slice quant_of(const hub_file *f)
+{
+    slice stem = gguf_name_of(path_name(f->path)).stem;
+    size_t start = 0;
+    bool has_type = false;
+    for (size_t at = 0; at < stem.length; at++)
+        if ((!at || strchr("-.", stem.data[at - 1])) &&
+            (!has_type || starts_type(stem.data + at))) {
+            start = at;
+            has_type = starts_type(stem.data + at);
+        }
+    if (start >= 3 && !strncmp(stem.data + start - 3, "UD-", 3))
+        start -= 3;
+    return (slice){stem.data + start, stem.length - start};
+}
+
 void describe_quants(const repository *r, buffer *out)
 {
-    for (const hub_file *f = r->files; f < r->files + r->n_files; f++) {
-        if (!is_first_shard(f))
-            continue;
-        slice stem = gguf_name_of(f->path).stem;
-        size_t start = stem.length;
-        while (start && !strchr("-./", stem.data[start - 1]))
-            start--;
-        if (start >= 3 && !strncmp(stem.data + start - 3, "UD-", 3))
-            start -= 3;
-        buffer_printf(out, "%s%.*s", out->length ? ", " : "", (int)(stem.length - start),
-                      stem.data + start);
-    }
+    EACH_GGUF_MODEL(f, r)
+        buffer_printf(out, "%s%.*s", out->length ? ", " : "", (int)quant_of(f).length,
+                      quant_of(f).data);
 }

@@ -4,9 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/system.h"
-#include "hub/http.h"
-
 enum { HASH_STEP = 16 << 20, NAME_LIMIT = 200, ROUNDS = 2 };
 
 #define PART_SUFFIX ".%.16s.part"
@@ -53,22 +50,30 @@ static bool is_copy_of(const char *path, const hub_file *f, progress_report *pro
     return same;
 }
 
-/* Where the Hugging Face libraries would keep the file. */
-static bool cache_path(const repository *r, const hub_file *f, char path[PATH_BYTES])
+/* The Hugging Face libraries name a file by its hash in blobs/. Where they can make no links, it is
+ * in the folder of some commit instead. */
+static bool find_in_hub_cache(const download *d, const hub_file *f, char path[PATH_BYTES])
 {
-    static const struct {
-        const char *variable, *below;
-    } homes[] = {{"HF_HUB_CACHE", ""},
-                 {"HF_HOME", "/hub"},
-                 {"XDG_CACHE_HOME", "/huggingface/hub"},
-                 {"HOME", "/.cache/huggingface/hub"}};
+    const char *repo = d->source->name;
+    char cache[PATH_BYTES], folder[PATH_BYTES], **commits;
     error unused;
-    for (size_t i = 0; i < COUNT_OF(homes); i++)
-        if (environment(homes[i].variable))
-            return path_format(path, &unused, "%s%s/models--%.*s--%s/blobs/%s",
-                               environment(homes[i].variable), homes[i].below,
-                               (int)strcspn(r->name, "/"), r->name, path_name(r->name), f->hash);
-    return false;
+    if (!hub_home_path("HF_HUB_CACHE", "hub", cache) ||
+        !path_format(folder, &unused, "%s/models--%.*s--%s", cache, (int)strcspn(repo, "/"), repo,
+                     path_name(repo)) ||
+        !path_format(path, &unused, "%s/blobs/%s", folder, f->hash))
+        return false;
+    if (file_exists(path))
+        return is_copy_of(path, f, d->progress);
+    arena memory = {0};
+    int count;
+    bool found = false;
+    if (path_format(path, &unused, "%s/snapshots", folder) &&
+        folder_list(path, "", &memory, &commits, &count, &unused))
+        for (int i = 0; i < count && !found; i++)
+            found = path_format(path, &unused, "%s/%s", commits[i], f->path) &&
+                    is_copy_of(path, f, d->progress);
+    arena_free(&memory);
+    return found;
 }
 
 static bool index_path(const download *d, const hub_file *f, char path[PATH_BYTES])
@@ -85,11 +90,11 @@ static bool find_on_this_machine(const download *d, const hub_file *f, const cha
         return true;
     file_remove(path);
     bool found = (index_path(d, f, other) && is_copy_of(other, f, d->progress)) ||
-                 (cache_path(d->source, f, other) && is_copy_of(other, f, d->progress));
+                 find_in_hub_cache(d, f, other);
     return found && file_share(other, path);
 }
 
-static bool check_listing(const repository *r, const hub_file *f, error *err)
+bool download_check_listing(const repository *r, const hub_file *f, error *err)
 {
     const char *name = path_name(f->path);
     bool is_plain = *name && strlen(name) <= NAME_LIMIT && f->path[0] != '.' && f->path[0] != '/' &&
@@ -118,9 +123,7 @@ static bool prepare(const download *d, pending_file *p, error *err)
         temp_file_discard(&p->part);
         return true;
     }
-    buffer_printf(&p->route, "%s/resolve/%s/", d->source->name, d->source->commit);
-    http_escape(&p->route, f->path);
-    return buffer_ok(&p->route, err) &&
+    return repository_route(d->source, f, &p->route, err) &&
            (p->part.bytes <= f->bytes || temp_file_empty(&p->part, err));
 }
 
@@ -135,6 +138,7 @@ static bool fetch_the_rest(const download *d, pending_file *pending, size_t coun
         needed += p->file->bytes - p->part.bytes;
         requests[n++] = (http_request){.route = p->route.data,
                                        .label = p->file->path,
+                                       .log = d->source->log,
                                        .file = &p->part,
                                        .bytes = p->file->bytes};
     }
@@ -182,7 +186,7 @@ static void add_to_index(const download *d, const pending_file *p)
 bool download_files(const download *d, const file_choice *wanted, error *err)
 {
     for (size_t i = 0; i < wanted->count; i++)
-        if (!check_listing(d->source, wanted->files[i], err))
+        if (!download_check_listing(d->source, wanted->files[i], err))
             return false;
     arena memory = {0};
     pending_file *pending = ARENA_NEW(&memory, pending_file, wanted->count, err);

@@ -25,6 +25,9 @@ typedef struct {
 
 bool download_files(const download *d, const file_choice *wanted, error *err);
 
+/* Refuses a file with an unsafe name, no checksum or no content, as download_files does. */
+bool download_check_listing(const repository *r, const hub_file *f, error *err);
+
 /* Removes the folder's files that end in `suffix`, except those of `kept`, whole or on their way.
  */
 void download_tidy(const char *folder, const char *suffix, const file_choice *kept);

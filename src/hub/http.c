@@ -3,6 +3,7 @@
 #define CURL_DISABLE_DEPRECATION /* libcurl 7.81 has only the old way to limit redirects */
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,9 +15,9 @@ enum {
     PAGE_TRIES = 4, /* a listing fails soon, as when the machine is offline */
     FILE_TRIES = 9, /* in a row with no new byte: about a minute */
     STALL_SECONDS = 60,
-    LONGEST_WAIT_SECONDS = 300,
+    LONGEST_WAIT_SECONDS = 301, /* the hub counts requests over five minutes */
     PAGE_LIMIT = 32 << 20,
-    TOKEN_BYTES = 512,
+    TOKEN_BYTES = 4096,
 };
 
 static const double FIRST_WAIT_SECONDS = 0.25;
@@ -26,6 +27,7 @@ typedef struct {
     http_request *request; /* NULL while the slot is free */
     CURL *handle;          /* NULL between tries */
     double not_before;
+    double quota_seconds; /* until the hub's rate limit starts anew; 0 if it has not said */
     int failures;
     uint64_t most_bytes;
     bool has_body, is_too_long, cannot_store;
@@ -36,7 +38,7 @@ typedef struct {
 typedef struct {
     CURLM *multi;
     slice endpoint;
-    char token[TOKEN_BYTES];
+    char token[TOKEN_BYTES], token_source[PATH_BYTES];
     transfer slots[PARALLEL];
     error *err;
 } client;
@@ -52,10 +54,62 @@ void http_escape(buffer *route, const char *path)
     }
 }
 
+bool http_unescape(slice escaped, char path[PATH_BYTES], error *err)
+{
+    char *plain =
+        curl_easy_unescape(NULL, escaped.length ? escaped.data : "", (int)escaped.length, NULL);
+    bool ok = plain ? path_format(path, err, "%s", plain) : error_set(err, "out of memory");
+    curl_free(plain);
+    return ok;
+}
+
+/* ---- Settings */
+
+bool hub_home_path(const char *variable, const char *name, char path[PATH_BYTES])
+{
+    static const struct {
+        const char *variable, *below;
+    } homes[] = {
+        {"HF_HOME", ""}, {"XDG_CACHE_HOME", "/huggingface"}, {"HOME", "/.cache/huggingface"}};
+    error unused;
+    if (environment(variable))
+        return path_format(path, &unused, "%s", environment(variable));
+    for (size_t i = 0; i < COUNT_OF(homes); i++)
+        if (environment(homes[i].variable))
+            return path_format(path, &unused, "%s%s/%s", environment(homes[i].variable),
+                               homes[i].below, name);
+    return false;
+}
+
 /* A variable's value, less the spaces and line ends that a settings file leaves around it. */
 static slice trimmed_setting(const char *name, const char *absent)
 {
     return slice_trim(slice_of(environment(name) ? environment(name) : absent));
+}
+
+static bool keep_token(client *c, slice token)
+{
+    for (size_t i = 0; i < token.length; i++) {
+        if (i + 1 == TOKEN_BYTES || token.data[i] <= ' ')
+            return error_set(c->err, "the token in %s must be one word of under %d bytes",
+                             c->token_source, TOKEN_BYTES);
+        c->token[i] = token.data[i];
+    }
+    return true;
+}
+
+static bool read_token(client *c)
+{
+    slice given = trimmed_setting("HF_TOKEN", "");
+    if (given.length)
+        return path_format(c->token_source, c->err, "HF_TOKEN") && keep_token(c, given);
+    if (!hub_home_path("HF_TOKEN_PATH", "token", c->token_source) || !file_exists(c->token_source))
+        return true;
+    buffer saved = {0};
+    bool ok = file_read_text(c->token_source, TOKEN_BYTES, &saved, c->err) &&
+              keep_token(c, slice_trim(buffer_slice(&saved)));
+    buffer_free(&saved);
+    return ok;
 }
 
 static bool read_settings(client *c)
@@ -65,14 +119,10 @@ static bool read_settings(client *c)
         strncmp(c->endpoint.data, "http://", 7) != 0)
         return error_set(c->err, "HF_ENDPOINT must begin with https:// or http://");
     c->endpoint.length -= c->endpoint.data[c->endpoint.length - 1] == '/';
-    slice token = trimmed_setting("HF_TOKEN", "");
-    for (size_t i = 0; i < token.length; i++) {
-        if (i + 1 == TOKEN_BYTES || token.data[i] <= ' ')
-            return error_set(c->err, "HF_TOKEN must be one word of under %d bytes", TOKEN_BYTES);
-        c->token[i] = token.data[i];
-    }
-    return true;
+    return read_token(c);
 }
+
+/* ---- One try */
 
 static long status_of(const transfer *t)
 {
@@ -84,6 +134,11 @@ static long status_of(const transfer *t)
 static bool store(transfer *t, const char *data, size_t bytes)
 {
     http_request *r = t->request;
+    if (!r->file && r->bytes) { /* a server that ignores the range is cut off */
+        t->is_too_long = bytes > r->bytes - r->body.length;
+        buffer_append(&r->body, data, MIN(bytes, r->bytes - r->body.length));
+        return buffer_ok(&r->body, t->err);
+    }
     if (!r->file) {
         buffer_append(&r->body, data, bytes);
         return buffer_ok(&r->body, t->err) &&
@@ -108,19 +163,39 @@ static size_t on_body(char *data, size_t size, size_t count, void *context)
 }
 
 /* Only a link's query is kept, so the next page comes from our hub whatever host it names. */
-static size_t on_header(char *line, size_t size, size_t count, void *context)
+static void read_link(slice header, buffer *next_page)
 {
-    buffer *next_page = &((transfer *)context)->request->next_page;
-    size_t length = size * count;
-    const char *query = memchr(line, '?', length);
-    const char *end = query ? memchr(query, '>', length - (size_t)(query - line)) : NULL;
-    slice header = {.data = line, .length = length};
-    if (end && slice_find(header, slice_of("rel=\"next\"")) &&
-        slice_starts_with_nocase(header, "Link:")) {
+    const char *query = memchr(header.data, '?', header.length);
+    const char *end =
+        query ? memchr(query, '>', header.length - (size_t)(query - header.data)) : NULL;
+    if (end && slice_find(header, slice_of("rel=\"next\""))) {
         buffer_truncate(next_page, 0);
         buffer_append(next_page, query, (size_t)(end - query));
     }
-    return length;
+}
+
+/* The form is `RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS`, whose seconds are rounded down. */
+static double read_rate_limit(slice header)
+{
+    char text[128];
+    snprintf(text, sizeof text, "%.*s", (int)MIN(header.length, sizeof text), header.data);
+    for (const char *part = strchr(text, ';'); part; part = strchr(part + 1, ';')) {
+        const char *name = part + 1 + strspn(part + 1, " ");
+        if (!strncmp(name, "t=", 2))
+            return number_parse(name + 2, NULL) + 1;
+    }
+    return 0;
+}
+
+static size_t on_header(char *line, size_t size, size_t count, void *context)
+{
+    transfer *t = context;
+    slice header = {.data = line, .length = size * count};
+    if (slice_starts_with_nocase(header, "Link:"))
+        read_link(header, &t->request->next_page);
+    if (slice_starts_with_nocase(header, "RateLimit:"))
+        t->quota_seconds = read_rate_limit(header);
+    return header.length;
 }
 
 static bool start(client *c, transfer *t)
@@ -133,6 +208,7 @@ static bool start(client *c, transfer *t)
     if (!h)
         return error_set(c->err, "cannot start libcurl");
     t->has_body = false;
+    t->quota_seconds = 0;
     t->message[0] = 0;
     buffer_truncate(&r->body, 0);
     buffer_truncate(&r->next_page, 0);
@@ -159,6 +235,9 @@ static bool start(client *c, transfer *t)
     if (r->file && r->file->bytes) {
         snprintf(range, sizeof range, "%" PRIu64 "-", r->file->bytes);
         curl_easy_setopt(h, CURLOPT_RANGE, range);
+    } else if (!r->file && r->bytes) {
+        snprintf(range, sizeof range, "0-%" PRIu64, r->bytes - 1);
+        curl_easy_setopt(h, CURLOPT_RANGE, range);
     }
     return !curl_multi_add_handle(c->multi, h) || error_set(c->err, "cannot start libcurl");
 }
@@ -174,19 +253,25 @@ static bool is_complete(const transfer *t, CURLcode result)
 {
     const http_request *r = t->request;
     if (!r->file)
-        return !result && status_of(t) == 200;
+        return r->bytes ? r->body.length == r->bytes : !result && status_of(t) == 200;
     return r->file->bytes == r->bytes || t->is_too_long || status_of(t) == 416;
 }
 
 /* Puts the fault in `err`, and says whether another try might do better. */
-static bool describe_fault(const transfer *t, CURLcode result, error *err)
+static bool describe_fault(const client *c, const transfer *t, CURLcode result)
 {
+    error *err = c->err;
     long status = status_of(t);
     const char *label = t->request->label;
-    if (status == 401 || status == 403)
+    if ((status == 401 || status == 403) && *c->token)
+        error_write(err,
+                    "%s: the hub refuses (HTTP %ld); check the name and the token in %s, and for a "
+                    "gated model accept its terms",
+                    label, status, c->token_source);
+    else if (status == 401 || status == 403)
         error_write(err,
                     "%s: the hub refuses (HTTP %ld); check the name, and for a gated or private "
-                    "model accept its terms and set HF_TOKEN",
+                    "model accept its terms and set HF_TOKEN or run `hf auth login`",
                     label, status);
     else if (status == 404)
         error_write(err, "%s: the hub has no such thing (HTTP 404)", label);
@@ -202,19 +287,27 @@ static bool describe_fault(const transfer *t, CURLcode result, error *err)
            result != CURLE_PEER_FAILED_VERIFICATION && result != CURLE_URL_MALFORMAT;
 }
 
-static bool plan_retry(transfer *t, CURLcode result, error *err)
+static bool plan_retry(const client *c, transfer *t, CURLcode result)
 {
     const temp_file *file = t->request->file;
     if (file && file->bytes > t->most_bytes) {
         t->most_bytes = file->bytes;
         t->failures = 0;
     }
-    curl_off_t asked = 0;
-    curl_easy_getinfo(t->handle, CURLINFO_RETRY_AFTER, &asked);
-    double wait = MAX((double)asked, FIRST_WAIT_SECONDS * (1 << t->failures));
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(t->handle, CURLINFO_RETRY_AFTER, &retry_after);
+    double asked = fmax((double)retry_after, status_of(t) == 429 ? t->quota_seconds : 0);
+    double wait = MAX(asked, FIRST_WAIT_SECONDS * (1 << t->failures));
     t->not_before = clock_seconds() + wait;
-    return describe_fault(t, result, err) && ++t->failures < (file ? FILE_TRIES : PAGE_TRIES) &&
-           wait <= LONGEST_WAIT_SECONDS;
+    if (!describe_fault(c, t, result) || ++t->failures >= (file ? FILE_TRIES : PAGE_TRIES) ||
+        wait > LONGEST_WAIT_SECONDS)
+        return false;
+    if (asked > 0) {
+        error line;
+        error_write(&line, "note     %s, and asks for a pause of %.0f s", c->err->text, asked);
+        t->request->log(line.text);
+    }
+    return true;
 }
 
 static bool finish_try(client *c, transfer *t, CURLcode result)
@@ -223,11 +316,13 @@ static bool finish_try(client *c, transfer *t, CURLcode result)
         return false;
     if (is_complete(t, result))
         t->request = NULL;
-    else if (!plan_retry(t, result, c->err))
+    else if (!plan_retry(c, t, result))
         return false;
     stop(c, t);
     return true;
 }
+
+/* ---- All requests */
 
 /* Moves the transfers on, and waits a little if none has ended. */
 static bool advance(client *c)

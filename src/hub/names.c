@@ -7,6 +7,7 @@
 #include "base/user_folder.h"
 #include "format/gguf.h"
 #include "format/gguf_name.h"
+#include "hub/http.h"
 
 const char *const usual_quants[USUAL_QUANTS] = {"q4_k_m", CONVERTED_TYPE, SOLE_MODEL};
 
@@ -45,23 +46,74 @@ static bool set_quant(model_name *name, const char *quant, error *err)
     return true;
 }
 
-/* People paste the address of the repository's page. */
-static const char *past_address(const char *text)
+/* ---- Addresses, as people paste them from the hub's pages */
+
+static bool skip(const char **text, const char *start)
 {
-    static const char *const starts[] = {"https://huggingface.co/", "hf.co/"};
-    for (size_t i = 0; i < COUNT_OF(starts); i++)
-        if (slice_starts_with(slice_of(text), starts[i]))
-            return text + strlen(starts[i]);
-    return text;
+    bool found = slice_starts_with_nocase(slice_of(*text), start);
+    *text += found ? strlen(start) : 0;
+    return found;
+}
+
+/* NULL if `text` is no address on the hub. */
+static const char *past_host(const char *text)
+{
+    if (skip(&text, "hf://"))
+        return text;
+    if (!skip(&text, "https://"))
+        skip(&text, "http://");
+    skip(&text, "www.");
+    return skip(&text, "huggingface.co/") || skip(&text, "hf.co/") ? text : NULL;
+}
+
+/* Two models of one repository never share a folder here, so the whole place serves as QUANT. */
+static bool set_place(model_name *name, const char *escaped, error *err)
+{
+    char path[PATH_BYTES], quant[QUANT_BYTES];
+    if (!http_unescape((slice){escaped, strcspn(escaped, "?&#")}, path, err))
+        return false;
+    slice place = gguf_name_of(path).stem;
+    while (place.length && path[place.length - 1] == '/')
+        place.length--;
+    if (place.length >= QUANT_BYTES)
+        return error_set(err, "the address has a path of over %d bytes", QUANT_BYTES - 1);
+    for (size_t i = 0; i < place.length; i++)
+        quant[i] = isalnum((unsigned char)path[i]) || strchr("-._", path[i]) ? path[i] : '_';
+    quant[place.length] = 0;
+    memcpy(name->place, path, place.length);
+    return !place.length || set_quant(name, quant + strspn(quant, "-._"), err);
+}
+
+/* `rest` follows owner/repo. A file that is no GGUF stands for its repository. */
+static bool read_address(model_name *name, const char *rest, error *err)
+{
+    static const char shown_file[] = "show_file_info="; /* the model card's panel for a GGUF */
+    const char *shown = strstr(rest, shown_file);
+    bool is_folder = skip(&rest, "/tree/");
+    if (is_folder || skip(&rest, "/blob/") || skip(&rest, "/resolve/")) {
+        size_t length = word_length(rest);
+        if (!length || length >= REVISION_BYTES || !strchr("/?#", rest[length]))
+            return error_set(err, "\"%.*s\" is no plain branch, tag or commit",
+                             (int)strcspn(rest, "/?#"), rest);
+        snprintf(name->revision, sizeof name->revision, "%.*s", (int)length, rest);
+        rest += length;
+        if (!shown && skip(&rest, "/") && (is_folder || strstr(rest, ".gguf")))
+            return set_place(name, rest, err);
+    }
+    return !shown || set_place(name, shown + strlen(shown_file), err);
 }
 
 bool model_name_parse(model_name *name, const char *text, const char *type, error *err)
 {
-    text = past_address(text);
-    const char *colon = strchr(text, ':');
-    *name = (model_name){0};
-    int length =
-        snprintf(name->repository, sizeof name->repository, "%.*s", (int)strcspn(text, ":"), text);
+    const char *address = past_host(text), *start = address ? address : text;
+    size_t length = strcspn(start, ":");
+    if (address) {
+        length = strcspn(start, "/");
+        length += start[length] ? 1 + strcspn(start + length + 1, "/:?#") : 0;
+    }
+    const char *rest = start + length;
+    *name = (model_name){.revision = MAIN_BRANCH};
+    snprintf(name->repository, sizeof name->repository, "%.*s", (int)length, start);
     name->entry = catalog_find(name->repository);
     if (name->entry)
         snprintf(name->repository, sizeof name->repository, "%s", name->entry->repository);
@@ -69,7 +121,14 @@ bool model_name_parse(model_name *name, const char *text, const char *type, erro
         return error_set(err, "\"%.200s\" is neither owner/repo nor a name in `hearth pull --list`",
                          text);
     return set_quant(name, name->entry ? name->entry->quant : NULL, err) &&
-           set_quant(name, colon ? colon + 1 : NULL, err) && set_quant(name, type, err);
+           (*rest == ':' ? set_quant(name, rest + 1, err) : read_address(name, rest, err)) &&
+           set_quant(name, type, err);
+}
+
+bool model_name_is_meant(model_name *name, const char *text)
+{
+    return !file_exists(text) && (!strstr(text, ".gguf") || past_host(text)) &&
+           model_name_parse(name, text, NULL, &(error){0});
 }
 
 /* ---- Models on this machine */
@@ -77,8 +136,10 @@ bool model_name_parse(model_name *name, const char *text, const char *type, erro
 bool model_name_folder(const model_name *name, const char *quant, char path[PATH_BYTES], error *err)
 {
     char models[PATH_BYTES];
+    bool is_main = !strcmp(name->revision, MAIN_BRANCH);
     return user_path(USER_DATA, "models", models, err) &&
-           path_format(path, err, "%s/%s/%s", models, name->repository, quant);
+           path_format(path, err, "%s/%s/%s%s%s", models, name->repository, quant,
+                       is_main ? "" : "@", is_main ? "" : name->revision);
 }
 
 bool first_shard_of(const char *shard, char path[PATH_BYTES], error *err)

@@ -1,4 +1,5 @@
-/* names.h - models by name, kept in $XDG_DATA_HOME/hearth/models/OWNER/REPO/QUANT/.
+/* names.h - models by name, kept in $XDG_DATA_HOME/hearth/models/OWNER/REPO/QUANT/, or in
+ * QUANT@REVISION/ if they are not of the main branch.
  *
  * The files are the only record: a model is there if all its shards open. Nothing here uses the
  * network. */
@@ -6,8 +7,9 @@
 #include "base/disk.h"
 #include "hub/catalog.h"
 
-enum { REPOSITORY_BYTES = 200, QUANT_BYTES = 100, USUAL_QUANTS = 3 };
+enum { REPOSITORY_BYTES = 200, QUANT_BYTES = 200, REVISION_BYTES = 41, USUAL_QUANTS = 3 };
 
+#define MAIN_BRANCH "main"
 #define CONVERTED_TYPE "q8_0"
 #define SOLE_MODEL "default" /* the folder of a repository's only GGUF, whatever its name */
 
@@ -16,13 +18,19 @@ extern const char *const usual_quants[USUAL_QUANTS];
 
 typedef struct {
     char repository[REPOSITORY_BYTES];
-    char quant[QUANT_BYTES];    /* in lower case; empty if none was asked for */
-    const catalog_entry *entry; /* or NULL */
+    char revision[REVISION_BYTES]; /* a branch, a tag or a commit */
+    char quant[QUANT_BYTES];       /* in lower case; empty if none was asked for */
+    char place[QUANT_BYTES];       /* the folder or the GGUF's stem in an address; or empty */
+    const catalog_entry *entry;    /* or NULL */
 } model_name;
 
-/* `text` is a short name or owner/repo, either with an optional :QUANT. `type` may be NULL, and is
- * another way to give QUANT. */
+/* `text` is a short name or owner/repo, either with an optional :QUANT; or the address of a
+ * repository, a folder or a GGUF on the hub. `type` may be NULL, and is another way to give QUANT.
+ */
 bool model_name_parse(model_name *name, const char *text, const char *type, error *err);
+
+/* Parses a MODEL operand, unless that is a path or looks like a GGUF's. */
+bool model_name_is_meant(model_name *name, const char *text);
 
 bool model_name_folder(const model_name *name, const char *quant, char path[PATH_BYTES],
                        error *err);

@@ -1,121 +1,273 @@
 #include "hub/pull.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/user_folder.h"
 #include "convert/convert.h"
+#include "format/mistakes.h"
 #include "hub/choice.h"
+#include "hub/heads.h"
+#include "text/tokenizer.h"
 
-typedef struct {
-    const model_name *name;
-    repository source;
-    char folder[PATH_BYTES], index[PATH_BYTES];
-    progress_report *progress;
-    error *err;
-} pull;
+enum { OTHERS_TRIED = 4 }; /* each costs its headers */
 
-static bool fetch(const pull *p, const char *folder, const file_choice *files, uint64_t spare_bytes)
+/* ---- Choosing */
+
+static bool explain_no_choice(const pull *p, error *err)
 {
-    download d = {&p->source, folder, p->index, spare_bytes, p->progress};
-    return download_files(&d, files, p->err);
+    buffer quants = {0};
+    const model_name *name = p->name;
+    const char *repo = name->repository;
+    describe_quants(&p->source, &quants);
+    if (p->weights.count)
+        buffer_printf(&quants, "%sf16, q8_0, q4_0", quants.length ? ", " : "");
+    if (!quants.length)
+        error_write(err, "%s holds neither a GGUF model nor a safetensors checkpoint", repo);
+    else if (*name->place)
+        error_write(err, "%s is not one model; name one as %s:QUANT; it offers %s", name->place,
+                    repo, quants.data);
+    else if (*name->quant)
+        error_write(err, "%s has no %s; it offers %s", repo, name->quant, quants.data);
+    else
+        error_write(err, "name one as %s:QUANT; it offers %s", repo, quants.data);
+    buffer_free(&quants);
+    return false;
 }
 
-static bool fetch_gguf(pull *p, const char *quant, const file_choice *shards, char path[PATH_BYTES])
+static bool choose_gguf(pull *p, error *err)
+{
+    if (*p->name->place || !strcmp(p->quant, SOLE_MODEL))
+        return choose_place(&p->source, p->name->place, &p->weights, err);
+    return choose_quant(&p->source, p->quant, &p->weights, err);
+}
+
+bool pull_choose(pull *p, error *err)
+{
+    const char *asked = p->name->quant;
+    if (!repository_list(&p->source, p->name->repository, p->name->revision, p->log, err))
+        return false;
+    for (size_t i = 0; i < (*asked ? 1 : USUAL_QUANTS); i++) {
+        p->quant = *asked ? asked : usual_quants[i];
+        if (!choose_gguf(p, err))
+            return false;
+        if (p->weights.count)
+            return true;
+    }
+    p->quant = *asked ? asked : CONVERTED_TYPE;
+    if (!choose_checkpoint(&p->source, &p->settings, &p->weights, err))
+        return false;
+    p->is_checkpoint = p->weights.count && !*p->name->place && convert_estimate(p->quant, 1);
+    return p->is_checkpoint || explain_no_choice(p, err);
+}
+
+static uint64_t bytes_of(const file_choice *choice)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < choice->count; i++)
+        bytes += choice->files[i]->bytes;
+    return bytes;
+}
+
+uint64_t pull_bytes(const pull *p)
+{
+    return bytes_of(&p->weights);
+}
+
+void pull_free(pull *p)
+{
+    repository_free(&p->source);
+}
+
+/* ---- Flash-Next's draft file, which suits every publisher's files of that model */
+
+typedef struct {
+    repository source;
+    file_choice file;
+} listed_draft;
+
+/* Free the source even on failure. */
+static bool list_draft(listed_draft *d, hub_log *log, error *err)
+{
+    const draft_source *draft = &flash_next_draft;
+    if (!repository_list(&d->source, draft->repository, MAIN_BRANCH, log, err))
+        return false;
+    d->file = (file_choice){.files = {repository_find(&d->source, draft->path)}, .count = 1};
+    return d->file.files[0] ||
+           error_set(err, "%s no longer has %s", draft->repository, draft->path);
+}
+
+/* Gives `m` the draft file's head, if it has no draft layer and that one fits. */
+static bool try_draft(model *m, hub_log *log)
+{
+    if (m->has_draft || !(m->family->parts & PART_HC))
+        return false;
+    listed_draft d;
+    error why;
+    gguf *head = list_draft(&d, log, &why) ? heads_fetch(&d.source, &d.file, &why) : NULL;
+    if (!head || !model_add_draft(m, head, &why))
+        model_note_skipped_draft(m, &why);
+    repository_free(&d.source);
+    return m->has_draft;
+}
+
+/* ---- The preview */
+
+static model *open_heads(const repository *r, const file_choice *shards, bool wants_draft,
+                         error *err)
+{
+    gguf *file = heads_fetch(r, shards, err);
+    model *m = file ? model_of_file(file, wants_draft, err) : NULL;
+    tokenizer *t = m ? tokenizer_new(m->file, err) : NULL;
+    if (!t) {
+        model_close(m);
+        return NULL;
+    }
+    tokenizer_free(t);
+    return m;
+}
+
+typedef struct {
+    const hub_file *first;
+    uint64_t distance; /* from the size of the model that was asked for */
+} other_model;
+
+static int nearer_first(const void *a, const void *b)
+{
+    const other_model *x = a, *y = b;
+    if (x->distance != y->distance)
+        return x->distance < y->distance ? -1 : 1;
+    return strcmp(x->first->path, y->first->path);
+}
+
+/* The first shard of a model that runs, among those nearest in size; or NULL. */
+static const hub_file *find_other_model(const pull *p)
+{
+    const repository *r = &p->source;
+    const hub_file *found = NULL;
+    error unused;
+    arena memory = {0};
+    other_model *others = ARENA_NEW(&memory, other_model, r->n_files, &unused);
+    if (!others)
+        return NULL;
+    size_t count = 0;
+    file_choice shards;
+    EACH_GGUF_MODEL(f, r) {
+        if (f == p->weights.files[0] || !choose_shards(r, f, &shards, &unused))
+            continue;
+        uint64_t bytes = bytes_of(&shards), asked = pull_bytes(p);
+        others[count++] = (other_model){f, MAX(bytes, asked) - MIN(bytes, asked)};
+    }
+    qsort(others, count, sizeof *others, nearer_first);
+    for (size_t i = 0; i < MIN(count, OTHERS_TRIED) && !found; i++) {
+        choose_shards(r, others[i].first, &shards, &unused);
+        model *m = open_heads(r, &shards, false, &unused);
+        found = m ? others[i].first : NULL;
+        model_close(m);
+    }
+    arena_free(&memory);
+    return found;
+}
+
+static void suggest_other_model(const pull *p, error *err)
+{
+    error cause = *err;
+    const char *advice = strstr(cause.text, OTHER_FILES_RUN);
+    const hub_file *other = advice ? find_other_model(p) : NULL;
+    if (other)
+        error_write(err, "%.*s; %s runs: `hearth pull hf.co/%s/blob/%s/%s`",
+                    (int)(advice - cause.text), cause.text, path_name(other->path), p->source.name,
+                    p->name->revision, other->path);
+}
+
+model *pull_preview(const pull *p, const char *draft, error *err)
+{
+    model *m = open_heads(&p->source, &p->weights, !draft, err);
+    if (!m)
+        suggest_other_model(p, err);
+    else if (!draft)
+        try_draft(m, p->log);
+    else if (!model_open_draft(m, draft, err)) {
+        model_close(m);
+        return NULL;
+    }
+    return m;
+}
+
+/* ---- Fetching */
+
+static bool fetch(const pull *p, const repository *source, const char *folder,
+                  const file_choice *files, uint64_t spare_bytes, error *err)
+{
+    char index[PATH_BYTES];
+    download d = {.source = source,
+                  .folder = folder,
+                  .index = index,
+                  .spare_bytes = spare_bytes,
+                  .progress = p->progress};
+    return user_path(USER_DATA, "models/.index", index, err) && download_files(&d, files, err);
+}
+
+static bool fetch_gguf(const pull *p, const char *folder, char path[PATH_BYTES], error *err)
 {
     const draft_source *draft = p->name->entry ? p->name->entry->draft : NULL;
+    uint64_t spare_bytes = draft ? (uint64_t)(draft->gigabytes * 1e9) : 0;
     char first[PATH_BYTES];
-    if (!model_name_folder(p->name, quant, p->folder, p->err) ||
-        !path_format(first, p->err, "%s/%s", p->folder, path_name(shards->files[0]->path)))
-        return false;
-    download_tidy(p->folder, ".part", shards);
-    return fetch(p, p->folder, shards, draft ? (uint64_t)(draft->gigabytes * 1e9) : 0) &&
-           first_shard_of(first, path, p->err);
+    download_tidy(folder, ".part", &p->weights);
+    return path_format(first, err, "%s/%s", folder, path_name(p->weights.files[0]->path)) &&
+           fetch(p, &p->source, folder, &p->weights, spare_bytes, err) &&
+           first_shard_of(first, path, err);
 }
 
 /* The settings come first, so that a model that cannot be converted costs no large download. */
-static bool fetch_and_convert(pull *p, const char *type, const file_choice *settings,
-                              const file_choice *weights, char path[PATH_BYTES])
+static bool fetch_and_convert(const pull *p, const char *folder, char path[PATH_BYTES], error *err)
 {
-    const char *name = path_name(p->name->repository);
+    const char *name = path_name(p->name->repository), *type = p->quant;
     char checkpoint[PATH_BYTES];
-    if (!model_name_folder(p->name, type, p->folder, p->err) ||
-        !path_format(checkpoint, p->err, "%s/checkpoint", p->folder) ||
-        !path_format(path, p->err, "%s/%s-%s.gguf", p->folder, name, type))
+    if (!path_format(checkpoint, err, "%s/checkpoint", folder) ||
+        !path_format(path, err, "%s/%s-%s.gguf", folder, name, type))
         return false;
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < weights->count; i++)
-        bytes += weights->files[i]->bytes;
     conversion job = {checkpoint, path, type, name, p->progress};
-    download_tidy(checkpoint, "", weights);
-    if (!fetch(p, checkpoint, settings, 0) || !convert_check_settings(checkpoint, p->err) ||
-        !fetch(p, checkpoint, weights, convert_estimate(type, bytes)) ||
-        !convert_checkpoint(&job, p->err))
+    download_tidy(checkpoint, "", &p->weights);
+    if (!fetch(p, &p->source, checkpoint, &p->settings, 0, err) ||
+        !convert_check_settings(checkpoint, err) ||
+        !fetch(p, &p->source, checkpoint, &p->weights, convert_estimate(type, pull_bytes(p)),
+               err) ||
+        !convert_checkpoint(&job, err))
         return false;
     download_tidy(checkpoint, "", &(file_choice){0});
     file_remove(checkpoint);
     return true;
 }
 
-static bool explain_no_choice(const pull *p, bool is_checkpoint)
+bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err)
 {
-    buffer quants = {0};
-    const char *repo = p->name->repository;
-    describe_quants(&p->source, &quants);
-    if (is_checkpoint)
-        buffer_printf(&quants, "%sf16, q8_0, q4_0", quants.length ? ", " : "");
-    if (!quants.length)
-        error_write(p->err, "%s holds neither a GGUF model nor a safetensors checkpoint", repo);
-    else if (*p->name->quant)
-        error_write(p->err, "%s has no %s; it offers %s", repo, p->name->quant, quants.data);
-    else
-        error_write(p->err, "name one as %s:QUANT; it offers %s", repo, quants.data);
-    buffer_free(&quants);
-    return false;
+    char folder[PATH_BYTES];
+    return model_name_folder(p->name, p->quant, folder, err) &&
+           (p->is_checkpoint ? fetch_and_convert : fetch_gguf)(p, folder, path, err);
 }
 
-static bool fetch_model(pull *p, char path[PATH_BYTES])
+static bool lacks_draft(const pull *p, const char *path)
 {
-    const char *asked = p->name->quant;
-    file_choice files, settings;
-    if (!repository_list(&p->source, p->name->repository, p->err))
-        return false;
-    for (size_t i = 0; i < (*asked ? 1 : USUAL_QUANTS); i++) {
-        const char *quant = *asked ? asked : usual_quants[i];
-        if (!choose_gguf(&p->source, strcmp(quant, SOLE_MODEL) ? quant : NULL, &files, p->err))
-            return false;
-        if (files.count)
-            return fetch_gguf(p, quant, &files, path);
-    }
-    const char *type = *asked ? asked : CONVERTED_TYPE;
-    if (!choose_checkpoint(&p->source, &settings, &files, p->err))
-        return false;
-    if (files.count && convert_estimate(type, 1))
-        return fetch_and_convert(p, type, &settings, &files, path);
-    return explain_no_choice(p, files.count);
+    if (p->name->entry)
+        return model_name_lacks_draft(p->name);
+    model *m = model_open(path, NULL, &(error){0});
+    bool fits = m && try_draft(m, p->log);
+    model_close(m);
+    return fits;
 }
 
-static bool fetch_draft(pull *p, const draft_source *draft)
+bool pull_fetch_draft(const pull *p, const char *path, error *err)
 {
-    if (!model_name_folder(p->name, p->name->quant, p->folder, p->err))
-        return false;
-    repository_free(&p->source);
-    if (!repository_list(&p->source, draft->repository, p->err))
-        return false;
-    file_choice choice = {{repository_find(&p->source, draft->path)}, 1};
-    if (!choice.files[0])
-        return error_set(p->err, "%s no longer has %s", draft->repository, draft->path);
-    download_tidy(p->folder, ".part", &choice);
-    return fetch(p, p->folder, &choice, 0);
-}
-
-bool pull_model(const model_name *name, progress_report *progress, char path[PATH_BYTES],
-                error *err)
-{
-    pull p = {.name = name, .progress = progress, .err = err};
-    bool ok = user_path(USER_DATA, "models/.index", p.index, err) &&
-              (model_name_find(name, path) || fetch_model(&p, path));
-    if (ok && model_name_lacks_draft(name) && !fetch_draft(&p, name->entry->draft))
-        ok = error_prefix(err, "the model is ready, but not its draft file");
-    repository_free(&p.source);
-    return ok;
+    if (!lacks_draft(p, path))
+        return true;
+    char folder[PATH_BYTES];
+    listed_draft d;
+    bool ok = list_draft(&d, p->log, err) &&
+              path_format(folder, err, "%.*s", (int)(path_name(path) - path - 1), path);
+    if (ok)
+        download_tidy(folder, ".part", &d.file);
+    ok = ok && fetch(p, &d.source, folder, &d.file, 0, err);
+    repository_free(&d.source);
+    return ok || error_prefix(err, "the model is ready, but not its draft file");
 }

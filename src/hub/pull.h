@@ -1,8 +1,39 @@
-/* pull.h - brings a named model to this machine. */
+/* pull.h - brings a named model to this machine.
+ *
+ *   choose -> preview -> fetch -> fetch the draft file
+ *
+ * Nothing large comes before the fetch. A failure keeps what has arrived for the next time. */
 #pragma once
+#include "hub/download.h"
 #include "hub/names.h"
+#include "model/model.h"
 
-/* Fetches whatever is missing of the model and its draft file, converting if need be. A failure
- * keeps what has arrived for the next call. */
-bool pull_model(const model_name *name, progress_report *progress, char path[PATH_BYTES],
-                error *err);
+typedef struct {
+    /* The caller sets these, and leaves the rest zero. */
+    const model_name *name;
+    progress_report *progress;
+    hub_log *log;
+
+    repository source;
+    const char *quant;
+    file_choice weights;  /* a GGUF's shards, or a checkpoint's safetensors */
+    file_choice settings; /* a checkpoint's other files */
+    bool is_checkpoint;
+} pull;
+
+bool pull_choose(pull *p, error *err); /* lists the repository, and picks the files */
+uint64_t pull_bytes(const pull *p);    /* of the weights */
+
+/* A chosen GGUF as a model with no weights, with the draft layer that would come with it. `draft`
+ * is as for model_open. The refusal of a model names one of the same repository that runs, if any
+ * of the nearest in size does. */
+model *pull_preview(const pull *p, const char *draft, error *err);
+
+/* Fetches what is missing, converts a checkpoint, and gives the first shard's path. */
+bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err);
+
+/* Puts Flash-Next's draft file beside the model at `path`, if that lacks one and can use it. This
+ * needs no choice before it. */
+bool pull_fetch_draft(const pull *p, const char *path, error *err);
+
+void pull_free(pull *p);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "format/json_file.h"
-#include "hub/http.h"
 
 enum { MAX_PAGES = 100, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
@@ -20,7 +19,7 @@ static const char *keep_hash(repository *r, const char *text, size_t digits, err
 static json_object *fetch_page(const repository *r, const char *route, buffer *query, error *err)
 {
     char whole[PATH_BYTES];
-    http_request request = {.route = whole, .label = r->name};
+    http_request request = {.route = whole, .label = r->name, .log = r->log};
     json_object *page = NULL;
     if (path_format(whole, err, "api/models/%s/%s%s", r->name, route, buffer_slice(query).data) &&
         http_fetch(&request, 1, NULL, err)) {
@@ -34,10 +33,13 @@ static json_object *fetch_page(const repository *r, const char *route, buffer *q
     return page;
 }
 
-static bool find_commit(repository *r, error *err)
+static bool find_commit(repository *r, const char *revision, error *err)
 {
+    char route[PATH_BYTES];
+    if (!path_format(route, err, "revision/%s", revision))
+        return false;
     buffer query = {0};
-    json_object *page = fetch_page(r, "revision/main", &query, err);
+    json_object *page = fetch_page(r, route, &query, err);
     if (page)
         r->commit = keep_hash(r, member_text(page, "sha"), SHA1_DIGITS, err);
     json_object_put(page);
@@ -75,11 +77,12 @@ static bool add_page(repository *r, const json_object *page, error *err)
     return true;
 }
 
-bool repository_list(repository *r, const char *name, error *err)
+bool repository_list(repository *r, const char *name, const char *revision, hub_log *log,
+                     error *err)
 {
     char route[PATH_BYTES];
-    *r = (repository){.name = name};
-    if (!find_commit(r, err) || !path_format(route, err, "tree/%s", r->commit))
+    *r = (repository){.name = name, .log = log};
+    if (!find_commit(r, revision, err) || !path_format(route, err, "tree/%s", r->commit))
         return false;
     buffer query = {0};
     buffer_text(&query, "?recursive=true");
@@ -105,4 +108,11 @@ const hub_file *repository_find(const repository *r, const char *path)
         if (!strcmp(r->files[i].path, path))
             return &r->files[i];
     return NULL;
+}
+
+bool repository_route(const repository *r, const hub_file *f, buffer *route, error *err)
+{
+    buffer_printf(route, "%s/resolve/%s/", r->name, r->commit);
+    http_escape(route, f->path);
+    return buffer_ok(route, err);
 }

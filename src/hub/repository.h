@@ -2,7 +2,7 @@
  *
  * Files are fetched from that commit, so an upload during a long download cannot mix versions. */
 #pragma once
-#include "base/arena.h"
+#include "hub/http.h"
 
 typedef struct {
     const char *path; /* within the repository; untrusted */
@@ -13,14 +13,17 @@ typedef struct {
 
 typedef struct {
     const char *name; /* owner/repo, borrowed */
+    hub_log *log;
     const char *commit;
     hub_file *files;
     size_t n_files;
     arena memory;
 } repository;
 
-/* Lists the main branch. Free `r` even on failure. */
-bool repository_list(repository *r, const char *name, error *err);
+/* `revision` is a branch, a tag or a commit. Free `r` even on failure. */
+bool repository_list(repository *r, const char *name, const char *revision, hub_log *log,
+                     error *err);
 void repository_free(repository *r);
 
 const hub_file *repository_find(const repository *r, const char *path); /* or NULL */
+bool repository_route(const repository *r, const hub_file *f, buffer *route, error *err);

@@ -171,7 +171,7 @@ static engine_config config_of(const instance *inst)
         .vram_reserve =
             o->vram_reserve_mib == AUTO ? RESERVE_AUTO : (size_t)o->vram_reserve_mib * MIB,
         .ram = (size_t)or_zero(o->ram_gib) * GIB,
-        .only_plans = o->command == CMD_INFO,
+        .only_plans = o->command & (CMD_INFO | CMD_PULL),
         .owns_card = o->command == CMD_SERVE,
         .experts = expert_policy_of(inst),
         .graphs = switch_of(o->graphs),
@@ -219,7 +219,7 @@ bool model_locate(const char *name_or_path, char path[PATH_BYTES], error *err)
     model_name name;
     if (file_exists(name_or_path))
         return path_format(path, err, "%s", name_or_path);
-    if (strstr(name_or_path, ".gguf") || !model_name_parse(&name, name_or_path, NULL, err))
+    if (!model_name_is_meant(&name, name_or_path))
         return error_set(err, "%s: no such file, and no such name in `hearth pull --list`",
                          name_or_path);
     if (model_name_find(&name, path))
@@ -231,25 +231,29 @@ bool model_locate(const char *name_or_path, char path[PATH_BYTES], error *err)
                      name_or_path, catalog_gigabytes(name.entry), name_or_path);
 }
 
-static bool open_model(instance *inst, const char *name_or_path, error *err)
+const char *draft_asked_for(const options *o)
 {
-    const options *o = &inst->options;
-    char path[PATH_BYTES];
-    if (!model_locate(name_or_path, path, err))
-        return false;
-    bool needs_draft = o->spec != 0 || o->mtp || o->dump_draft_logits;
-    inst->model = model_open(path, needs_draft ? o->mtp : "none", err);
-    inst->tokenizer = inst->model ? tokenizer_new(inst->model->file, err) : NULL;
-    return inst->tokenizer &&
-           reply_style_open(&inst->style, inst->model->file, inst->tokenizer, err);
+    return o->spec != 0 || o->mtp || o->dump_draft_logits ? o->mtp : "none";
 }
 
 bool instance_open(instance *inst, const char *name_or_path, const options *o, int n_seqs,
                    error *err)
 {
+    char path[PATH_BYTES];
+    model *m =
+        model_locate(name_or_path, path, err) ? model_open(path, draft_asked_for(o), err) : NULL;
+    return m && instance_adopt(inst, m, o, n_seqs, err);
+}
+
+bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, error *err)
+{
     inst->options = *o;
     inst->n_seqs = n_seqs;
-    if (!open_model(inst, name_or_path, err))
+    inst->model = m;
+    if (!isnan(o->rope_scale))
+        model_scale_rope(m, o->rope_scale);
+    inst->tokenizer = tokenizer_new(m->file, err);
+    if (!inst->tokenizer || !reply_style_open(&inst->style, m->file, inst->tokenizer, err))
         return false;
     choose_profiles(inst);
     if (!make_engine(inst, err))

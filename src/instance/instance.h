@@ -32,11 +32,15 @@ typedef struct {
  * says how to get it. */
 bool model_locate(const char *name_or_path, char path[PATH_BYTES], error *err);
 
+const char *draft_asked_for(const options *o); /* as model_open takes it */
+
 /* Opens the model and plans for `n_seqs` sequences, taking no memory yet. `inst` starts zeroed,
  * must not move, and needs instance_close either way. `o` must outlive it, and it the sequences
  * that are made of its engine. */
 bool instance_open(instance *inst, const char *name_or_path, const options *o, int n_seqs,
                    error *err);
+bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs,
+                    error *err);     /* the same for an open model, which it takes over */
 void instance_close(instance *inst); /* saves the prompt cache and the experts' profile */
 
 /* Both carry out the plan. The second also logs it, and what loading has found. */

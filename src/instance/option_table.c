@@ -102,6 +102,8 @@ const option option_table[] = {
      "the type of converted matrices"},
     {"--template", "FILE", CMD_PROMPT, OPT_TEXT, AT(template_file), NULL, 0, 0,
      "the Jinja chat template to render"},
+    {"--rope-scale", "F", PLANS, OPT_REAL, AT(rope_scale), NULL, 1, 64,
+     "stretch the context F times with YaRN; changes answers (default: the file's own, or 1)"},
     {"--native", "FILE", MODEL_COMMANDS, OPT_TEXT, AT(native), NULL, 0, 0,
      "the model's GGUF, in place of the operand MODEL"},
 
@@ -228,6 +230,7 @@ const counterpart counterpart_table[] = {
     {"-m|--model", "--native"},
     {"-md|--model-draft", "--mtp"},
     {"-c|--ctx-size", "--max-context"},
+    {"--rope-scaling|--rope-freq-scale|--yarn-orig-ctx", "--rope-scale"},
     {"-t|--threads", "--pool-workers"},
     {"-np", "--parallel"},
     {"-ub|--ubatch-size", "--prefill"},

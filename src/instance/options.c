@@ -174,8 +174,10 @@ void options_start(options *o, command_id command)
 {
     error unused;
     *o = (options){.command = command};
+    unsigned presets =
+        command == CMD_PULL ? CMD_PULL | CMD_INFO : command; /* it plans as info does */
     EACH_OPTION(opt, ~0u)
-        option_set(o, opt, opt->commands & command ? opt->preset : NULL, &unused);
+        option_set(o, opt, opt->commands & presets ? opt->preset : NULL, &unused);
 }
 
 void options_note(options *o, const char *format, ...)

@@ -62,7 +62,7 @@ typedef struct {
     const char *device, *affinity, *cpu_kernels, *kv, *mtp, *draft_vocab;
     int max_context, workers, vram_budget_mib, vram_reserve_mib, kv_resident, prefill;
     int expert_cache, adapt_swaps;
-    float pcie_frac;
+    float pcie_frac, rope_scale;
     bool resident_experts, stream_experts, prefill_borrow, no_prefill_borrow;
     float resident_budget_gib;
     int route_tail_skip;

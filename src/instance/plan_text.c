@@ -3,6 +3,21 @@
 #include <math.h>
 #include <string.h>
 
+static void describe_model(const model *m, const options *o, buffer *out)
+{
+    if (m->yarn.factor != 1)
+        buffer_printf(out, "RoPE     YaRN stretches %d tokens %g times, as %s\n",
+                      m->yarn.trained_context, (double)m->yarn.factor,
+                      isnan(o->rope_scale) ? "the file asks"
+                                           : "--rope-scale asks (changes answers)");
+    else if (!isnan(o->rope_scale))
+        buffer_text(out, "RoPE     plain, as --rope-scale asks\n");
+    if (o->max_context > m->shape.context && m->yarn.factor == 1)
+        buffer_printf(out, "note     the model has a context of %d; --rope-scale stretches it\n",
+                      m->shape.context);
+    buffer_text(out, buffer_slice(&m->notes).data);
+}
+
 static void describe_derived_weights(const engine *e, const options *o, buffer *out)
 {
     const memory_plan *p = engine_plan(e);
@@ -76,6 +91,7 @@ void plan_describe(const engine *e, const options *o, const tuning *tuned, buffe
     buffer_printf(out, "context  %d tokens, KV in %s%s; prompts in batches of %d; %s\n", p->context,
                   o->kv, strcmp(o->kv, "fp16") ? " (changes the numbers)" : "", p->chunk,
                   engine_model(e)->has_draft ? "with the draft layer" : "no draft layer");
+    describe_model(engine_model(e), o, out);
     describe_derived_weights(e, o, out);
     if (o->route_tail_skip && experts)
         buffer_printf(out, "routing  %s below rank %d is dropped (changes answers)\n",

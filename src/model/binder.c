@@ -88,6 +88,26 @@ void bind_pair(binder *b, matrix_pair pair, matrix *first, matrix *second)
     second->data += (size_t)first->rows * (size_t)first->row_bytes;
 }
 
+matrix bind_side_by_side(binder *b, const char *left, const char *right, int cols, int rows)
+{
+    const matrix halves[] = {bind_matrix(b, left, cols, rows), bind_matrix(b, right, cols, rows)};
+    if (!b->failed && halves[0].type != halves[1].type)
+        b->failed =
+            !error_set(b->err, "tensors %s%s and %s differ in type", b->prefix, left, right);
+    size_t half = (size_t)halves[0].row_bytes;
+    uint8_t *joined = b->failed ? NULL : arena_alloc(b->memory, 2 * (size_t)rows, half, b->err);
+    b->failed = !joined;
+    if (!joined)
+        return (matrix){0};
+    for (size_t i = 0; !b->file->heads_only && i < 2 * (size_t)rows; i++)
+        memcpy(joined + i * half, halves[i % 2].data + i / 2 * half, half);
+    matrix whole = halves[0];
+    whole.data = joined;
+    whole.cols *= 2;
+    whole.row_bytes *= 2;
+    return whole;
+}
+
 matrix bind_vector(binder *b, const char *name, int count)
 {
     const gguf_tensor *t = take(b, name);
@@ -101,9 +121,9 @@ matrix bind_vector(binder *b, const char *name, int count)
         return (matrix){0};
     }
     matrix vector = {t->data, TYPE_F32, 1, count, count * (int)sizeof(float)};
-    if (t->type != TYPE_F32) {
+    if (t->type != TYPE_F32 || b->file->heads_only) {
         float *values = ARENA_NEW(b->memory, float, held, b->err);
-        if (values)
+        if (values && !b->file->heads_only)
             quant_decode(t->type, t->data, held, values);
         vector.data = (const uint8_t *)values;
         b->failed = !values;

@@ -35,6 +35,9 @@ typedef struct {
 
 void bind_pair(binder *b, matrix_pair pair, matrix *first, matrix *second);
 
-/* `count` values of any shape and type, as F32. */
+/* A copy in which each row of `left` is followed by that of `right`. Both have `cols` columns. */
+matrix bind_side_by_side(binder *b, const char *left, const char *right, int cols, int rows);
+
+/* `count` values of any shape and type, as F32. They are zeros if the file is only heads. */
 matrix bind_vector(binder *b, const char *name, int count);
 matrix bind_optional_vector(binder *b, const char *name, int count);

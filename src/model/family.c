@@ -14,7 +14,7 @@ static const family families[] = {
     {"granitemoe", "ffn_norm", PART_PAIRED_ROPE},
 };
 
-enum { REQUIRED = -1, MAX_WIDTH = 1 << 15, TRAINED_INDEX_BLOCK = 4 };
+enum { REQUIRED = -1, MAX_WIDTH = 1 << 15, TRAINED_INDEX_BLOCK = 4, MAX_DRAFT_LAYERS = 8 };
 
 /* Keeps the first fault, so that a run of look-ups needs one check. After a fault each look-up
  * gives its lower bound. */
@@ -68,11 +68,67 @@ static float positive(reader *r, const char *key, float absent)
     return r->failed ? 1 : (float)value;
 }
 
+/* Ollama gives a count for each layer, which is 0 where a layer does not attend. */
+static int head_count(reader *r, const char *key, int absent, int high, int layers)
+{
+    const gguf_value *counts = find(r, key);
+    if (!counts || counts->count < 2)
+        return integer(r, key, absent, 1, high);
+    int count = 0;
+    for (int i = 0; i < layers; i++) {
+        int here = (int)item(r, key, i, 0, high);
+        if (here && count && here != count)
+            FAIL(r, "key %s.%s has both %d and %d; hearth takes one count", r->prefix, key, count,
+                 here);
+        count = MAX(count, here);
+    }
+    return MAX(count, 1);
+}
+
+/* A key that would change the maths, unless it is absent or has this value. */
+static void require(reader *r, const char *key, double wanted)
+{
+    double value = wanted;
+    gguf_number(find(r, key), 0, &value);
+    if (value != wanted)
+        FAIL(r, "key %s.%s is %g; hearth takes only %g", r->prefix, key, value, wanted);
+}
+
+static void read_yarn(reader *r, model_metadata *m)
+{
+    yarn_settings *y = &m->yarn;
+    *y = (yarn_settings){.factor = 1,
+                         .trained_context = m->shape.context,
+                         .fast_turns = 32,
+                         .slow_turns = 1,
+                         .magnitude_scale = 1};
+    slice type;
+    if (!gguf_text(find(r, "rope.scaling.type"), &type) || slice_is(type, "none") ||
+        slice_is(type, "default"))
+        return;
+    if (!slice_is(type, "yarn"))
+        FAIL(r, "key %s.rope.scaling.type is %.*s; hearth takes none or yarn", r->prefix,
+             (int)MIN(type.length, 32), type.data);
+    y->factor = positive(r, "rope.scaling.factor", 0);
+    if (y->factor < 1)
+        FAIL(r, "key %s.rope.scaling.factor is below 1", r->prefix);
+    y->trained_context =
+        integer(r, "rope.scaling.original_context_length", y->trained_context, 1, LONGEST_CONTEXT);
+    y->fast_turns = positive(r, "rope.scaling.yarn_beta_fast", y->fast_turns);
+    y->slow_turns = positive(r, "rope.scaling.yarn_beta_slow", y->slow_turns);
+    y->magnitude_scale = positive(r, "rope.scaling.attn_factor", 1);
+    if (find(r, "rope.scaling.yarn_attn_factor"))
+        y->magnitude = positive(r, "rope.scaling.yarn_attn_factor", 0);
+    require(r, "rope.scaling.yarn_ext_factor", 1);
+    require(r, "rope.scaling.yarn_log_multiplier", 0);
+    m->shape.context = MAX(m->shape.context, yarn_context(y));
+}
+
 static void read_attention(reader *r, unsigned parts, model_shape *s)
 {
     attention_shape *a = &s->attention;
-    a->heads = integer(r, "attention.head_count", REQUIRED, 1, 128);
-    a->kv_heads = integer(r, "attention.head_count_kv", a->heads, 1, a->heads);
+    a->heads = head_count(r, "attention.head_count", REQUIRED, 128, s->layers);
+    a->kv_heads = head_count(r, "attention.head_count_kv", a->heads, a->heads, s->layers);
     if (a->heads % a->kv_heads || a->heads / a->kv_heads > MAX_HEADS_PER_KV)
         FAIL(r, "%d attention heads cannot share %d KV heads in equal groups of at most %d",
              a->heads, a->kv_heads, MAX_HEADS_PER_KV);
@@ -84,10 +140,6 @@ static void read_attention(reader *r, unsigned parts, model_shape *s)
     a->rope_span = multiple(r, "rope.dimension_count", a->head_size, 2, a->head_size);
     a->rope_paired = parts & PART_PAIRED_ROPE;
     s->rope_base = positive(r, "rope.freq_base", 10000);
-
-    slice scaling;
-    if (gguf_text(find(r, "rope.scaling.type"), &scaling) && !slice_is(scaling, "none"))
-        FAIL(r, "key %s.rope.scaling.type asks for RoPE scaling, which hearth lacks", r->prefix);
 }
 
 static void read_indexer(reader *r, model_shape *s)
@@ -116,9 +168,17 @@ static void read_delta(reader *r, model_metadata *m)
     d->silu_gate = !(m->family->parts & PART_HC);
     integer(r, "ssm.state_size", REQUIRED, DELTA_SIZE, DELTA_SIZE);
     integer(r, "ssm.conv_kernel", REQUIRED, CONV_TAPS, CONV_TAPS);
+    require(r, "ssm.v_head_reordered", true);
     int interval = integer(r, "full_attention_interval", 4, 1, MAX_LAYERS);
     bool listed = find(r, "attention.recurrent_layers");
-    for (int i = 0; i < m->shape.layers; i++)
+    const gguf_value *kv_heads = find(r, "attention.head_count_kv");
+    bool has_zeros = false;
+    for (int i = 0; i < m->shape.layers; i++) {
+        int64_t heads;
+        m->recurrent[i] = gguf_integer(kv_heads, (size_t)i, &heads) && !heads;
+        has_zeros |= m->recurrent[i];
+    }
+    for (int i = 0; !has_zeros && i < m->shape.layers; i++)
         m->recurrent[i] =
             listed ? item(r, "attention.recurrent_layers", i, 0, 1) : (i + 1) % interval;
 }
@@ -151,6 +211,7 @@ static void read_feed_forward(reader *r, model_metadata *m)
         s->dense_width = multiple(r, "feed_forward_length", REQUIRED, QUANT_GROUP, MAX_WIDTH);
         return;
     }
+    require(r, "norm_top_k_prob", true);
     bool own_key = find(r, "expert_feed_forward_length");
     s->experts_used =
         integer(r, "expert_used_count", REQUIRED, 1, MIN(m->experts, MAX_EXPERTS_USED));
@@ -186,16 +247,18 @@ bool metadata_read(model_metadata *out, const gguf *file, error *err)
     unsigned parts = out->family->parts;
     model_shape *s = &out->shape;
 
-    out->has_draft = integer(&r, "nextn_predict_layers", 0, 0, !!(parts & PART_DELTA));
-    s->layers =
-        integer(&r, "block_count", REQUIRED, 1 + out->has_draft, MAX_LAYERS - 1) - out->has_draft;
+    int drafts =
+        integer(&r, "nextn_predict_layers", 0, 0, parts & PART_DELTA ? MAX_DRAFT_LAYERS : 0);
+    out->draft_layers = drafts;
+    s->layers = integer(&r, "block_count", REQUIRED, 1 + drafts, MAX_LAYERS - 1) - drafts;
     s->hidden = multiple(&r, "embedding_length", REQUIRED, QUANT_GROUP, MAX_WIDTH / 2);
-    s->context = integer(&r, "context_length", REQUIRED, 1, 1 << 24);
+    s->context = integer(&r, "context_length", REQUIRED, 1, LONGEST_CONTEXT);
     s->eps = positive(&r, "attention.layer_norm_rms_epsilon", 0);
     s->embedding_scale = positive(&r, "embedding_scale", 1);
     s->residual_scale = positive(&r, "residual_scale", 1);
     s->logit_scale = 1 / positive(&r, "logit_scale", 1);
     read_attention(&r, parts, s);
+    read_yarn(&r, out);
     read_feed_forward(&r, out);
     if (parts & PART_DELTA)
         read_delta(&r, out);

@@ -1,7 +1,7 @@
 /* family.h - the architectures, each the same pass with parts switched off, and their metadata. */
 #pragma once
 #include "format/gguf.h"
-#include "model/shape.h"
+#include "model/rope.h"
 
 enum {
     PART_HC = 1 << 0,    /* hyper-connections, the n-gram embedding and the indexer */
@@ -18,8 +18,9 @@ typedef struct {
 typedef struct {
     const family *family;
     model_shape shape; /* all but the vocabulary, which only the tensors tell */
+    yarn_settings yarn;
     int experts;
-    bool has_draft; /* block `shape.layers` is a draft layer */
+    int draft_layers; /* the blocks from `shape.layers` on; hearth uses the first */
     bool recurrent[MAX_LAYERS];
 } model_metadata;
 

@@ -1,13 +1,12 @@
 /* model.c - which tensor of a GGUF is which weight. */
 #include "model/model.h"
 
-#include <math.h>
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/disk.h"
-#include "format/gguf_name.h"
+#include "format/mistakes.h"
 #include "model/binder.h"
 
 enum { MAX_VOCABULARY = 1 << 20 };
@@ -45,7 +44,7 @@ static void bind_delta(binder *b, const model_shape *s, delta_weights *w)
               &w->beta, &w->alpha);
     w->taps = bind_vector(b, "ssm_conv1d", CONV_TAPS * channels);
     w->decay = bind_vector(b, "ssm_a", heads);
-    w->step_bias = bind_vector(b, "ssm_dt.bias", heads);
+    w->step_bias = bind_vector(b, binder_peek(b, "ssm_dt") ? "ssm_dt" : "ssm_dt.bias", heads);
     w->norm = bind_vector(b, "ssm_norm", DELTA_SIZE);
     w->out = bind_matrix(b, "ssm_out", values, s->hidden);
 }
@@ -164,19 +163,23 @@ static void bind_draft(binder *b, model *m, const model_metadata *meta)
 {
     const model_shape *s = &m->shape;
     draft_weights *w = &m->outer.draft;
-    m->has_draft = true;
     bind_layer(b, m, meta, s->layers);
     w->token_norm = bind_vector(b, "nextn.enorm", s->hidden);
     w->hidden_norm = bind_vector(b, "nextn.hnorm", s->n_hc * s->hidden);
-    w->join = bind_matrix(b, "nextn.eh_proj", 2 * s->hidden, s->hidden);
+    const char *left = binder_peek(b, "nextn.fc_embd") ? "nextn.fc_embd" : "nextn.fc_embedding";
+    w->join = binder_peek(b, left)
+                  ? bind_side_by_side(b, left, "nextn.fc_hidden", s->hidden, s->hidden)
+                  : bind_matrix(b, "nextn.eh_proj", 2 * s->hidden, s->hidden);
     m->draft_embedding = m->embedding;
     if (binder_peek(b, "nextn.embed_tokens"))
         m->draft_embedding = bind_matrix(b, "nextn.embed_tokens", s->hidden, s->vocabulary);
-    if (binder_peek(b, "nextn.shared_head_head"))
+    const gguf_tensor *head = binder_peek(b, "nextn.shared_head_head");
+    if (head &&
+        head->shape[1] >= (uint64_t)s->vocabulary) /* a short one gives way to the model's */
         w->output = bind_matrix(b, "nextn.shared_head_head", s->hidden, s->vocabulary);
 
     const char *mixer = binder_peek(b, "nextn.hc_norm") ? "nextn.hc" : "nextn.hc_head";
-    if (s->hc_rank && m->draft_file && !binder_peek(b, "nextn.hc_norm") &&
+    if (s->hc_rank && b->file != m->file && !binder_peek(b, "nextn.hc_norm") &&
         !binder_peek(b, "nextn.hc_head_norm")) { /* early draft files use the trunk's name */
         binder_enter(b, -1);
         mixer = "output_hc";
@@ -194,130 +197,148 @@ static void bind_outer(binder *b, model *m)
         m->outer.output = bind_matrix(b, "output", s->hidden, s->vocabulary);
     m->outer.output_hc = bind_read(b, s, "output_hc", "output_norm", false);
 
-    int span = s->attention.rope_span;
-    const float *factors = floats(bind_optional_vector(b, "rope_freqs", span / 2));
-    for (int j = 0; j < span / 2; j++)
-        m->rope_frequencies[j] =
-            1 / powf(s->rope_base, (float)(2 * j) / (float)span) / (factors ? factors[j] : 1);
+    m->rope_divisors = floats(bind_optional_vector(b, "rope_freqs", s->attention.rope_span / 2));
+    rope_table_fill(&m->rope, s, m->rope_divisors, &m->yarn);
 }
 
-static bool bind_trunk(model *m, const model_metadata *meta, bool wants_draft, error *err)
+static bool bind_trunk(model *m, const model_metadata *meta, error *err)
 {
     binder b;
     binder_start(&b, m->file, &m->memory, err);
-    binder_enter(&b, 0);
-    if (meta->has_draft && !binder_peek(&b, "hc_attn_norm") && !binder_peek(&b, "attn_norm"))
-        return error_set(err, "%s: this is a draft layer, not a model; give it to --mtp",
-                         m->file->path);
-    binder_enter(&b, -1);
     bind_outer(&b, m);
     for (int i = 0; i < m->shape.layers; i++)
         bind_layer(&b, m, meta, i);
     if (m->shape.ngram.layer >= 0)
         bind_ngram(&b, m);
-    if (meta->has_draft && wants_draft)
-        bind_draft(&b, m, meta);
-    binder_enter(&b, m->shape.layers);
-    if (meta->has_draft)
+    for (int i = 0; i < meta->draft_layers; i++) {
+        binder_enter(&b, m->shape.layers + i);
         binder_ignore(&b, b.prefix);
-    return binder_finish(&b);
-}
-
-/* The model's own embedding and head serve the draft layer too, so the file's copies stay unread.
- */
-static bool bind_draft_file(model *m, const char *path, error *err)
-{
-    model_metadata meta;
-    m->draft_file = gguf_open(path, err);
-    if (!m->draft_file)
-        return false;
-    if (!metadata_read(&meta, m->draft_file, err))
-        return error_prefix(err, "%s", path);
-    if (!meta.has_draft || meta.family != m->family || meta.shape.layers != m->shape.layers ||
-        meta.shape.experts_used != m->shape.experts_used)
-        return error_set(err, "%s: not a draft layer for a %s model of %d layers", path,
-                         m->family->name, m->shape.layers);
-    binder b;
-    binder_start(&b, m->draft_file, &m->memory, err);
-    bind_draft(&b, m, &meta);
-    binder_ignore(&b, "");
-    return binder_finish(&b);
-}
-
-static bool is_own_shard(const model *m, const char *path)
-{
-    return !slice_order(gguf_name_of(path_name(path)).stem,
-                        gguf_name_of(path_name(m->file->path)).stem);
-}
-
-/* Sets *found to the first GGUF of a folder that is named as draft layers are, if there is one. */
-static bool draft_in_folder(model *m, const char *folder, const char **found, error *err)
-{
-    char **paths;
-    int count;
-    *found = NULL;
-    if (!folder_list(folder, ".gguf", &m->memory, &paths, &count, err))
-        return false;
-    for (int i = count; i--;)
-        if (gguf_named_as_draft(paths[i]) && !is_own_shard(m, paths[i]))
-            *found = paths[i];
-    return true;
-}
-
-static bool find_draft(model *m, const char **draft, error *err)
-{
-    const char *given = *draft, *path = m->file->path;
-    if (given && file_is_folder(given))
-        return draft_in_folder(m, given, draft, err) &&
-               (*draft || error_set(err, "%s holds no mtp-*.gguf", given));
-    if (given || m->has_draft || !(m->family->parts & PART_HC))
-        return true;
-    static const char *const places[] = {".", "../MTP"}; /* the second as in Unsloth's repository */
-    for (size_t i = 0; i < COUNT_OF(places) && !*draft; i++) {
-        char folder[PATH_BYTES];
-        if (!path_format(folder, err, "%.*s%s", (int)(path_name(path) - path), path, places[i]) ||
-            (file_is_folder(folder) && !draft_in_folder(m, folder, draft, err)))
-            return false;
     }
-    return true;
+    /* Ollama keeps the vision tower, and a draft layer of its own layout, in the model's file. */
+    static const char *const others[] = {"v.", "mm.", "mtp."};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        binder_ignore(&b, others[i]);
+    return binder_finish(&b);
 }
 
-static bool load(model *m, const char *path, const char *draft, error *err)
+/* ---- The draft layer */
+
+/* The model's own embedding and head serve the draft layer too, so a draft file's copies stay
+ * unread. */
+static bool take_draft(model *m, const gguf *file, const model_metadata *meta, error *err)
+{
+    binder b;
+    binder_start(&b, file, &m->memory, err);
+    bind_draft(&b, m, meta);
+    binder_ignore(&b, "");
+    m->has_draft = binder_finish(&b);
+    if (!m->has_draft) {
+        m->layers[m->shape.layers] = (layer_weights){0};
+        m->experts[m->shape.layers] = (expert_set){0};
+        m->outer.draft = (draft_weights){0};
+        m->draft_embedding = (matrix){0};
+    }
+    return m->has_draft;
+}
+
+static bool take_draft_file(model *m, const gguf *file, error *err)
 {
     model_metadata meta;
-    m->file = gguf_open(path, err);
-    if (!m->file)
-        return false;
-    if (!metadata_read(&meta, m->file, err))
-        return error_prefix(err, "%s", m->file->path);
+    if (!metadata_read(&meta, file, err))
+        return error_prefix(err, "%s", file->path);
+    if (!meta.draft_layers || meta.family != m->family || meta.shape.layers != m->shape.layers ||
+        meta.shape.experts_used != m->shape.experts_used)
+        return error_set(err, "%s: not a draft layer for a %s model of %d layers", file->path,
+                         m->family->name, m->shape.layers);
+    return take_draft(m, file, &meta, err);
+}
+
+bool model_add_draft(model *m, gguf *file, error *err)
+{
+    assert(!m->has_draft);
+    if (take_draft_file(m, file, err))
+        m->draft_file = file;
+    else
+        gguf_close(file);
+    return m->has_draft;
+}
+
+void model_note_skipped_draft(model *m, const error *why)
+{
+    buffer_printf(&m->notes, "note     a draft layer is skipped: %s\n", why->text);
+}
+
+static void take_own_draft(model *m, const model_metadata *meta)
+{
+    error why;
+    if (meta->draft_layers && !take_draft(m, m->file, meta, &why))
+        model_note_skipped_draft(m, &why);
+    if (!meta->draft_layers && gguf_find_tensor(m->file, "mtp.fc.weight")) {
+        error_write(&why, "%s: hearth does not read Ollama's mtp.* tensors", m->file->path);
+        model_note_skipped_draft(m, &why);
+    }
+}
+
+/* ---- Opening */
+
+static bool refuse(error *err)
+{
+    error cause = *err;
+    return error_set(err, "%s" OTHER_FILES_RUN, cause.text);
+}
+
+static bool load(model *m, bool wants_draft, error *err)
+{
+    model_metadata meta;
+    const gguf *file = m->file;
+    if (!metadata_read(&meta, file, err))
+        return error_prefix(err, "%s", file->path) || refuse(err);
+    if (meta.draft_layers && !gguf_find_tensor(file, "blk.0.hc_attn_norm.weight") &&
+        !gguf_find_tensor(file, "blk.0.attn_norm.weight"))
+        return error_set(err, "%s: this is a draft layer, not a model; give it to --mtp",
+                         file->path);
     m->family = meta.family;
     m->shape = meta.shape;
+    m->yarn = meta.yarn;
     m->layers = ARENA_NEW(&m->memory, layer_weights, (size_t)m->shape.layers + 1, err);
     m->experts = ARENA_NEW(&m->memory, expert_set, (size_t)m->shape.layers + 1, err);
-    if (!m->layers || !m->experts || !bind_trunk(m, &meta, !draft, err))
+    if (!m->layers || !m->experts)
         return false;
-    m->samples = model_file_samples(m->file);
+    if (!bind_trunk(m, &meta, err))
+        return refuse(err);
+    if (wants_draft)
+        take_own_draft(m, &meta);
+    if (file->heads_only)
+        return true;
+    m->samples = model_file_samples(file);
     if (m->ngram_table.data)
         mapping_hint(m->ngram_table.data, matrix_bytes(m->ngram_table), ACCESS_SCATTERED);
-    if (draft && !strcmp(draft, "none"))
-        return true;
-    if (!find_draft(m, &draft, err))
-        return false;
-    return !draft || bind_draft_file(m, draft, err) ||
-           error_prefix(err, "the draft layer (--mtp none leaves it out)");
+    return true;
 }
 
-model *model_open(const char *path, const char *draft, error *err)
+model *model_of_file(gguf *file, bool wants_draft, error *err)
 {
     arena memory = {0};
     model *m = ARENA_NEW(&memory, model, 1, err);
-    if (!m)
+    if (!m) {
+        gguf_close(file);
         return NULL;
+    }
     m->memory = memory;
-    if (load(m, path, draft, err))
+    m->file = file;
+    if (load(m, wants_draft, err))
         return m;
     model_close(m);
     return NULL;
+}
+
+void model_scale_rope(model *m, float factor)
+{
+    if (factor == m->yarn.factor)
+        return;
+    m->yarn.factor = factor;
+    m->shape.context = yarn_context(&m->yarn);
+    rope_table_fill(&m->rope, &m->shape, m->rope_divisors, &m->yarn);
 }
 
 void model_close(model *m)
@@ -326,6 +347,7 @@ void model_close(model *m)
         return;
     gguf_close(m->file);
     gguf_close(m->draft_file);
+    buffer_free(&m->notes);
     arena memory = m->memory;
     arena_free(&memory);
 }

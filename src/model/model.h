@@ -73,14 +73,30 @@ typedef struct {
 
     /* Tables that the host reads rows of, and that never go to a device. */
     matrix embedding, draft_embedding, ngram_table;
-    float rope_frequencies[MAX_HEAD_SIZE / 2];
+    rope_table rope;
+    yarn_settings yarn;
+    const float *rope_divisors; /* or NULL */
+
+    buffer notes; /* lines for the user, about what was left out */
     arena memory;
 } model;
 
 /* `draft` is the draft layer's GGUF or a folder that holds it; NULL looks in the model's file and
- * then beside it, and "none" leaves the layer out. */
+ * then beside it, and "none" leaves the layer out. A draft layer that was not asked for by name and
+ * cannot be used is only a note. */
 model *model_open(const char *path, const char *draft, error *err);
 void model_close(model *m); /* accepts NULL */
+
+/* Each takes over an open file, also on failure. A model made of heads alone can be described and
+ * planned for, but not loaded. A draft file that does not fit leaves the model as it was. */
+model *model_of_file(gguf *file, bool wants_draft, error *err);
+bool model_add_draft(model *m, gguf *file, error *err);
+
+bool model_open_draft(model *m, const char *path, error *err); /* a file, a folder or "none" */
+void model_note_skipped_draft(model *m, const error *why);
+
+/* Replaces the file's own YaRN factor, and the context with it. 1 is plain RoPE. */
+void model_scale_rope(model *m, float factor);
 
 static inline int model_blocks(const model *m)
 {

@@ -1,6 +1,7 @@
 /* vocabulary.c - reads a tokenizer's tokens and merges from a GGUF, and indexes them. */
 #include "text/vocabulary.h"
 
+#include "format/mistakes.h"
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -119,8 +120,10 @@ static bool read_pre_tokenizer(tokenizer *t, const gguf *g, error *err)
     gguf_text(gguf_find(g, KEY("model")), &model);
     gguf_text(gguf_find(g, KEY("pre")), &name);
     if (!slice_is(model, "gpt2"))
-        return error_set(err, KEY("model") " is \"%.*s\"; hearth reads only byte-level BPE (gpt2)",
-                         (int)MIN(model.length, 60), model.data);
+        return error_set(
+            err,
+            KEY("model") " is \"%.*s\"; hearth reads only byte-level BPE (gpt2)" OTHER_FILES_RUN,
+            (int)MIN(model.length, 60), model.data);
     for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
         if (slice_is(name, pre_tokenizers[i].name))
             t->pre = &pre_tokenizers[i];
@@ -128,8 +131,8 @@ static bool read_pre_tokenizer(tokenizer *t, const gguf *g, error *err)
         buffer known = {0};
         for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
             buffer_printf(&known, "%s%s", i ? ", " : "", pre_tokenizers[i].name);
-        error_write(err, KEY("pre") " is \"%.*s\"; hearth knows %s", (int)MIN(name.length, 60),
-                    name.data, buffer_slice(&known).data);
+        error_write(err, KEY("pre") " is \"%.*s\"; hearth knows %s" OTHER_FILES_RUN,
+                    (int)MIN(name.length, 60), name.data, buffer_slice(&known).data);
         buffer_free(&known);
         return false;
     }

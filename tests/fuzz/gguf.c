@@ -31,8 +31,16 @@ static void run(const model *m, const tokenizer *t)
     engine_free(e);
 }
 
+static void preview(slice input)
+{
+    gguf_head head = {.path = "head.gguf", .start = input, .bytes = FILE_BYTES};
+    gguf *file = gguf_head_is_short(&head) ? NULL : gguf_open_heads(&head, 1, &err);
+    model_close(file ? model_of_file(file, true, &err) : NULL);
+}
+
 void fuzz_one(unsigned switches, slice input)
 {
+    preview(input);
     const char *path = scratch_write("model.gguf", input, switches & CUT ? 0 : FILE_BYTES);
     gguf *file = gguf_open(path, &err);
     tokenizer *t = file ? tokenizer_new(file, &err) : NULL;
