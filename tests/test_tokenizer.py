@@ -27,7 +27,7 @@ BITS = [
 def varied_texts(count):
     rng = random.Random(1)
     texts = ["".join(rng.choices(BITS, k=rng.randint(1, 30))) for _ in range(count)]
-    return texts + [path.read_text() for path in sorted((ROOT / "src/base").glob("*"))]
+    return texts + [path.read_text() for path in sorted((ROOT / "src/base").glob("*.[ch]"))]
 
 
 def assert_same_tokens(model, reference, count=1000):
