@@ -132,6 +132,8 @@ def test_other_sub_group_widths(tmp_path, device):
     assert errors(got.logits[:10], want["logits"][:10]).max() <= F16_LIMIT
     on_cpu = run(tmp_path, QWEN4EXP, want["prompt"][:10], "--device", "cpu", n=2)
     assert got.output == on_cpu.output
+    chunked = run(tmp_path, QWEN4EXP, want["prompt"][:10], "--device", device, "--prefill", 7, n=2)
+    assert same_bits(chunked.logits, got.logits)
 
 
 @pytest.mark.parametrize("device", ["emu", CARD], indirect=True)

@@ -23,7 +23,7 @@ CARDS = {
     "gfx11": (32, "v_dot4_i32_iu8"),
     "gfx12": (32, "v_dot4_i32_iu8"),
 }
-MATRIX = "v_wmma_i32_16x16x16_iu8"
+F16_KERNELS = r"attend|gemm_f16_squares|hc_(down|up)_squares"
 GEMV_KERNELS = r"(gemv|gate_up|down)\d"
 
 
@@ -66,10 +66,13 @@ def faults(card: str, kernel: Kernel) -> Iterator[str]:
     if stack := kernel.facts["private_segment_fixed_size"]:
         yield f"keeps {stack} bytes in memory, with {kernel.facts['vgpr_spill_count']} spills"
     wanted = []
+    has_wmma = card.startswith(("gfx11", "gfx12"))
     if re.fullmatch(GEMV_KERNELS, kernel.name):
         wanted = [dot, "v_perm_b32"]
-    if kernel.name == "gemm_q_wmma":
-        wanted = [MATRIX if card.startswith(("gfx11", "gfx12")) else dot]
+    if kernel.name == "gemm_q_squares":
+        wanted = ["v_wmma_i32_16x16x16_iu8" if has_wmma else dot]
+    if re.fullmatch(F16_KERNELS, kernel.name):
+        wanted = ["v_wmma_f32_16x16x16_f16" if has_wmma else "v_dot2c?_f32_f16"]
     yield from (f"lacks {name}" for name in wanted if not re.search(name, kernel.code))
 
 

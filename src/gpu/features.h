@@ -8,17 +8,28 @@
 #define FEATURE_MMA_F16 2    /* the tile loads, and mma_float in F16 */
 #define FEATURE_MMA_BF16 4   /* mma_float in BF16 and TF32 */
 #define FEATURE_ASYNC_COPY 8 /* copy_start16 and copy_start4 return before the bytes arrive */
-#define FEATURE_WMMA_INT8 16 /* wmma_int8, as an instruction or by dot4 */
+#define FEATURE_SQUARES 16   /* the GEMMs over lib/square.h, which a card with better ones omits */
 
 #define COVERS(features, needs) (((features) & (needs)) == (needs))
 
 #define AMPERE_FEATURES (FEATURE_MMA_INT8 | FEATURE_MMA_F16 | FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)
 
+#define TURING_FEATURES (FEATURE_MMA_INT8 | FEATURE_MMA_F16 | FEATURE_SQUARES)
+
 /* `generation` is as __CUDA_ARCH__ gives it, or 0 for the portable forms. */
-#define CUDA_FEATURES(generation) ((generation) >= 800 ? AMPERE_FEATURES : FEATURE_WMMA_INT8)
-#define HIP_FEATURES FEATURE_WMMA_INT8
-#define SYCL_FEATURES 0 /* a tile's 64 results would fill a thread's registers */
+#define CUDA_FEATURES(generation)            \
+    ((generation) >= 800   ? AMPERE_FEATURES \
+     : (generation) >= 750 ? TURING_FEATURES \
+                           : FEATURE_SQUARES)
+#define HIP_FEATURES FEATURE_SQUARES
+#define SYCL_FEATURES FEATURE_SQUARES
 
 /* The mma primitives are defined by what each of 32 lanes holds. */
 #define EMU_FEATURES(lanes) \
-    (FEATURE_WMMA_INT8 | FEATURE_ASYNC_COPY | ((lanes) == 32 ? AMPERE_FEATURES : 0))
+    (FEATURE_SQUARES | FEATURE_ASYNC_COPY | ((lanes) == 32 ? AMPERE_FEATURES : 0))
+
+/* The values of a back end's SQUARE_FORM. */
+#define SQUARE_PLAIN 0 /* dot4, and dot2_f16 if there is one */
+#define SQUARE_MMA 1   /* the primitives of FEATURE_MMA_INT8 and FEATURE_MMA_F16 */
+#define SQUARE_RDNA3 2 /* wmma_int8 and wmma_f16 */
+#define SQUARE_RDNA4 3

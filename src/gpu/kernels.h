@@ -9,7 +9,8 @@
     /* matmul */                                                              \
     X(gemv1, 0) X(gemv4, 0)                                                   \
     X(gemm_q_mma, FEATURE_MMA_INT8 | FEATURE_ASYNC_COPY)                      \
-    X(gemm_q_wmma, FEATURE_WMMA_INT8)                                         \
+    X(gemm_q_squares, FEATURE_SQUARES) X(gemm_f16_squares, FEATURE_SQUARES)   \
+    X(gemm_float, 0)                                                          \
     X(gemm_float_mma, FEATURE_MMA_F16 | FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY) \
     /* moe */                                                                 \
     X(pick, 0) X(plan, 0) X(join, 0) X(post, 0) X(collect, 0)                 \
@@ -26,10 +27,10 @@
     /* hyper */                                                               \
     X(hc_down, 0) X(hc_up1, 0) X(hc_up4, 0) X(hc_activate, 0) X(hc_blend, 0)  \
     X(hc_up_mma, FEATURE_MMA_BF16)                                            \
-    X(hc_norm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                          \
+    X(hc_norm, 0) X(hc_down_finish, 0)                                        \
     X(hc_down_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                     \
-    X(hc_down_finish, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                   \
     X(hc_up_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                       \
+    X(hc_down_squares, FEATURE_SQUARES) X(hc_up_squares, FEATURE_SQUARES)     \
     /* misc */                                                                \
     X(gather, 0) X(scatter, 0) X(norm, 0) X(activate, 0) X(read_all, 0)       \
     X(ngram_gate, 0) X(ngram_convolve, 0) X(remember, 0)                      \

@@ -14,37 +14,40 @@
  * since a token's result may not depend on how many travel with it. */
 /* clang-format off */
 static const gpu_variant variants[] = {
-    /* op               kernel                 types            max_tokens  threads       tile_rows     _tokens       smem_bytes */
-    {OP_GEMV,           KERNEL_gemv1,          ANY,             1,          THREADS,      0,            1,            0},
-    {OP_GEMV,           KERNEL_gemv4,          ANY,             0,          THREADS,      0,            4,            0},
+    /* op               kernel                   types            max_tokens  threads       tile_rows     _tokens       smem_bytes */
+    {OP_GEMV,           KERNEL_gemv1,            ANY,             1,          THREADS,      0,            1,            0},
+    {OP_GEMV,           KERNEL_gemv4,            ANY,             0,          THREADS,      0,            4,            0},
 
-    {OP_GEMM,           KERNEL_gemm_q_mma,     BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(int8_tiles)},
-    {OP_GEMM,           KERNEL_gemm_q_wmma,    BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(wmma_tiles)},
-    {OP_GEMM,           KERNEL_gemm_float_mma, HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  FLOAT_SMEM(TYPE_F16)},
-    {OP_GEMM,           KERNEL_gemm_float_mma, ONLY(TYPE_F32),  0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  FLOAT_SMEM(TYPE_F32)},
+    {OP_GEMM,           KERNEL_gemm_q_mma,       BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(int8_tiles)},
+    {OP_GEMM,           KERNEL_gemm_q_squares,   BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(square_tiles)},
+    {OP_GEMM,           KERNEL_gemm_float_mma,   HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  FLOAT_SMEM(TYPE_F16)},
+    {OP_GEMM,           KERNEL_gemm_float_mma,   ONLY(TYPE_F32),  0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  FLOAT_SMEM(TYPE_F32)},
+    {OP_GEMM,           KERNEL_gemm_f16_squares, ONLY(TYPE_F16),  0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_squares)},
+    {OP_GEMM,           KERNEL_gemm_float,       ~BLOCKS,         0,          THREADS,      FLOAT_ROWS,   TILE_TOKENS,  sizeof(float_tiles)},
 
     /* Most experts of a decode step have one token, and room for more would cost work-groups. */
-    {OP_EXPERT_GATE_UP, KERNEL_gate_up1,       ANY,             1,          THREADS,      0,            1,            0},
-    {OP_EXPERT_GATE_UP, KERNEL_gate_up2,       ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
-    {OP_EXPERT_GATE_UP, KERNEL_gate_up4,       ANY,             0,          THREADS,      0,            4,            0},
-    {OP_EXPERT_DOWN,    KERNEL_down1,          ANY,             1,          THREADS,      0,            1,            0},
-    {OP_EXPERT_DOWN,    KERNEL_down2,          ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
-    {OP_EXPERT_DOWN,    KERNEL_down4,          ANY,             0,          THREADS,      0,            4,            0},
+    {OP_EXPERT_GATE_UP, KERNEL_gate_up1,         ANY,             1,          THREADS,      0,            1,            0},
+    {OP_EXPERT_GATE_UP, KERNEL_gate_up2,         ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
+    {OP_EXPERT_GATE_UP, KERNEL_gate_up4,         ANY,             0,          THREADS,      0,            4,            0},
+    {OP_EXPERT_DOWN,    KERNEL_down1,            ANY,             1,          THREADS,      0,            1,            0},
+    {OP_EXPERT_DOWN,    KERNEL_down2,            ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
+    {OP_EXPERT_DOWN,    KERNEL_down4,            ANY,             0,          THREADS,      0,            4,            0},
 
-    {OP_SCORE,          KERNEL_score_mma,      ANY,             0,          THREADS,      SCORE_TILE,   SCORE_TOKENS, 0},
-    {OP_SCORE,          KERNEL_score,          ANY,             0,          THREADS,      SCORE_BLOCKS, 1,            0},
+    {OP_SCORE,          KERNEL_score_mma,        ANY,             0,          THREADS,      SCORE_TILE,   SCORE_TOKENS, 0},
+    {OP_SCORE,          KERNEL_score,            ANY,             0,          THREADS,      SCORE_BLOCKS, SCORE_TOKENS, 0},
 
-    {OP_ATTEND,         KERNEL_attend_mma_f16, ONLY(KV_FP16),   0,          THREADS,      MMA_TILE,     1,            ATTEND_MMA_SMEM(16, 16)},
-    {OP_ATTEND,         KERNEL_attend_mma,     ONLY(KV_INT8),   0,          THREADS,      MMA_TILE,     1,            ATTEND_MMA_SMEM(8, 8)},
-    {OP_ATTEND,         KERNEL_attend_mma,     ONLY(KV_K8V4),   0,          THREADS,      MMA_TILE,     1,            ATTEND_MMA_SMEM(8, 4)},
-    {OP_ATTEND,         KERNEL_attend_mma,     ONLY(KV_Q4_0),   0,          THREADS,      MMA_TILE,     1,            ATTEND_MMA_SMEM(4, 4)},
-    {OP_ATTEND,         KERNEL_attend,         ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
+    {OP_ATTEND,         KERNEL_attend_mma_f16,   ONLY(KV_FP16),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(16, 16)},
+    {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_INT8),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(8, 8)},
+    {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_K8V4),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(8, 4)},
+    {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_Q4_0),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(4, 4)},
+    {OP_ATTEND,         KERNEL_attend,           ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
 
-    {OP_HC_UP,          KERNEL_hc_up_mma,      ONLY(TYPE_BF16), 0,          THREADS,      QUANT_GROUP,        HC_TOKENS,    0},
-    {OP_HC_UP,          KERNEL_hc_up1,         ANY,             1,          WIDE_THREADS, QUANT_GROUP,        1,            0},
-    {OP_HC_UP,          KERNEL_hc_up4,         ANY,             0,          WIDE_THREADS, QUANT_GROUP,        4,            0},
+    {OP_HC_UP,          KERNEL_hc_up_mma,        ONLY(TYPE_BF16), 0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},
+    {OP_HC_UP,          KERNEL_hc_up1,           ANY,             1,          WIDE_THREADS, QUANT_GROUP,  1,            0},
+    {OP_HC_UP,          KERNEL_hc_up4,           ANY,             0,          WIDE_THREADS, QUANT_GROUP,  4,            0},
 
-    {OP_HC_PREFILL,     KERNEL_hc_down_gemm,   HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_tiles)},
+    {OP_HC_PREFILL,     KERNEL_hc_down_gemm,     HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_tiles)},
+    {OP_HC_PREFILL,     KERNEL_hc_down_squares,  HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_squares)},
 };
 /* clang-format on */
 

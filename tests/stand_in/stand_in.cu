@@ -176,7 +176,7 @@ static void pace_launch(const gpu_launch *l)
     if (l->kernel == KERNEL_read_all && is_in_ram(((const read_args *)l->args)->memory))
         pace_bytes<<<1, 1, 0, stream>>>(((const read_args *)l->args)->bytes, link_rate);
     bool ends_experts = l->kernel >= KERNEL_down1 && l->kernel <= KERNEL_down4;
-    if (l->kernel == KERNEL_gemm_q_mma || l->kernel == KERNEL_gemm_q_wmma)
+    if (l->kernel == KERNEL_gemm_q_mma || l->kernel == KERNEL_gemm_q_squares)
         ends_experts = ((const gemm_args *)l->args)->sums;
     if (ends_experts && plan.can_miss) /* a prefill's misses may have been copied ahead */
         pace_experts<<<1, 1, 0, stream>>>(

@@ -8,14 +8,13 @@
  * A deeper dense context gives each split more tiles. */
 enum { SPLIT_POSITIONS = 2051 };
 
-enum { ATTEND_TILE = 32 };  /* positions, in the portable kernel */
-enum { SPLITS_EACH = 5 };   /* for a thread of `combine` */
+enum { ATTEND_TILE = 64 };  /* positions */
 enum { SCORE_BLOCKS = 64 }; /* for a work-group of `score` */
 
 /* The tokens from first_token on, `count` of them. Each is split among `splits` work-groups. */
 typedef struct {
     attend_op op;
-    int first_token, count, splits, tile, max_blocks;
+    int first_token, count, splits, max_blocks;
     const uint8_t *kv_copy; /* a copy of all the cells that the tokens can see, or NULL */
     float *scores;          /* [count][max_blocks] */
     int32_t *chosen;        /* [count][index_budget] */
@@ -23,25 +22,33 @@ typedef struct {
     float *softmax; /* [count][head][split][top, sum] */
 } attend_args;
 
-typedef struct {
-    float queries[MAX_HEADS_PER_KV][MAX_HEAD_SIZE];
-    float values[ATTEND_TILE][MAX_HEAD_SIZE];
-    float weights[MAX_HEADS_PER_KV][ATTEND_TILE];
+enum { HEAD_PITCH = 2 * MAX_HEAD_SIZE + 16, RESULT_PITCH = MAX_HEAD_SIZE + 4, SCORE_PARTS = 2 };
+
+/* The products of the queries and a tile's keys, over a part of the dimensions. */
+typedef float tile_scores[MAX_HEADS_PER_KV][ATTEND_TILE + 4];
+
+/* The shared memory of `attend`: 62 KiB. The bytes are F16. */
+typedef struct __attribute__((aligned(16))) {
+    union {
+        uint8_t keys[ATTEND_TILE][HEAD_PITCH], values[MAX_HEAD_SIZE][2 * ATTEND_TILE + 16];
+        float results[MAX_HEADS_PER_KV][RESULT_PITCH];
+    };
+    uint8_t queries[2][MAX_HEADS_PER_KV][HEAD_PITCH]; /* rounded, and the rests */
+    tile_scores scores[SCORE_PARTS];
+    const uint8_t *cells[ATTEND_TILE];
     float rescale[MAX_HEADS_PER_KV];
 } attend_tiles;
 
-enum { MMA_TILE = 64, SCORE_PITCH = MMA_TILE + 4 };
-
 /* The same for attend_mma. The keys and then the values of a tile follow it. */
 typedef struct {
-    float scores[MAX_HEAD_SIZE / KV_GROUP][MAX_HEADS_PER_KV][SCORE_PITCH]; /* in parts */
-    const uint8_t *cells[MMA_TILE];
+    tile_scores scores[MAX_HEAD_SIZE / KV_GROUP];
+    const uint8_t *cells[ATTEND_TILE];
     float rescale[MAX_HEADS_PER_KV];
 } attend_mma_tiles;
 
 #define STORED_PITCH(bits) (MAX_HEAD_SIZE * (bits) / 8 + 16)
 #define ATTEND_MMA_SMEM(key_bits, value_bits) \
-    (sizeof(attend_mma_tiles) + MMA_TILE * (STORED_PITCH(key_bits) + STORED_PITCH(value_bits)))
+    (sizeof(attend_mma_tiles) + ATTEND_TILE * (STORED_PITCH(key_bits) + STORED_PITCH(value_bits)))
 
 enum { SCORE_TOKENS = 8, SCORE_TILE = 128 };
 

@@ -1,28 +1,14 @@
-/* attend_mma.c - the flash attention of attend.c on tensor cores, in F16 with float sums.
- *
- * The grid is tokens, splits and KV heads, so that what runs at once reads the same head. The
- * heads that share a KV head are the 16 rows of a tile. Prefill has one split, and writes the
- * output itself.
+/* attend_mma.c - flash attention (flash.h) on tensor cores, with asynchronous copies.
  *
  * Cells are copied to shared memory as they are stored, and decoded on the way to an mma. For
  * the scores, a sub-group takes half of the positions and KV_GROUP dimensions; for the values,
  * all positions and 32 dimensions. The next keys arrive while values are added, and the next
  * values while keys are scored. Prefill is bound by those copies. Decode runs through the code
- * once, and is bound by its length.
- *
- * Cells in F16 are exact in a tile, so that rounding the queries and weights would be the only
- * loss. With them, a second mma adds what that rounding has left. */
-#include "gpu/attention/kv.h"
+ * once, and is bound by its length. */
+#include "gpu/attention/flash.h"
 
 #if COMPILES(FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)
-enum { STEPS = KV_GROUP / 16, COLUMN_TILES = 4, RESULT_PITCH = MAX_HEAD_SIZE + 4 };
-
-/* A work-group's token, and the heads that it takes of it. */
-typedef struct {
-    const attend_args *a;
-    attend_mma_tiles *m;
-    int token, seq_id, offered, seen, heads, size;
-} query;
+enum { STEPS = KV_GROUP / 16, COLUMN_TILES = 4 };
 
 /* The keys or the values of a tile. A row is one head's bytes, and then the words of its scales. */
 typedef struct {
@@ -35,6 +21,11 @@ typedef struct {
 typedef struct {
     uint32_t rounded[STEPS][4], rests[STEPS][4];
 } query_tiles;
+
+FN attend_mma_tiles *tiles(void)
+{
+    return (attend_mma_tiles *)smem();
+}
 
 FN int lane_row(void)
 {
@@ -50,15 +41,6 @@ FN stored stored_at(uint8_t *rows, kv_type type, kv_part part, const query *q)
     return s;
 }
 
-/* A thread takes a position. Those past the end repeat the last. */
-FN const uint8_t *find_cell(const query *q, int first)
-{
-    const attention_shape *s = &q->a->op.shape;
-    const int32_t *chosen = q->a->chosen + group_x() * s->index_budget;
-    int i = MIN(first + thread_id(), q->seen - 1);
-    return cell_to_read(q->a, q->seq_id, position_seen(s, q->offered, chosen, i));
-}
-
 /* Eight threads take 128 bytes at a time. */
 FN void start_copies(stored s, const query *q)
 {
@@ -66,7 +48,7 @@ FN void start_copies(stored s, const query *q)
     UNROLL
     for (int half = 0; half < 2; half++) {
         int row = thread_id() / 8 + half * THREADS / 8;
-        const uint8_t *from = q->m->cells[row] + (s.head.at + at);
+        const uint8_t *from = tiles()->cells[row] + (s.head.at + at);
         UNROLL
         for (int line = 0; line < row_bytes; line += LINE)
             if (at + line < kv_value_bytes(s.bits, q->size))
@@ -75,7 +57,7 @@ FN void start_copies(stored s, const query *q)
     int row = thread_id() / 4, word = thread_id() % 4 * 4, lead = s.head.scale_at & 3;
     if (s.bits < 16 && word < lead + kv_scale_bytes(s.bits, q->size))
         copy_start4(s.rows + row * s.pitch + row_bytes + word,
-                    q->m->cells[row] + (s.head.scale_at - lead + word));
+                    tiles()->cells[row] + (s.head.scale_at - lead + word));
     copies_commit();
 }
 
@@ -151,52 +133,17 @@ FN void score_part(stored keys, const query *q, const query_tiles *queries)
 {
     int group = thread_id() / LANES / 2;
     ROLLED
-    for (int first = thread_id() / LANES % 2 * 16; first < MMA_TILE; first += 32) {
+    for (int first = thread_id() / LANES % 2 * 16; first < ATTEND_TILE; first += 32) {
         float scores[2][4] = {{0}};
         if (group * KV_GROUP < q->size)
             score_keys(keys, first, group, queries, scores);
-        float *to = q->m->scores[group][lane_row()] + first + thread_id() % 4 * 2;
+        float *to = tiles()->scores[group][lane_row()] + first + thread_id() % 4 * 2;
         UNROLL
         for (int i = 0; i < 4; i++) {
             float_pair pair = {{scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]}};
-            *(float_pair *)(to + i % 2 * 8 * SCORE_PITCH + i / 2 * 8) = pair;
+            *(float_pair *)(to + i % 2 * 8 * COUNT_OF(tiles()->scores[0][0]) + i / 2 * 8) = pair;
         }
     }
-}
-
-/* A lane group takes a head. The first `left` scores become weights against the running top, in the
- * place of their first part, and the rests go in that of the second. Each thread sums its own. */
-FN void weigh(const query *q, int value_bits, int left, float *top, float *sum)
-{
-    int head = thread_id() / LANE_GROUP, place = thread_id() % LANE_GROUP;
-    float scores[4] = {0}, peak = *top;
-    UNROLL
-    for (int group = 0; group < MAX_HEAD_SIZE / KV_GROUP; group++) {
-        float_quad part = ((const float_quad *)q->m->scores[group][head])[place];
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            scores[i] = fmaf(part.v[i], q->a->op.shape.scale, scores[i]);
-    }
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        scores[i] = 4 * place + i < left ? scores[i] : -INFINITY;
-        peak = fmaxf(peak, scores[i]);
-    }
-    peak = lanes_max(peak, LANE_GROUP);
-    *sum *= q->m->rescale[head] = quick_exp(*top - peak);
-    *top = peak;
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        *sum += scores[i] = quick_exp(scores[i] - peak);
-    word_pair weights, rests;
-    UNROLL
-    for (int i = 0; i < 2; i++) {
-        weights.v[i] = pack_halves(scores[2 * i], scores[2 * i + 1], false);
-        rests.v[i] = pack_rests(scores[2 * i], scores[2 * i + 1], weights.v[i], false);
-    }
-    ((word_pair *)q->m->scores[0][head])[place] = weights;
-    if (value_bits == 16)
-        ((word_pair *)q->m->scores[1][head])[place] = rests;
 }
 
 FN void add_values(stored values, const attend_mma_tiles *m, float sums[COLUMN_TILES][4])
@@ -206,7 +153,7 @@ FN void add_values(stored values, const attend_mma_tiles *m, float sums[COLUMN_T
     for (int i = 0; i < 4 * COLUMN_TILES; i++)
         sums[i / 4][i % 4] *= m->rescale[lane_row() + i % 4 / 2 * 8];
     ROLLED
-    for (int k = 0; k < MMA_TILE; k += 16) {
+    for (int k = 0; k < ATTEND_TILE; k += 16) {
         uint32_t weights[4], rests[4], scales[2], raw[4] = {0};
         UNROLL
         for (int i = 0; i < 2; i++) {
@@ -249,23 +196,23 @@ FN void store_results(float sums[COLUMN_TILES][4], int bits, float *results)
 /* Leaves the weighted sums of values where the keys were. Returns the lane group's top and sum. */
 FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
 {
-    attend_mma_tiles *m = q->m;
+    attend_mma_tiles *m = tiles();
     stored keys = stored_at((uint8_t *)(m + 1), type, KV_KEYS, q);
-    stored values = stored_at(keys.rows + MMA_TILE * keys.pitch, type, KV_VALUES, q);
-    int first = group_y() * MMA_TILE, stride = q->a->splits * MMA_TILE;
+    stored values = stored_at(keys.rows + ATTEND_TILE * keys.pitch, type, KV_VALUES, q);
+    int first = group_y() * ATTEND_TILE, stride = q->a->splits * ATTEND_TILE;
     float sums[COLUMN_TILES][4] = {{0}}, top = -INFINITY, sum = 0;
     query_tiles queries;
     if (!q->a->op.shape.index_heads) /* or else the queries were ready two kernels ago */
         await_previous_kernel();
     load_queries(q, keys.bits, &queries);
     AWAIT_INPUTS();
-    if (thread_id() < MMA_TILE)
+    if (thread_id() < ATTEND_TILE)
         m->cells[thread_id()] = find_cell(q, first);
     barrier();
     start_copies(keys, q);
     ROLLED
     for (; first < q->seen; first += stride) {
-        bool more = first + stride < q->seen, finds = more && thread_id() < MMA_TILE;
+        bool more = first + stride < q->seen, finds = more && thread_id() < ATTEND_TILE;
         start_copies(values, q);
         const uint8_t *next = finds ? find_cell(q, first + stride) : NULL;
         copies_await(1);
@@ -278,7 +225,8 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
             start_copies(keys, q);
         else
             copies_commit();
-        weigh(q, values.bits, q->seen - first, &top, &sum);
+        weigh(q, m->scores, MAX_HEAD_SIZE / KV_GROUP, m->rescale, values.bits, q->seen - first,
+              &top, &sum);
         copies_await(1);
         barrier();
         if (thread_id() / LANES * 32 < q->size)
@@ -291,51 +239,13 @@ FN float_pair attend(kv_type type, const query *q, uint64_t *stamp)
     return softmax;
 }
 
-/* A lane group takes a head. In prefill it writes the output; in decode, one split of many. */
-FN void deliver_head(const query *q, float_pair softmax)
-{
-    const attend_args *a = q->a;
-    int own = MIN(thread_id() / LANE_GROUP, q->heads - 1), head = group_z() * q->heads + own;
-    size_t part = (size_t)(group_x() * a->op.shape.heads + head) * a->splits + group_y(),
-           of_all = (size_t)q->token * a->op.shape.heads + head;
-    ROLLED
-    for (int first = 0; first < q->size; first += LANE_GROUP * VEC8) {
-        int wanted = first + thread_id() % LANE_GROUP * VEC8, col = MIN(wanted, q->size - VEC8);
-        bool active = col == wanted && own == thread_id() / LANE_GROUP;
-        float v[VEC8], gate[VEC8];
-        vec8_load(v, (const float *)(q->m + 1) + own * RESULT_PITCH + col);
-        if (a->op.batch.prefill) {
-            load_gate(gate, &a->op, of_all, col);
-            publish_head(&a->op, of_all, col, v, softmax.v[1], gate, active);
-        } else if (active) {
-            vec8_store(a->partial + part * q->size + col, v);
-            ((float_pair *)a->softmax)[part] = softmax;
-        }
-    }
-}
-
-FN query own_query(const attend_args *a)
-{
-    const attention_shape *s = &a->op.shape;
-    int token = a->first_token + group_x();
-    token_place place = a->op.batch.places[token];
-    query q = {.a = a,
-               .m = (attend_mma_tiles *)smem(),
-               .token = token,
-               .seq_id = place.seq_id,
-               .offered = blocks_on_offer(s, place.position),
-               .seen = positions_seen(s, place.position),
-               .heads = s->heads / s->kv_heads,
-               .size = s->head_size};
-    return q;
-}
-
 /* For the quantised KV types. */
 KERNEL(attend_mma, attend_args, THREADS, 3)
 {
     query q = own_query(a);
-    if (group_y() * MMA_TILE < q.seen)
-        deliver_head(&q, WITH_QUANTISED_KV_TYPE(a->op.kv.type, attend, &q, stamp));
+    if (group_y() * ATTEND_TILE < q.seen)
+        deliver_head(&q, (const float *)(tiles() + 1),
+                     WITH_QUANTISED_KV_TYPE(a->op.kv.type, attend, &q, stamp));
 }
 
 /* A work-group takes 84 KiB of shared memory. So a processor holds one on a gaming card and two
@@ -343,7 +253,7 @@ KERNEL(attend_mma, attend_args, THREADS, 3)
 KERNEL(attend_mma_f16, attend_args, THREADS, 2)
 {
     query q = own_query(a);
-    if (group_y() * MMA_TILE < q.seen)
-        deliver_head(&q, attend(KV_FP16, &q, stamp));
+    if (group_y() * ATTEND_TILE < q.seen)
+        deliver_head(&q, (const float *)(tiles() + 1), attend(KV_FP16, &q, stamp));
 }
 #endif

@@ -1,5 +1,7 @@
-/* combine.c - from the splits of attention to its output. */
+/* combine.c - from the splits of a decode step's attention to its output. */
 #include "gpu/attention/kv.h"
+
+enum { SPLITS_EACH = DIV_UP(SPLIT_POSITIONS, ATTEND_TILE *LANE_GROUP) };
 
 /* Joins the splits of one head of one token. A lane group takes a vec8, and each of its threads
  * every LANE_GROUP-th split. */
@@ -35,7 +37,7 @@ FN void join_splits(const attend_args *a, size_t first_part, int splits, float *
 }
 
 /* partial [token][head][split][head_size] -> the gated output. The grid is heads and tokens.
- * Bound by latency in decode, and by reading the partials in prefill. */
+ * Bound by latency. */
 KERNEL(combine, attend_args, ROOMY_THREADS, 1)
 {
     typedef struct {
@@ -47,20 +49,15 @@ KERNEL(combine, attend_args, ROOMY_THREADS, 1)
     int token = a->first_token + group_y(), size = s->head_size,
         col = MIN(thread_id() * VEC8, size - VEC8);
     int splits =
-        MIN(a->splits, DIV_UP(positions_seen(s, op->batch.places[token].position), a->tile));
+        MIN(a->splits, DIV_UP(positions_seen(s, op->batch.places[token].position), ATTEND_TILE));
     size_t first_part = (size_t)(group_y() * s->heads + group_x()) * a->splits,
            head = (size_t)token * s->heads + group_x();
-    float v[VEC8], gate[VEC8], sum = 1;
+    float v[VEC8], gate[VEC8];
     load_gate(gate, op, head, col);
     AWAIT_ALONE();
-    if (!op->batch.prefill) {
-        join_splits(a, first_part, splits, joined->v);
-        vec8_load(v, joined->v + col);
-    } else {
-        vec8_load(v, a->partial + first_part * size + col);
-        sum = a->softmax[2 * first_part + 1];
-    }
+    join_splits(a, first_part, splits, joined->v);
+    vec8_load(v, joined->v + col);
     start_next_kernel();
     if (thread_id() < whole_sub_groups(size / VEC8))
-        publish_head(op, head, col, v, sum, gate, thread_id() * VEC8 < size);
+        publish_head(op, head, col, v, 1, gate, thread_id() * VEC8 < size);
 }

@@ -15,56 +15,88 @@ enum {
     HEADS_AT_ONCE = LANE_GROUP / BLOCKS_EACH
 };
 
-/* Puts the token's key in the ring of open keys. kv_append could not, while its other
- * work-groups read that ring. The last work-group does it, since it has the fewest blocks. */
-FN void keep_raw_key(const attend_op *op, int token, token_place place, int col)
+/* A work-group takes a span of a decode step, or SCORE_TOKENS of a prefill. */
+typedef struct {
+    int first, tokens, offered; /* to the last token */
+    int own;                    /* the lane group's token, of these; past the end it is the last */
+    token_place place;          /* of that */
+} token_run;
+
+FN token_run own_run(const attend_args *a)
 {
-    int size = op->shape.index_size;
-    float *ring = (float *)of_sequence(op->open_keys, place.seq_id), key[VEC8];
-    if (group_x() < groups_x() - 1 || col >= size || place.after >= INDEX_RING)
-        return;
-    vec8_load(key, op->index_k + (size_t)token * size + col);
-    vec8_store(ring + place.position % INDEX_RING * size + col, key);
+    const attend_op *op = &a->op;
+    const token_place *places = op->batch.places;
+    token_run r;
+    r.first = op->batch.prefill ? a->first_token + group_y() * SCORE_TOKENS
+                                : places[group_y()].span_start;
+    r.tokens = MIN(places[r.first].after + 1, SCORE_TOKENS);
+    r.own = MIN(thread_id() / LANE_GROUP, r.tokens - 1);
+    r.place = places[r.first + r.own];
+    r.offered =
+        op->out.x ? blocks_on_offer(&op->shape, r.place.position - r.own + r.tokens - 1) : 0;
+    return r;
 }
 
-/* The grid is runs of blocks, and tokens. A lane group scores BLOCKS_EACH blocks, a vec8 to each
- * thread. Bound by reading the keys, once for each token. */
+/* Puts the tokens' keys in the ring of open keys. kv_append could not, while its other
+ * work-groups read that ring. The last work-group does it, since it has the fewest blocks. */
+FN void keep_raw_keys(const attend_op *op, const token_run *r)
+{
+    int size = op->shape.index_size, col = thread_id() % LANE_GROUP * VEC8;
+    float *ring = (float *)of_sequence(op->open_keys, r->place.seq_id), key[VEC8];
+    if (r->own != thread_id() / LANE_GROUP || group_x() < groups_x() - 1 || col >= size ||
+        r->place.after >= INDEX_RING)
+        return;
+    vec8_load(key, op->index_k + (size_t)(r->first + r->own) * size + col);
+    vec8_store(ring + r->place.position % INDEX_RING * size + col, key);
+}
+
+/* Each HEADS_AT_ONCE threads of a lane group return the score of one of its blocks. */
+FN float score_token(const attend_op *op, int token, float keys[BLOCKS_EACH][VEC8])
+{
+    const attention_shape *s = &op->shape;
+    int col = thread_id() % LANE_GROUP * VEC8, size = s->index_size;
+    float score = 0;
+    for (int from = 0; from < s->index_heads; from += HEADS_AT_ONCE) {
+        float dots[LANE_GROUP];
+        UNROLL
+        for (int h = 0; h < HEADS_AT_ONCE; h++) {
+            float query[VEC8] = {0};
+            if (from + h < s->index_heads && col < size)
+                vec8_load(query, op->index_q + (token * s->index_heads + from + h) * size + col);
+            UNROLL
+            for (int b = 0; b < BLOCKS_EACH; b++)
+                dots[b * HEADS_AT_ONCE + h] = vec8_dot(query, keys[b], 0);
+        }
+        score += lanes_sum(fmaxf(lanes_sums(dots, LANE_GROUP), 0), HEADS_AT_ONCE);
+    }
+    return score;
+}
+
+/* The grid is runs of blocks, and runs of tokens. A lane group holds BLOCKS_EACH keys, a vec8 to
+ * each thread, for all the tokens. Bound by the multiply-adds and the sums across lanes. */
 KERNEL(score, attend_args, THREADS, 3)
 {
     const attend_op *op = &a->op;
-    const attention_shape *s = &op->shape;
-    int token = a->first_token + group_y(), col = thread_id() % LANE_GROUP * VEC8,
-        size = s->index_size;
-    token_place place = op->batch.places[token];
-    int offered = op->out.x ? blocks_on_offer(s, place.position) : 0;
+    token_run r = own_run(a);
+    int size = op->shape.index_size, col = MIN(thread_id() % LANE_GROUP * VEC8, size - VEC8);
+    float *out = a->scores + (size_t)(r.first - a->first_token) * a->max_blocks;
     AWAIT_INPUTS();
-    keep_raw_key(op, token, place, thread_id() * VEC8);
-    for (int base = group_x() * SCORE_BLOCKS; base < offered; base += groups_x() * SCORE_BLOCKS) {
-        int first = base + thread_id() / LANE_GROUP * BLOCKS_EACH;
-        float key[BLOCKS_EACH][VEC8], score = 0;
-        int start = MIN(first, offered - 1);
-        const uint16_t *keys = (const uint16_t *)item_of(&op->block_keys, place.seq_id, start);
+    keep_raw_keys(op, &r);
+    for (int base = group_x() * SCORE_BLOCKS; base < r.offered; base += groups_x() * SCORE_BLOCKS) {
+        int first = base + thread_id() / LANE_GROUP * BLOCKS_EACH,
+            start = MIN(first, r.offered - 1);
+        int block = first + thread_id() % LANE_GROUP / HEADS_AT_ONCE;
+        const uint16_t *stored = (const uint16_t *)item_of(&op->block_keys, r.place.seq_id, start);
+        float keys[BLOCKS_EACH][VEC8];
         UNROLL
         for (int b = 0; b < BLOCKS_EACH; b++)
-            vec8_of_halves(
-                key[b], keys + MIN(b, offered - 1 - start) * size + MIN(col, size - VEC8), false);
-        for (int from = 0; from < s->index_heads; from += HEADS_AT_ONCE) {
-            float dots[LANE_GROUP];
-            UNROLL
-            for (int h = 0; h < HEADS_AT_ONCE; h++) {
-                float query[VEC8] = {0};
-                if (from + h < s->index_heads && col < size)
-                    vec8_load(query,
-                              op->index_q + (token * s->index_heads + from + h) * size + col);
-                UNROLL
-                for (int b = 0; b < BLOCKS_EACH; b++)
-                    dots[b * HEADS_AT_ONCE + h] = vec8_dot(query, key[b], 0);
-            }
-            score += lanes_sum(fmaxf(lanes_sums(dots, LANE_GROUP), 0), HEADS_AT_ONCE);
+            vec8_of_halves(keys[b], stored + MIN(b, r.offered - 1 - start) * size + col, false);
+        ROLLED
+        for (int t = 0; t < r.tokens; t++) {
+            float score = score_token(op, r.first + t, keys);
+            if (block < r.offered && thread_id() % HEADS_AT_ONCE == 0)
+                out[(size_t)t * a->max_blocks + block] = score;
         }
-        int block = first + thread_id() % LANE_GROUP / HEADS_AT_ONCE;
-        if (block < offered && thread_id() % HEADS_AT_ONCE == 0)
-            a->scores[(size_t)group_y() * a->max_blocks + block] = score;
     }
 }
 
@@ -126,35 +158,26 @@ FN void score_head(word_quad keys[2][KEY_QUADS], const index_queries *head, floa
         scores[i] += fmaxf(dots[i / 2][i % 2] + dots[i / 2][i % 2 + 2], 0);
 }
 
-/* `score` on tensor cores. A work-group takes a span of a decode step, or SCORE_TOKENS of a
- * prefill, and a sub-group takes 16 blocks. Bound by reading the keys, once for all those
- * tokens. */
+/* `score` on tensor cores. A sub-group takes 16 blocks. Bound by reading the keys. */
 KERNEL(score_mma, attend_args, THREADS, 3)
 {
     const attend_op *op = &a->op;
-    const token_place *places = op->batch.places;
     index_queries *heads = (index_queries *)smem();
-    int first = op->batch.prefill ? a->first_token + group_y() * SCORE_TOKENS
-                                  : places[group_y()].span_start;
-    int tokens = MIN(places[first].after + 1, SCORE_TOKENS),
-        own = MIN(thread_id() / LANE_GROUP, tokens - 1);
-    token_place place = places[first + own];
-    int offered = op->out.x ? blocks_on_offer(&op->shape, place.position - own + tokens - 1) : 0;
+    token_run r = own_run(a);
     int base = group_x() * SCORE_TILE, token = thread_id() % LANES / 4,
         block = thread_id() / LANES * 16;
-    float *out = a->scores + (size_t)(first - a->first_token + token) * a->max_blocks;
+    float *out = a->scores + (size_t)(r.first - a->first_token + token) * a->max_blocks;
     word_quad keys[2][KEY_QUADS];
-    if (base >= offered && group_x() && group_x() < groups_x() - 1)
+    if (base >= r.offered && group_x() && group_x() < groups_x() - 1)
         return;
     AWAIT_INPUTS();
-    if (own == thread_id() / LANE_GROUP)
-        keep_raw_key(op, first + own, place, thread_id() % LANE_GROUP * VEC8);
+    keep_raw_keys(op, &r);
     ROLLED
-    for (; base < offered; base += groups_x() * SCORE_TILE) {
+    for (; base < r.offered; base += groups_x() * SCORE_TILE) {
         float scores[4] = {0};
-        load_keys(op, place.seq_id, base + block + token, offered, keys);
+        load_keys(op, r.place.seq_id, base + block + token, r.offered, keys);
         if (base == group_x() * SCORE_TILE) {
-            split_queries(op, first, tokens, heads);
+            split_queries(op, r.first, r.tokens, heads);
             barrier();
         }
         ROLLED
@@ -163,7 +186,7 @@ KERNEL(score_mma, attend_args, THREADS, 3)
         UNROLL
         for (int i = 0; i < 4; i++) {
             int at = base + block + i / 2 * 8 + thread_id() % 4 * 2 + i % 2;
-            if (token < tokens && at < offered)
+            if (token < r.tokens && at < r.offered)
                 out[at] = scores[i];
         }
     }

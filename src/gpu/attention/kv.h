@@ -3,15 +3,6 @@
 #include "gpu/attention/args.h"
 #include "gpu/lib/vec8.h"
 
-FN word_quad vec8_to_halves(const float v[VEC8])
-{
-    word_quad halves;
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        halves.v[i] = float_to_half(v[2 * i]) | (uint32_t)float_to_half(v[2 * i + 1]) << 16;
-    return halves;
-}
-
 /* The rotation of kv_math.h, kept only if `wanted`. Eight neighbouring threads hold a KV_GROUP. */
 FN void kv_rotate(float v[VEC8], bool wanted)
 {

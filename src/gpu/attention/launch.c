@@ -6,24 +6,9 @@
 
 enum { ATTEND_TOKENS = 512 }; /* prefill attends so many at a time, which bounds the scratch */
 
-static const gpu_variant *attend_variant(const device_facts *card, kv_type type)
+static int decode_splits(int context)
 {
-    return gpu_variant_for(card, OP_ATTEND, (int)type, 1);
-}
-
-static int count_splits(const gpu_variant *v, int context, bool prefill)
-{
-    return prefill ? 1 : DIV_UP(MIN(context, SPLIT_POSITIONS), v->tile_rows);
-}
-
-/* Whatever the type of the KV cache. */
-static int most_splits(const scratch_request *r)
-{
-    int most = 1;
-    for (kv_type type = 0; type < KV_TYPES; type++)
-        most =
-            MAX(most, count_splits(attend_variant(r->card, type), r->limits.context, r->prefill));
-    return most;
+    return DIV_UP(MIN(context, SPLIT_POSITIONS), ATTEND_TILE);
 }
 
 /* A token reads about CELLS_FOR_A_TOKEN cells, so a copy of fewer for each token is the cheaper.
@@ -41,7 +26,7 @@ attention_scratch gpu_attention_scratch(const scratch_request *r, bump *c)
 {
     const attention_shape *a = &r->shape->attention;
     size_t tokens = (size_t)MIN(r->size.tokens, ATTEND_TOKENS);
-    size_t parts = tokens * (size_t)a->heads * (size_t)most_splits(r);
+    size_t parts = r->prefill ? 0 : tokens * (size_t)(a->heads * decode_splits(r->limits.context));
     attention_scratch s = {.max_blocks = a->index_heads ? r->size.depth / a->index_block : 0};
     s.scores = BUMP_NEW(c, float, (size_t)s.max_blocks *tokens);
     s.chosen = BUMP_NEW(c, int32_t, (size_t)a->index_budget * tokens);
@@ -57,12 +42,11 @@ static void score_blocks(gpu_device *g, const attend_args *args)
     enum { GROUPS_A_PROCESSOR = 4 };
     const attend_op *op = &args->op;
     const gpu_variant *v = gpu_variant_for(&g->base.about, OP_SCORE, TYPE_F16, args->count);
-    bool shares_keys = v->tile_tokens > 1; /* among the tokens of a span */
-    int token_tiles =
-        shares_keys && !op->batch.prefill ? op->batch.spans : DIV_UP(args->count, v->tile_tokens);
+    int token_tiles = op->batch.prefill ? DIV_UP(args->count, v->tile_tokens) : op->batch.spans;
     int block_tiles = op->out.x ? DIV_UP(args->max_blocks + 1, v->tile_rows) : 1;
     int enough = MAX(GROUPS_A_PROCESSOR * g->facts.processors / MAX(token_tiles, 2), 1);
-    int query_bytes = shares_keys ? op->shape.index_heads * (int)sizeof(index_queries) : 0;
+    int query_bytes =
+        v->kernel == KERNEL_score_mma ? op->shape.index_heads * (int)sizeof(index_queries) : 0;
     gpu_launch_variant(g, v, (grid){.x = MIN(block_tiles, enough), .y = token_tiles}, v->threads,
                        query_bytes, args);
 }
@@ -82,15 +66,12 @@ static void choose_blocks(gpu_device *g, const attend_args *args)
 static void attend_chosen(gpu_device *g, const attend_args *args)
 {
     const attention_shape *s = &args->op.shape;
-    const gpu_variant *v = attend_variant(&g->base.about, args->op.kv.type);
-    bool portable = v->kernel == KERNEL_attend;
-    grid groups = portable ? (grid){.x = args->splits, .y = s->kv_heads, .z = args->count}
-                           : (grid){.x = args->count, .y = args->splits, .z = s->kv_heads};
+    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_ATTEND, (int)args->op.kv.type, 1);
+    grid groups = {.x = args->count, .y = args->splits, .z = s->kv_heads};
     gpu_launch_variant(g, v, groups, v->threads, 0, args);
-    if (!portable && args->op.batch.prefill)
+    if (args->op.batch.prefill)
         return; /* it has written the output itself */
-    int threads = whole_sub_groups(
-        g, s->head_size / VEC8 * (args->op.batch.prefill ? 1 : LANE_GROUP), WIDE_THREADS);
+    int threads = whole_sub_groups(g, s->head_size / VEC8 * LANE_GROUP, WIDE_THREADS);
     gpu_launch_kernel(g, KERNEL_combine, (grid){.x = s->heads, .y = args->count}, threads, 0, args);
 }
 
@@ -125,10 +106,8 @@ void gpu_attend(device *d, const attend_op *op)
     gpu_launch_kernel(g, KERNEL_kv_append,
                       (grid){.x = op->batch.n_tokens, .y = DIV_UP(heads, THREADS / LANE_GROUP)},
                       THREADS, 0, op);
-    const gpu_variant *v = attend_variant(&g->base.about, op->kv.type);
     attend_args args = {.op = *op,
-                        .splits = count_splits(v, g->limits.context, op->batch.prefill),
-                        .tile = v->tile_rows,
+                        .splits = op->batch.prefill ? 1 : decode_splits(g->limits.context),
                         .max_blocks = scratch->max_blocks,
                         .scores = scratch->scores,
                         .chosen = scratch->chosen,

@@ -29,5 +29,5 @@ typedef union __attribute__((aligned(16))) {
     struct {
         uint8_t weights[TILE_ROWS][LINE], inputs[TILE_TOKENS][LINE]; /* swizzled */
     } stages[HALVES_STAGES];
-    float results[TILE_TOKENS][TILE_ROWS + 4];
+    float results[TILE_TOKENS][RESULTS_PITCH];
 } halves_tiles;

@@ -77,8 +77,9 @@ static bool hc_mix_prefill(gpu_device *g, const hc_op *op)
     gpu_launch_kernel(g, KERNEL_hc_down_finish,
                       (grid){.x = DIV_UP(op->n_tokens * (rank / VEC8 + 1), THREADS)}, THREADS, 0,
                       &args);
-    gpu_launch_kernel(g, KERNEL_hc_up_gemm, (grid){.x = op->hidden / QUANT_GROUP, .y = token_tiles},
-                      v->threads, v->smem_bytes, &args);
+    kernel_id up = v->kernel == KERNEL_hc_down_gemm ? KERNEL_hc_up_gemm : KERNEL_hc_up_squares;
+    gpu_launch_kernel(g, up, (grid){.x = op->hidden / QUANT_GROUP, .y = token_tiles}, v->threads,
+                      v->smem_bytes, &args);
     return true;
 }
 

@@ -6,6 +6,8 @@
  * LANES, shuffle_bits, shuffle_xor_bits every lane of a sub-group must take part in a shuffle
  * pick_bytes(low, high, selector)       byte i is the byte of high:low that nibble i (0 to 7) names
  * byte_signs, funnel_right, count_bits, dot4, half_to_float, float_to_half, bits_of, float_of
+ * pack_halves, scale_bytes     two floats, or two of four int8 times two f16, as 16-bit floats
+ * SQUARE_FORM                           what lib/square.h multiplies with
  * atomic_add, atomic_add64              integers only
  * add_once(float *, value)              no other thread of the kernel touches that float
  * load_acquire, store_release, fence_system                for talking to the host
@@ -23,11 +25,8 @@
  *   mma_int8, mma_int8_half, mma_float
  *                out[i] is row l / 4 + 8 (i / 2), column 2 (l % 4) + i % 2
  *   tile_load_transposed    the same loads, with each 8 x 8 block of 16-bit values transposed
- *   pack_halves, scale_bytes    two floats, or two of four int8 times two f16, as 16-bit floats
- * With FEATURE_WMMA_INT8, wmma_int8(sums, row, tokens, pitch) multiplies 16 rows by 16 tokens
- * of 16 bytes each, in shared memory. Of 32 threads, l and l + 16 give the same row; to its
- * sums[i], thread l adds that row times token 8 (l / 16) + i. With BULK_COPIES one thread can move
- * a whole run of bytes: bulk_open, _copy, _close, _await, _prefetch.
+ * With BULK_COPIES one thread can move a whole run of bytes: bulk_open, _copy, _close, _await,
+ * _prefetch.
  *
  * A kernel may start before the one before it has finished. Until AWAIT_INPUTS it must write
  * nothing that that one may touch, and may read only what was ready two kernels earlier. Where
@@ -45,6 +44,10 @@
 
 #ifndef UNROLL_IF_ROOMY /* a back end that is short of registers unrolls such a loop less */
 #define UNROLL_IF_ROOMY UNROLL
+#endif
+
+#ifndef SQUARE_FORM
+#define SQUARE_FORM SQUARE_PLAIN
 #endif
 
 #ifndef AMPLE_SMEM /* a processor has more than 128 KiB */
@@ -105,17 +108,23 @@ typedef struct __attribute__((aligned(8))) {
     uint32_t v[2];
 } word_pair;
 
-#if COMPILES(FEATURE_WMMA_INT8) && !defined(WMMA_INSTRUCTION)
-FN void wmma_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
+/* For a quad that is only passed on. Clang would keep a copy of the whole struct on the stack. */
+FN word_quad quad_to_registers(const void *from)
 {
-    word_quad w = *(const word_quad *)row;
-    tokens += thread_id() % 32 / 16 * 8 * pitch;
-    UNROLL
-    for (int i = 0; i < 8; i++) {
-        word_quad x = *(const word_quad *)(tokens + i * pitch);
-        UNROLL
-        for (int k = 0; k < 4; k++)
-            sums[i] = dot4(w.v[k], x.v[k], sums[i]);
-    }
+    word_quad whole = *(const word_quad *)from;
+    word_quad words = {{whole.v[0], whole.v[1], whole.v[2], whole.v[3]}};
+    return words;
+}
+
+#ifndef pack_halves /* a back end without FEATURE_MMA_BF16 makes only F16 */
+#define pack_halves(low, high, bfloat) (float_to_half(low) | (uint32_t)float_to_half(high) << 16)
+#endif
+
+#ifndef scale_bytes
+FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
+{
+    return pack_halves(half_to_float((uint16_t)scales) * (float)(int8_t)(bytes >> 8 * low),
+                       half_to_float((uint16_t)(scales >> 16)) * (float)(int8_t)(bytes >> 8 * high),
+                       false);
 }
 #endif

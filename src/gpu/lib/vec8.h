@@ -43,14 +43,21 @@ FN void vec8_of_halves(float out[VEC8], const void *from, bool bfloat)
         out[i] = widen_half(words.v[i / 2], i % 2, bfloat);
 }
 
-#if COMPILES(FEATURE_MMA_F16)
+FN word_quad vec8_to_halves(const float v[VEC8])
+{
+    word_quad halves;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        halves.v[i] = pack_halves(v[2 * i], v[2 * i + 1], false);
+    return halves;
+}
+
 /* What rounding two values to this pair of f16 or BF16 has lost, as another. */
 FN uint32_t pack_rests(float low, float high, uint32_t pair, bool bfloat)
 {
     return pack_halves(low - widen_half(pair, 0, bfloat), high - widen_half(pair, 1, bfloat),
                        bfloat);
 }
-#endif
 
 /* The vec8 at column `col` of a row of a float type or Q8_0. */
 FN void vec8_of_weights(float out[VEC8], weight_type type, const uint8_t *row, int col)

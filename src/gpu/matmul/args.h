@@ -93,16 +93,18 @@ typedef struct __attribute__((aligned(16))) {
     tile_work work; /* here, it takes no registers */
 } int8_tiles;       /* followed by the codebook and the rows' raw bytes */
 
-enum { WMMA_GROUPS = THREADS / TILE_ROWS, WMMA_PITCH = WMMA_GROUPS * QUANT_GROUP + 16 };
+enum { SQUARE_GROUPS = THREADS / TILE_ROWS, SQUARE_PITCH = SQUARE_GROUPS * QUANT_GROUP + 16 };
 
-/* The same for gemm_q_wmma.c. */
-typedef struct {
-    uint8_t weights[TILE_ROWS][WMMA_PITCH], inputs[TILE_TOKENS][WMMA_PITCH];
-    float weight_scales[WMMA_GROUPS][TILE_ROWS];
-    uint32_t weight_extras[WMMA_GROUPS][TILE_ROWS];
-    float input_scales[WMMA_GROUPS][TILE_TOKENS], input_sums[WMMA_GROUPS][TILE_TOKENS];
+/* The same for gemm_q_squares.c. */
+typedef struct __attribute__((aligned(16))) {
+    uint8_t weights[TILE_ROWS][SQUARE_PITCH], inputs[TILE_TOKENS][SQUARE_PITCH];
+    float weight_scales[SQUARE_GROUPS][TILE_ROWS + 16];
+    uint32_t weight_extras[SQUARE_GROUPS][TILE_ROWS + 16];
+    float input_scales[SQUARE_GROUPS][TILE_TOKENS + 16],
+        input_sums[SQUARE_GROUPS][TILE_TOKENS + 16];
     token_map tokens;
-} wmma_tiles;
+    tile_work work;
+} square_tiles;
 
 #define SLAB_PITCH(slab_bytes) ((DIV_UP((slab_bytes) + 18, 16) | 1) * 16)
 
@@ -136,3 +138,20 @@ enum { FLOAT_STAGES = 3, FLOAT_STEP = 32, FLOAT_PITCH = FLOAT_STEP * 4 + 16 };
 /* One stage of gemm_float_mma. Rows of 16-bit weights need no padding to spread over the banks. */
 #define FLOAT_WEIGHT_PITCH(type) ((type) == TYPE_F32 ? FLOAT_PITCH : FLOAT_STEP * 2)
 #define FLOAT_STAGE_BYTES(type) (TILE_TOKENS * FLOAT_PITCH + TILE_ROWS * FLOAT_WEIGHT_PITCH(type))
+
+enum { FLOAT_ROWS = 64 };
+
+/* The step of gemm_float. */
+typedef struct {
+    float weights[FLOAT_STEP][FLOAT_ROWS], inputs[FLOAT_STEP][TILE_TOKENS];
+} float_tiles;
+
+enum { RESULTS_PITCH = TILE_ROWS + 4 }; /* of halves.h */
+
+/* The shared memory of halves_squares.h: 36 KiB. */
+typedef union __attribute__((aligned(16))) {
+    struct {
+        uint8_t weights[TILE_ROWS][LINE + 16], inputs[TILE_TOKENS][LINE + 16];
+    } step;
+    float results[TILE_TOKENS / 2][RESULTS_PITCH];
+} halves_squares;

@@ -129,40 +129,21 @@ FN void multiply(weight_type type, const float_work *w, results y)
     }
 }
 
-FN void write_quad(const float_work *w, address to, int row, float_quad y)
-{
-    const destination *out = &w->p->out;
-    int step = w->p->m.weights.rows;
-    to.to += row;
-    if (!out->n_hc && !w->p->bias && step % 4 == 0) {
-        float_quad scaled = {
-            {out->scale * y.v[0], out->scale * y.v[1], out->scale * y.v[2], out->scale * y.v[3]}};
-        *(float_quad *)to.to = scaled;
-        return;
-    }
-    ROLLED
-    for (int i = 0; i < MIN(4, w->rows - row); i++, to.to++) {
-        float value = i == 0 ? y.v[0] : i == 1 ? y.v[1] : i == 2 ? y.v[2] : y.v[3];
-        put_result(out, to, step,
-                   value + (w->p->bias ? w->p->bias[w->first_row + row + i] : -0.0f));
-    }
-}
-
 FN void write_results(const float_work *w, results y)
 {
     UNROLL
     for (int h = 0; h < 2; h++) {
         if (lane_token() + 8 * h >= w->tokens)
             break;
-        address to = address_of(&w->p->out, w->first_token + lane_token() + 8 * h,
-                                w->p->m.weights.rows, w->first_row);
+        address to =
+            address_of(&w->p->out, w->first_token + lane_token() + 8 * h, w->p->m.weights.rows, 0);
         UNROLL
         for (int b = 0; b < BANDS; b++) {
             float_quad quad = {
                 {y[b][0][2 * h], y[b][0][2 * h + 1], y[b][1][2 * h], y[b][1][2 * h + 1]}};
             int row = b * BAND + thread_id() % 4 * 4;
             if (row < w->rows)
-                write_quad(w, to, row, quad);
+                write_four_rows(w->p, to, w->first_row + row, quad);
         }
     }
 }

@@ -19,6 +19,10 @@ enum { ROW_TILES = 2, TOKEN_TILES = 8 };
 
 typedef float results[ROW_TILES][TOKEN_TILES][4];
 
+/* A sum that starts from these bits is the float BIAS + sum, so no conversion is needed, and one
+ * fused multiply-add both removes the bias and rounds the group dot. */
+#define BIAS 0x1.8p23f
+
 /* Every thread returns the same. The raw bytes go to offset `raw_at` of shared memory, after the
  * codebook. No tokens means no work. */
 FN tile_work find_work(const gemm_args *a, int book_at)
@@ -52,9 +56,18 @@ FN tile_work find_work(const gemm_args *a, int book_at)
     return w;
 }
 
+/* A slab has four groups or eight. */
+FN int slab_start(const tile_work *w, int group)
+{
+    return (group >> (w->slab_groups > TILE_GROUPS ? 3 : 2)) * w->slab_bytes;
+}
+
+typedef enum { BY_COPIES, TO_REGISTERS, FROM_REGISTERS } slab_way;
+enum { SLAB_QUADS = 2 * TILE_ROWS * 8 / THREADS }; /* that a thread may hold */
+
 /* The slab that starts at byte `start` of each row, and a little more. Eight threads share a row.
  * Rows past the end are copies of the last. */
-FN void fetch_slab(const tile_work *w, int start)
+FN void move_slab(slab_way way, const tile_work *w, int start, word_quad *held)
 {
     unsigned thread = thread_id_anew(), at = thread % 8 * 16, row = thread / 8;
     unsigned lead = (uintptr_t)w->weights % 16, step = (unsigned)w->row_bytes;
@@ -67,9 +80,17 @@ FN void fetch_slab(const tile_work *w, int start)
     for (int first = 0; first < TILE_ROWS; first += THREADS / 8) {
         const uint8_t *line = weights + (MIN(from + (row + first) * step, last) & ~15u);
         UNROLL
-        for (unsigned more = 0; more < 2 * LINE; more += LINE)
-            if (at + more < bytes)
+        for (unsigned more = 0; more < 2 * LINE; more += LINE) {
+            unsigned k = (unsigned)first / (THREADS / 8) * 2 + more / LINE;
+            if (at + more >= bytes)
+                continue;
+            if (way == BY_COPIES)
                 copy_start16(to + first * pitch + more, line + more);
+            else if (way == TO_REGISTERS)
+                held[k] = quad_to_registers(line + more);
+            else
+                *(word_quad *)(to + first * pitch + more) = held[k];
+        }
     }
 }
 

@@ -35,22 +35,12 @@ enum { ROWS_EACH = 2 }; /* of a lane's four results of a tile */
     (first_token_of(token_tile) + (int)(thread_id_anew() % 4) * 2 + (i))
 #include "gpu/matmul/gemm_q.h"
 
-/* A sum that starts from these bits is the float BIAS + sum, so no conversion is needed, and one
- * fused multiply-add both removes the bias and rounds the group dot. */
-#define BIAS 0x1.8p23f
-
 /* A half's sum starts from HALF_BIAS, so its bits are a subnormal float. Weighting the halves and
  * removing so small a bias takes two multiply-adds, which are exact: for no type do they need more
  * than 24 bits. The sub-scales are kept as BF16, and the two factors make up for 2^-149. */
 enum { HALF_BIAS = 1 << 18 };
 #define SUB_SCALE 0x1p119f
 #define SPLIT_SCALE 0x1p30f
-
-/* A slab has four groups or eight. */
-FN int slab_start(const tile_work *w, int group)
-{
-    return (group >> (w->slab_groups > TILE_GROUPS ? 3 : 2)) * w->slab_bytes;
-}
 
 FN int8_tiles *tiles(void)
 {
@@ -250,7 +240,7 @@ FN void multiply(group_form form, const gemm_args *a, results y)
             sum_inputs(buffer);
         barrier();
         if (next < w->groups && !(next & (w->slab_groups - 1)))
-            fetch_slab(w, slab_start(w, next));
+            move_slab(BY_COPIES, w, slab_start(w, next), NULL);
         int count = MIN(TILE_GROUPS, w->groups - first);
         accumulate_step(form, count, buffer, y);
     }
@@ -265,7 +255,7 @@ KERNEL(gemm_q_mma, gemm_args, THREADS, AMPLE_SMEM ? 2 : 1)
     if (!thread_id())
         tiles()->work = w;
     copy_by_threads((int)sizeof(int8_tiles), w.book.words, w.book.count * 4);
-    fetch_slab(&w, 0);
+    move_slab(BY_COPIES, &w, 0, NULL);
     find_tokens(&tiles()->tokens, a, &w);
     barrier();
     results y = {{{0}}};

@@ -162,14 +162,21 @@ static void launch_block_gemm(gpu_device *g, const gpu_variant *v, const matmul_
     gpu_launch_variant(g, v, tiles, v->threads, gpu_gemm_raw_bytes(args.m), &args);
 }
 
-/* Matrices of a float type are often small, so they share a launch. */
-static void launch_float_gemm(gpu_device *g, const gpu_variant *v, const matmul_op *op)
+/* Matrices of a float type are often small, so those with one kernel share a launch. It takes them
+ * from `gemms`, which has each part's variant. */
+static void launch_float_gemm(gpu_device *g, const gpu_variant *v, const matmul_op *op,
+                              const gpu_variant **gemms)
 {
-    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens, .count = op->count};
+    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens};
     grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
     for (int i = 0; i < op->count; i++) {
         const matmul_part *p = &op->parts[i];
-        args.parts[i] = (dense_matmul){
+        if (!gemms[i] || gemms[i]->kernel != v->kernel)
+            continue;
+        if (gemms[i]->smem_bytes > v->smem_bytes)
+            v = gemms[i]; /* it has room for all */
+        gemms[i] = NULL;
+        args.parts[args.count++] = (dense_matmul){
             .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles.x};
         tiles.x += DIV_UP(p->weights.rows, v->tile_rows);
     }
@@ -179,22 +186,19 @@ static void launch_float_gemm(gpu_device *g, const gpu_variant *v, const matmul_
 void gpu_matmul(device *d, const matmul_op *op)
 {
     gpu_device *g = (gpu_device *)d;
-    matmul_op floats = {.in = op->in, .n_tokens = op->n_tokens}, rest = floats;
-    const gpu_variant *for_floats = NULL; /* that of the widest type, which has room for all */
-    for (const matmul_part *p = op->parts; p < op->parts + op->count; p++) {
-        const gpu_variant *v = gemm_variant(g, op, p->weights);
-        if (!v) {
-            rest.parts[rest.count++] = *p;
-        } else if (TYPE_IS_FLOAT(p->weights.type)) {
-            floats.parts[floats.count++] = *p;
-            if (!for_floats || v->smem_bytes > for_floats->smem_bytes)
-                for_floats = v;
-        } else {
-            launch_block_gemm(g, v, op, p);
-        }
+    matmul_op rest = {.in = op->in, .n_tokens = op->n_tokens};
+    const gpu_variant *gemms[MAX_MATMULS] = {0};
+    for (int i = 0; i < op->count; i++) {
+        gemms[i] = gemm_variant(g, op, op->parts[i].weights);
+        if (!gemms[i])
+            rest.parts[rest.count++] = op->parts[i];
     }
-    if (for_floats)
-        launch_float_gemm(g, for_floats, &floats);
+    for (int i = 0; i < op->count; i++) {
+        if (gemms[i] && TYPE_IS_FLOAT(op->parts[i].weights.type))
+            launch_float_gemm(g, gemms[i], op, gemms);
+        else if (gemms[i])
+            launch_block_gemm(g, gemms[i], op, &op->parts[i]);
+    }
     if (rest.count)
         launch_gemv(g, &rest);
 }

@@ -20,7 +20,7 @@ moe_scratch gpu_moe_scratch(const scratch_request *r, bump *c)
         s.draft.head = BUMP_NEW(c, mailbox_head, 1);
         s.draft.uses = BUMP_NEW(c, expert_use, pairs);
     }
-    if (r->prefill && gpu_has_variant(r->card, OP_GEMM)) {
+    if (r->prefill) {
         s.pieces = BUMP_NEW(c, job_piece, MAX_EXPERTS + 1 + uses / TILE_TOKENS);
         s.up = BUMP_NEW(c, float, values);
         s.h.q = BUMP_NEW(c, int8_t, values);

@@ -27,6 +27,7 @@ enum { KERNELS(KERNEL_IS_BUILT) };
 #define AMPLE_SMEM 1
 #endif
 
+#define SQUARE_FORM (GENERATION >= 750 ? SQUARE_MMA : SQUARE_PLAIN)
 #define LANES 32
 #define FN static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -273,12 +274,16 @@ FN void tile_load_transposed(uint32_t tile[4], const uint8_t *in_smem, int pitch
 FN uint32_t pack_halves(float low, float high, bool bfloat)
 {
     uint32_t pair;
-    if (bfloat)
+    if (GENERATION < 800) {
+        __half2 halves = __floats2half2_rn(low, high);
+        memcpy(&pair, &halves, sizeof pair);
+    } else if (bfloat)
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     else
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
+#define pack_halves pack_halves
 
 /* With its sign flipped, a byte is the low bits of the f16 1024 + 128 + q. */
 FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
@@ -289,7 +294,41 @@ FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
         : "r"(0x64806480), "r"(scales));
     return halves;
 }
+#define scale_bytes scale_bytes
 
+#if GENERATION < 800
+/* Turing's instructions are a quarter or a half of the later ones. */
+FN void mma_int8_8x8(int out[2], uint32_t a, uint32_t b, int start0, int start1)
+{
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%4, %5};"
+        : "=r"(out[0]), "=r"(out[1])
+        : "r"(a), "r"(b), "r"(start0), "r"(start1));
+}
+
+FN void mma_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
+{
+    mma_int8_8x8(out, a0, b, start, start);
+    mma_int8_8x8(out + 2, a1, b, start, start);
+}
+
+FN void mma_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
+{
+    mma_int8_half(out, a[0], a[1], b0, start);
+    mma_int8_8x8(out, a[2], b1, out[0], out[1]);
+    mma_int8_8x8(out + 2, a[3], b1, out[2], out[3]);
+}
+
+/* The type is F16. */
+FN void mma_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
+{
+    UNROLL
+    for (int k = 0; k < 2; k++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+            "{%0, %1, %2, %3};"
+            : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+            : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+}
+#else
 FN void mma_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
 {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
@@ -321,3 +360,4 @@ FN void mma_float(weight_type type, float sum[4], const uint32_t a[4], uint32_t 
     else
         FLOAT_MMA("m16n8k16.row.col.f32.bf16.bf16");
 }
+#endif

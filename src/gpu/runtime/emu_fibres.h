@@ -2,7 +2,7 @@
  *
  * It stops the program when work-items disagree about a barrier or a shuffle, and it delays
  * asynchronous copies until they are awaited. It does not model memory ordering. Its state is
- * global: one thread at a time may launch. LANES is set by the build. */
+ * global: one thread at a time may launch. The build sets LANES and SQUARE_FORM. */
 #pragma once
 #include "gpu/runtime.h"
 
@@ -28,7 +28,7 @@ void emu_run(const emu_kernel *kernel, const gpu_launch *launch);
 void emu_barrier(int site);
 
 typedef struct {
-    uint32_t words[12];
+    uint32_t words[16];
 } emu_lane;
 
 /* Gives this lane's words, and returns those of the whole sub-group. */

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "format/half.h"
+#include "gpu/features.h"
 #include "gpu/runtime/emu_fibres.h"
 
 #define FN static inline __attribute__((unused))
@@ -196,9 +197,50 @@ FN uint32_t pack_halves(float low, float high, bool bfloat)
 {
     return narrow(low, bfloat) | narrow(high, bfloat) << 16;
 }
+#define pack_halves pack_halves
 
-FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
+#if SQUARE_FORM == SQUARE_RDNA3 || SQUARE_FORM == SQUARE_RDNA4
+/* ---- AMD's WMMA, for 32 neighbouring lanes. Lane l gives row l % 16 of A and that column of B: on
+ * RDNA 3 all of it, and on RDNA 4 a half. Its sums are in column l % 16. */
+
+enum { WMMA_SHARERS = SQUARE_FORM == SQUARE_RDNA4 ? 2 : 1 };
+
+FN int wmma_row(int i)
 {
-    return pack_halves(f16_to_float((uint16_t)scales) * (float)(int8_t)(bytes >> 8 * low),
-                       f16_to_float(scales >> 16) * (float)(int8_t)(bytes >> 8 * high), false);
+    int upper = emu.thread % 32 / 16;
+    return SQUARE_FORM == SQUARE_RDNA4 ? 8 * upper + i : 2 * i + upper;
 }
+
+/* Returns the 32 lanes' words: `count` of A, and then as many of B. */
+FN const emu_lane *wmma_exchange(const uint32_t *a, const uint32_t *b, int count)
+{
+    emu_lane mine;
+    for (int k = 0; k < count; k++) {
+        mine.words[k] = a[k];
+        mine.words[count + k] = b[k];
+    }
+    return emu_exchange(mine.words, 2 * count) + emu.thread % LANES / 32 * 32;
+}
+
+/* Calls `pair` with each two words that meet in this lane's sums[i]. */
+#define EACH_WMMA_PAIR(line_words, pair)                                           \
+    enum { COUNT = (line_words) / WMMA_SHARERS };                                  \
+    const emu_lane *all = wmma_exchange(a, b, COUNT);                              \
+    for (int n = 0, i = 0, k = 0; n < 8 * (line_words); n++, i = n % 8, k = n / 8) \
+    pair(all[k / COUNT * 16 + wmma_row(i)].words[k % COUNT],                       \
+         all[k / COUNT * 16 + emu.thread % 16].words[COUNT + k % COUNT])
+
+FN void wmma_int8(int sums[8], const uint32_t *a, const uint32_t *b)
+{
+#define ADD_WMMA_BYTES(x, y) sums[i] = dot4(x, y, sums[i])
+    EACH_WMMA_PAIR(4, ADD_WMMA_BYTES);
+}
+
+FN void wmma_f16(float sums[8], const uint32_t *a, const uint32_t *b)
+{
+#define ADD_WMMA_HALVES(x, y)                                      \
+    sums[i] += half_of(TYPE_F16, x, 0) * half_of(TYPE_F16, y, 0) + \
+               half_of(TYPE_F16, x, 1) * half_of(TYPE_F16, y, 1)
+    EACH_WMMA_PAIR(8, ADD_WMMA_HALVES);
+}
+#endif

@@ -137,29 +137,56 @@ FN uint32_t byte_signs(uint32_t word)
 #define dot4(a, b, sum) __builtin_amdgcn_sdot4((int)(a), (int)(b), sum, false)
 #endif
 
-/* D = A B, with the tokens as A. A lane gives row l % 16 of A and column l % 16 of B, and gets
- * eight values of that column of D. */
-template <int count> using lane_words = int __attribute__((ext_vector_type(count)));
+template <typename T, int count> using lane_values = T __attribute__((ext_vector_type(count)));
+
+template <typename T, int count> FN lane_values<T, count> lane_values_at(const void *from)
+{
+    lane_values<T, count> values;
+    __builtin_memcpy(&values, from, sizeof values);
+    return values;
+}
+
+FN lane_values<_Float16, 2> halves_of(uint32_t word)
+{
+    return lane_values_at<_Float16, 2>(&word);
+}
+
+#define dot2_f16(a, b, sum) __builtin_amdgcn_fdot2(halves_of(a), halves_of(b), sum, false)
+
+/* With its sign flipped, a byte is the low bits of the f16 1024 + 128 + q. */
+FN uint32_t scale_bytes(uint32_t bytes, int low, int high, uint32_t scales)
+{
+    uint32_t biased = pick_bytes(bytes ^ 0x80808080, 0x64, 0x4040 | high << 8 | low);
+    return __builtin_bit_cast(uint32_t,
+                              (halves_of(biased) - halves_of(0x64806480)) * halves_of(scales));
+}
+#define scale_bytes scale_bytes
+
+/* sums += A B, of 16 x 16 values each. runtime/emu_kernel.h spells out which lane has which. */
 #if defined(__GFX11__)
-/* Lane l gives all 16 bytes, and gets rows 2 i + l / 16; so the tokens go in interleaved. */
-#define WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                         \
-    __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(                                                  \
-        true, *(const lane_words<4> *)((tokens) + ((lane) % 2 * 8 + (lane) % 16 / 2) * (pitch)), \
-        true, *(const lane_words<4> *)(row), sums, false)
+#define SQUARE_FORM SQUARE_RDNA3
+#define WMMA(types) __builtin_amdgcn_wmma_##types##_w32
+enum { WMMA_VALUES = 16 };
 #elif defined(__GFX12__)
-/* Lane l gives half l / 16 of the bytes, and gets rows 8 (l / 16) + i. */
-#define WMMA_INSTRUCTION(row, tokens, pitch, lane, sums)                                      \
-    __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(                                         \
-        true, ((const lane_words<2> *)((tokens) + (lane) % 16 * (pitch)))[(lane) / 16], true, \
-        ((const lane_words<2> *)(row))[(lane) / 16], sums, false)
+#define SQUARE_FORM SQUARE_RDNA4
+#define WMMA(types) __builtin_amdgcn_wmma_##types##_w32_gfx12
+enum { WMMA_VALUES = 8 };
 #endif
 
-#ifdef WMMA_INSTRUCTION
-FN void wmma_int8(int sums[8], const uint8_t *row, const uint8_t *tokens, int pitch)
+#ifdef WMMA
+FN void wmma_int8(int sums[8], const uint32_t *a, const uint32_t *b)
 {
-    lane_words<8> all;
-    __builtin_memcpy(&all, sums, sizeof all);
-    all = WMMA_INSTRUCTION(row, tokens, pitch, thread_id() % LANES, all);
+    auto all = WMMA(i32_16x16x16_iu8)(true, lane_values_at<int, WMMA_VALUES / 4>(a), true,
+                                      lane_values_at<int, WMMA_VALUES / 4>(b),
+                                      lane_values_at<int, 8>(sums), false);
+    __builtin_memcpy(sums, &all, sizeof all);
+}
+
+FN void wmma_f16(float sums[8], const uint32_t *a, const uint32_t *b)
+{
+    auto all = WMMA(f32_16x16x16_f16)(lane_values_at<_Float16, WMMA_VALUES>(a),
+                                      lane_values_at<_Float16, WMMA_VALUES>(b),
+                                      lane_values_at<float, 8>(sums));
     __builtin_memcpy(sums, &all, sizeof all);
 }
 #endif

@@ -172,7 +172,9 @@ static gpu *sycl_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
         check_card(g->card);
         if (g->card.get_backend() == sycl::backend::ext_oneapi_level_zero)
             setenv("SYCL_PROGRAM_APPEND_COMPILE_OPTIONS",
-                   "-ze-opt-greater-than-4GB-buffer-required", false);
+                   "-ze-opt-greater-than-4GB-buffer-required "
+                   "-ze-intel-enable-auto-large-GRF-mode", /* the GEMMs need the registers */
+                   false);
         describe(g->card, facts);
         g->queues = {new_queue(g.get(), false), new_queue(g.get(), false)};
         g->poll_ns = time_poll(g->queues[QUEUE_MAIN]);
