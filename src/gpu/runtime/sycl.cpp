@@ -83,7 +83,10 @@ static int sycl_list(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_
             snprintf(cards[i].name, sizeof cards[i].name, "%s",
                      all[i].get_info<about::name>().c_str());
             cards[i].vram_bytes = all[i].get_info<about::global_mem_size>();
+#pragma clang diagnostic push /* no aspect has taken its place */
+#pragma clang diagnostic ignored "-Wdeprecated-declarations"
             cards[i].integrated = all[i].get_info<about::host_unified_memory>();
+#pragma clang diagnostic pop
         }
         return count;
     } catch (const std::exception &fault) {
