@@ -46,7 +46,7 @@ def test_each_script_keeps_its_own_words(tmp_path):
         return int(re.search(r"from (\d+) of 320", report(model, "--draft-vocab", script))[1])
 
     offered = re.search(r"--draft-vocab (\S+)", hearth("run", "--help").stdout.decode())[1]
-    assert offered.split("|") == ["all", "en", *words]
+    assert offered.split("|") == ["auto", "all", "en", *words]
     assert kept("en") == ASCII_TOKENS + 1
     for script, own in words.items():
         assert kept(script) == ASCII_TOKENS + FRAGMENTS + 2 + len(own), script
@@ -58,10 +58,12 @@ def test_a_narrow_head_changes_no_text(tmp_path, device, case):
         how = ("--device", device, "--temp", 4, "--top-k", 0, "--seed", 1, *options)
         return run(tmp_path, case, [5, 6, 7], *how, n=3 if device == "emu" else 80, sampled=True)
 
-    plain, narrow = sample("--spec", 0), sample("--spec", 2, "--draft-vocab", "en")
-    assert narrow.output == plain.output
-    assert same_bits(narrow.logits, plain.logits)
-    assert narrow.stats["drafted"] and (narrow.stats["accepted"] or device == "emu")
+    plain = sample("--spec", 0)
+    for vocabulary in ["auto"] if device == "emu" else ["auto", "en"]:
+        narrow = sample("--spec", 2, "--draft-vocab", vocabulary)
+        assert narrow.output == plain.output
+        assert same_bits(narrow.logits, plain.logits)
+        assert narrow.stats["drafted"] and (narrow.stats["accepted"] or device == "emu")
 
 
 @pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
@@ -74,7 +76,7 @@ def test_a_narrow_head_guesses_well(device):
 
 def test_the_plan_counts_a_narrow_head(device):
     narrow = planned_weights(QWEN4EXP, device, "--draft-vocab", "en")
-    assert narrow - planned_weights(QWEN4EXP, device) == ASCII_TOKENS * 128 * 2
+    assert narrow - planned_weights(QWEN4EXP, device) == (ASCII_TOKENS - 320 // 2) * 128 * 2
 
 
 def test_a_narrow_head_cannot_be_dumped(tmp_path):

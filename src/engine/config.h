@@ -27,8 +27,10 @@ typedef struct {
     kv_type kv;
     int kv_resident; /* a longer sequence has its KV in RAM, and this much in VRAM; 0: never */
 
-    const char *draft_script; /* the draft layer guesses only its tokens; see text/scripts.h */
-    bool hc_q8;               /* float hyper-connection matrices become Q8_0 */
+    /* Without this, the draft layer is as its file has it. With it, the layer is smaller and has a
+     * short head: "auto" for a list that follows the text, or a script of text/scripts.h. */
+    const char *draft_vocab;
+    bool hc_q8; /* float hyper-connection matrices become Q8_0 */
 
     bool profile;
     const char *routing_log;   /* the path of a file for routing_log.c */

@@ -10,7 +10,6 @@
 #include "device/card_defaults.h"
 #include "engine/internal.h"
 #include "gpu/gpu.h"
-#include "text/scripts.h"
 
 /* ---- Opening and planning */
 
@@ -78,18 +77,9 @@ static bool start_workers(engine *e, error *err)
 
 static bool choose_derivations(engine *e, error *err)
 {
-    const char *script = e->config.draft_script;
-    int vocabulary = e->model->shape.vocabulary;
-    e->derived = (derivations){.hc_q8 = e->config.hc_q8};
-    if (!script || !e->model->has_draft)
-        return true;
-    int32_t *tokens = ARENA_NEW(&e->memory, int32_t, (size_t)vocabulary, err);
-    int count = tokens ? script_tokens(e->tokenizer, script, vocabulary, tokens, err) : -1;
-    e->derived.draft_tokens = tokens;
-    e->derived.n_draft_tokens = count;
-    return count >= TOP_K ||
-           (count >= 0 && error_set(err, "--draft-vocab %s leaves only %d tokens of %s", script,
-                                    count, e->model->file->path));
+    e->derived = (derivations){.hc_q8 = e->config.hc_q8,
+                               .draft_q4 = e->config.draft_vocab && e->model->has_draft};
+    return short_head_plan(e, err);
 }
 
 bool engine_replan(engine *e, const engine_config *config, error *err)
@@ -167,7 +157,7 @@ bool engine_load(engine *e, error *err)
     EACH_SHARD(s, e)
         if (!shard_load(s, &e->config, &e->plan, &e->derived, &e->store, err))
             return false;
-    return true;
+    return short_head_load(e, err);
 }
 
 void engine_free(engine *e)

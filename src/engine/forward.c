@@ -326,7 +326,9 @@ static void issue_head(void *context)
     if (drafts)
         feed_forward(&f, f.shape->layers);
     hc_mix_input(&f, drafts ? &outer->draft.output_hc : &outer->output_hc);
-    matrix head = drafts && outer->draft.output.data ? outer->draft.output : outer->output;
+    matrix head = !drafts                      ? outer->output
+                  : s->weights.short_head.rows ? s->weights.short_head
+                                               : whole_draft_head(outer);
     ISSUE(&f, profile_scope, "head");
     MATMUL(&f, f.w->x, {head, NULL, {.to = s->decode.logits, .scale = f.shape->logit_scale}});
     ISSUE(&f, profile_scope, "top-k");

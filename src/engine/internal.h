@@ -1,6 +1,7 @@
 /* internal.h - the inside of an engine, for the files that run it. */
 #pragma once
 #include "engine/draft/cost_model.h"
+#include "engine/draft/short_head.h"
 #include "engine/engine.h"
 #include "engine/ngram_hints.h"
 #include "engine/routing_log.h"
@@ -28,6 +29,7 @@ struct engine {
     int n_shards;
 
     derivations derived;
+    shortlist shortlist;
     bool seq_taken[MAX_STEP_TOKENS];
     float *host_logits;    /* one row */
     candidate *candidates; /* the sampler's scratch: one for each token */

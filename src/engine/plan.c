@@ -238,7 +238,9 @@ bool plan_make(const plan_facts *facts, const engine_config *config, memory_plan
                  .basis = {.model = m, .n_seqs = config->n_seqs, .has_vram = has_vram},
                  .chunk = config->chunk ? config->chunk : usual_chunk,
                  .plan = plan};
-    derivations derived = {.hc_q8 = config->hc_q8, .n_draft_tokens = facts->draft_tokens};
+    derivations derived = {.hc_q8 = config->hc_q8,
+                           .draft_q4 = config->draft_vocab && m->has_draft,
+                           .n_draft_tokens = facts->draft_tokens};
     recurrent_state unplaced;
     bump state = {0};
     lay_out_recurrent(&p.basis, &state, &unplaced);

@@ -24,7 +24,7 @@ typedef struct {
     bool every_token;
 
     /* The draft layer's logits: for every position of a prompt, and for each that gives a draft.
-     * Not for an engine with a draft_script. */
+     * Not for an engine with a draft_vocab. */
     void (*on_draft_logits)(void *context, int position, const float *logits);
 
     /* Sees the drafts for `position` onwards before they are verified, and may change them. Returns

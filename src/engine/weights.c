@@ -1,7 +1,6 @@
 #include "engine/weights.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "format/quantize.h"
 
@@ -9,9 +8,24 @@ enum { COPY_BYTES = 1 << 20 };
 
 /* ---- Shapes. A derived matrix has rows but no data. */
 
-static matrix whole_draft_head(const model *m)
+static matrix shape_as(matrix w, weight_type type)
 {
-    return m->outer.draft.output.data ? m->outer.draft.output : m->outer.output;
+    return (matrix){NULL, type, w.rows, w.cols, (int)type_bytes(type, (size_t)w.cols)};
+}
+
+/* Narrower types are left alone: a second rounding would lose more than it saves. */
+static void shape_q4(matrix *w)
+{
+    if (w->data && (w->type == TYPE_Q8_0 || TYPE_IS_FLOAT(w->type)) && w->cols % QUANT_GROUP == 0)
+        *w = shape_as(*w, TYPE_Q4_0);
+}
+
+static matrix shape_short_head(const model *m, const derivations *derived)
+{
+    matrix head = whole_draft_head(&m->outer);
+    head.data = NULL;
+    head.rows = derived->n_draft_tokens;
+    return head;
 }
 
 /* Returns the bytes that this saves. */
@@ -23,8 +37,7 @@ static size_t shape_hc(hc_weights *m)
         matrix was = *parts[i];
         if (!was.data || !TYPE_IS_FLOAT(was.type) || was.cols % QUANT_GROUP)
             continue;
-        *parts[i] = (matrix){NULL, TYPE_Q8_0, was.rows, was.cols,
-                             (int)type_bytes(TYPE_Q8_0, (size_t)was.cols)};
+        *parts[i] = shape_as(was, TYPE_Q8_0);
         saved += matrix_bytes(was) - matrix_bytes(*parts[i]);
     }
     return saved;
@@ -44,11 +57,8 @@ size_t weights_saved_by_hc_q8(const model *m)
 static outer_weights shape_outer(const model *m, const derivations *derived)
 {
     outer_weights outer = m->outer;
-    if (derived->n_draft_tokens) {
-        outer.draft.output = whole_draft_head(m);
-        outer.draft.output.data = NULL;
-        outer.draft.output.rows = derived->n_draft_tokens;
-    }
+    if (derived->draft_q4)
+        shape_q4(&outer.draft.join);
     if (derived->hc_q8) {
         shape_hc(&outer.output_hc);
         shape_hc(&outer.draft.output_hc);
@@ -59,6 +69,10 @@ static outer_weights shape_outer(const model *m, const derivations *derived)
 static layer_weights shape_layer(const model *m, const derivations *derived, int index)
 {
     layer_weights l = m->layers[index];
+    if (derived->draft_q4 && index == m->shape.layers) {
+        shape_q4(&l.attention.q);
+        shape_q4(&l.attention.out);
+    }
     if (derived->hc_q8) {
         shape_hc(&l.attention_hc);
         shape_hc(&l.ffn_hc);
@@ -74,6 +88,7 @@ static bool needs_room(matrix w, bool has_vram)
 size_t weights_bytes(const model *m, const derivations *derived, bool has_vram)
 {
     bump c = {0};
+    bump_alloc(&c, matrix_bytes(shape_short_head(m, derived)));
     outer_weights outer = shape_outer(m, derived);
     EACH_MATRIX(w, &outer)
         bump_alloc(&c, needs_room(*w, has_vram) ? matrix_bytes(*w) : 0);
@@ -109,10 +124,6 @@ static void place(loader *l, matrix *w)
 static bool make_row(matrix to, matrix from, int row, uint8_t *out)
 {
     const uint8_t *in = from.data + (size_t)row * (size_t)from.row_bytes;
-    if (to.type == from.type) {
-        memcpy(out, in, (size_t)to.row_bytes);
-        return true;
-    }
     float values[8 * QUANT_GROUP];
     for (size_t at = 0; at < (size_t)to.cols; at += COUNT_OF(values)) {
         size_t count = MIN((size_t)to.cols - at, COUNT_OF(values));
@@ -123,8 +134,7 @@ static bool make_row(matrix to, matrix from, int row, uint8_t *out)
     return true;
 }
 
-/* Row i of `to` is made from row rows[i] of `from`, or without `rows` from row i. */
-static bool fill(const loader *l, matrix to, matrix from, const int32_t *rows, error *err)
+static bool fill(const loader *l, matrix to, matrix from, error *err)
 {
     size_t row_bytes = (size_t)to.row_bytes;
     int step = DIV_UP(COPY_BYTES, to.row_bytes);
@@ -135,40 +145,29 @@ static bool fill(const loader *l, matrix to, matrix from, const int32_t *rows, e
     for (int first = 0; ok && first < to.rows; first += step) {
         int count = MIN(step, to.rows - first);
         for (int i = 0; ok && i < count; i++)
-            ok = make_row(to, from, rows ? rows[first + i] : first + i,
-                          rows_made + (size_t)i * row_bytes);
+            ok = make_row(to, from, first + i, rows_made + (size_t)i * row_bytes);
         if (ok)
             l->device->ops->copy(l->device, (uint8_t *)to.data + (size_t)first * row_bytes,
                                  rows_made, (size_t)count * row_bytes);
     }
     free(rows_made);
     model_drop_pages(l->model, from.data, matrix_bytes(from));
-    return ok || error_set(err, "--hc-q8: %s has a weight that is not finite or too large for Q8_0",
-                           l->model->file->path);
+    return ok || error_set(err, "%s has a weight that is not finite or too large for %s",
+                           l->model->file->path, type_table[to.type].name);
 }
 
-static bool requantise(const loader *l, const hc_weights *to, const hc_weights *from, error *err)
+/* Places a struct of matrices, which were shaped from those at `source`. */
+static bool load(loader *l, matrix *first, matrix *end, const matrix *source, error *err)
 {
-    const matrix *source = (const matrix *)from;
-    EACH_MATRIX(w, to) {
-        if (w->type != source->type && !fill(l, *w, *source, NULL, err))
+    for (matrix *w = first; w < end; w++, source++) {
+        place(l, w);
+        if (w->type != source->type && !fill(l, *w, *source, err))
             return false;
-        source++;
     }
     return true;
 }
 
-static bool derive(const loader *l, const dense_weights *w, const derivations *derived, error *err)
-{
-    const model *m = l->model;
-    bool ok = requantise(l, &w->outer.output_hc, &m->outer.output_hc, err) &&
-              requantise(l, &w->outer.draft.output_hc, &m->outer.draft.output_hc, err);
-    for (int i = 0; ok && i < model_blocks(m); i++)
-        ok = requantise(l, &w->layers[i].attention_hc, &m->layers[i].attention_hc, err) &&
-             requantise(l, &w->layers[i].ffn_hc, &m->layers[i].ffn_hc, err);
-    return ok && (!derived->n_draft_tokens ||
-                  fill(l, w->outer.draft.output, whole_draft_head(m), derived->draft_tokens, err));
-}
+#define LOAD(l, to, from, err) load(l, (matrix *)(to), (matrix *)((to) + 1), (matrix *)(from), err)
 
 bool weights_load(dense_weights *w, device *d, const model *m, const derivations *derived,
                   arena *memory, error *err)
@@ -181,13 +180,13 @@ bool weights_load(dense_weights *w, device *d, const model *m, const derivations
         l.room.block ? ARENA_NEW(memory, layer_weights, (size_t)model_blocks(m), err) : NULL;
     if (!w->layers)
         return false;
+    w->short_head = shape_short_head(m, derived);
+    place(&l, &w->short_head);
     w->outer = shape_outer(m, derived);
-    EACH_MATRIX(part, &w->outer)
-        place(&l, part);
-    for (int i = 0; i < model_blocks(m); i++) {
+    bool ok = LOAD(&l, &w->outer, &m->outer, err);
+    for (int i = 0; ok && i < model_blocks(m); i++) {
         w->layers[i] = shape_layer(m, derived, i);
-        EACH_MATRIX(part, &w->layers[i])
-            place(&l, part);
+        ok = LOAD(&l, &w->layers[i], &m->layers[i], err);
     }
-    return derive(&l, w, derived, err);
+    return ok;
 }

@@ -182,7 +182,8 @@ static engine_config config_of(const instance *inst)
         .chunk = or_zero(o->prefill),
         .kv = kv_type_named(o->kv),
         .kv_resident = o->kv_resident == AUTO ? KV_RESIDENT_AUTO : o->kv_resident,
-        .draft_script = strcmp(o->draft_vocab, "all") ? o->draft_vocab : NULL,
+        .draft_vocab =
+            strcmp(o->draft_vocab, "all") && !o->dump_draft_logits ? o->draft_vocab : NULL,
         .hc_q8 = o->hc_q8,
         .profile = o->profile,
         .routing_log = o->dump_routing,

@@ -166,8 +166,8 @@ const option option_table[] = {
      "stop drafting when the draft layer's confidence is below P"},
     {"--mtp", "PATH|none", PLANS, OPT_TEXT, AT(mtp), NULL, 0, 0,
      "the draft layer's GGUF or folder (default: in or beside the model)"},
-    {"--draft-vocab", "all|" SCRIPT_NAMES, PLANS, OPT_CHOICE, AT(draft_vocab), "all", 0, 0,
-     "the draft layer guesses only ASCII and this script, which is quicker"},
+    {"--draft-vocab", "auto|all|" SCRIPT_NAMES, PLANS, OPT_CHOICE, AT(draft_vocab), "auto", 0, 0,
+     "the tokens that the draft layer may guess: a short list that follows the text, all, or those of one script"},
 
     {.help = "Measuring"},
     {"--tune", NULL, CMD_BENCH, OPT_FLAG, AT(tune), NULL, 0, 0,

@@ -291,7 +291,8 @@ static bool check_together(const options *o, error *err)
 {
     if (o->prompt && o->tokens_file)
         return error_set(err, "give the prompt with -p or with --tokens, not both");
-    if (o->dump_draft_logits && strcmp(o->draft_vocab, "all") != 0)
+    if (o->dump_draft_logits && strcmp(o->draft_vocab, "all") != 0 &&
+        strcmp(o->draft_vocab, "auto") != 0)
         return error_set(err, "--dump-draft-logits needs the whole head; leave out --draft-vocab");
     if (o->stream_experts && (o->resident_experts || !isnan(o->resident_budget_gib)))
         return error_set(err, "--stream-experts keeps no experts in RAM, but %s does; give one",

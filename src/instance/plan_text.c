@@ -24,7 +24,8 @@ static void describe_derived_weights(const engine *e, const options *o, buffer *
     if (p->draft_tokens)
         buffer_printf(out, "drafts   from %d of %d tokens (%s)\n", p->draft_tokens,
                       engine_model(e)->shape.vocabulary, o->draft_vocab);
-    else if (strcmp(o->draft_vocab, "all") != 0)
+    else if (!engine_model(e)->has_draft && strcmp(o->draft_vocab, "all") != 0 &&
+             strcmp(o->draft_vocab, "auto") != 0)
         buffer_printf(out, "note     --draft-vocab does nothing without a draft layer\n");
     if (p->hc_saved)
         buffer_printf(

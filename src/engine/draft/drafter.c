@@ -68,13 +68,13 @@ static bool layer_pays(const chain *c, int sequences)
            cost_model_layer_pays(&c->s->engine->costs, c->reach, sequences);
 }
 
-/* A head with a reduced vocabulary lists its own row numbers, which become tokens here. The sampler
+/* A short head lists its own row numbers, which become tokens here. The sampler
  * gives up on a list with a logit that is not finite. */
 static const candidate *top_k_of(engine *e, int output)
 {
     candidate *list = pass_top_k(e, output);
-    for (int i = 0; e->derived.draft_tokens && i < TOP_K && isfinite(list[i].logit); i++)
-        list[i].token = e->derived.draft_tokens[list[i].token];
+    for (int i = 0; e->shortlist.rows && i < TOP_K && isfinite(list[i].logit); i++)
+        list[i].token = e->shortlist.tokens[list[i].token];
     return list;
 }
 
@@ -125,6 +125,17 @@ static bool run_and_report(sequence *s, pass *p, error *err)
            (!p->n_outputs || pass_head(s->engine, p, err));
 }
 
+static void follow_texts(sequence *const *all, const span *spans, int count, bool prefill)
+{
+    token_text texts[MAX_STEP_TOKENS];
+    int gained[MAX_STEP_TOKENS];
+    for (int i = 0; i < count; i++) {
+        texts[i] = (token_text){.tokens = all[i]->tokens, .length = all[i]->length};
+        gained[i] = spans[i].count;
+    }
+    short_head_follow(all[0]->engine, texts, prefill ? NULL : gained, count);
+}
+
 bool drafter_follow(sequence *const *all, const span *spans, int count, bool prefill, error *err)
 {
     engine *e = all[0]->engine;
@@ -146,6 +157,10 @@ bool drafter_follow(sequence *const *all, const span *spans, int count, bool pre
     }
     if (!p.n_spans)
         return true;
+    if (!prefill || all[0]->replying)
+        follow_texts(all, spans, count, prefill);
+    if (p.n_outputs)
+        short_head_refresh(e);
     bool ok = reports ? run_and_report(all[0], &p, err) : run_timed(e, &p, err);
     while (ok && (p.n_outputs = extend_chains(chains, p.n_outputs, draft_spans))) {
         p = (pass){.kind = PASS_DRAFT_CHAIN,
