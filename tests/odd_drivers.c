@@ -216,7 +216,8 @@ WRAP(void, cpu_experts_run, cpu_experts *e, const expert_job *jobs, int n_jobs, 
      int n_rows, int64_t *sums)
 {
     static long calls;
-    if (number("TEST_LATE") && ++calls % number("TEST_LATE") == 0)
+    long every = number("TEST_LATE");
+    if (every && ++calls % every == 0)
         usleep(LATE_MICROSECONDS);
     __real_cpu_experts_run(e, jobs, n_jobs, x, n_rows, sums);
 }

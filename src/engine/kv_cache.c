@@ -166,7 +166,7 @@ static size_t host_range_bytes(const kv_shape *s)
 
 static uint8_t *host_page(const kv_cache *k, int seq_id, int page)
 {
-    size_t index = (size_t)(seq_id * k->shape.most[PAGES_HOST] + page);
+    size_t index = (size_t)seq_id * (size_t)k->shape.most[PAGES_HOST] + (size_t)page;
     return k->host_range + index * host_page_step(&k->shape);
 }
 

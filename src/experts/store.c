@@ -250,7 +250,7 @@ static void explain_ram_cache(expert_store *s)
     if (!s->policy.stored)
         notice(s->notices, "the driver would not pin the model's file, so the experts were read "
                            "into hearth's own RAM");
-    if (s->n_pinned < s->n_ranges)
+    if (s->pinned_bytes < bytes)
         notice(s->notices,
                "the driver pins %zu%% of the experts in RAM, %zu MiB%s; the CPU computes the "
                "others' misses",
@@ -308,7 +308,8 @@ void store_close(expert_store *s)
         s->device->card->wait(s->device, QUEUE_SIDE);
     }
     cpu_worker_free(s->worker);
-    forget_ranges(s);
+    if (s->device)
+        forget_ranges(s);
     ram_cache_free(s->ram);
     watch_close(&s->pack.file);
     s->worker = NULL;

@@ -31,7 +31,7 @@ void check_gpu_variants(const check_options *options); /* after the other suites
 bool case_begin(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Runs the suite's cases whose names hold `filter`, as parts of the current case. */
-void run_within_case(suite *run, const check_options *options, const char *filter);
+void run_within_case(suite *run, const check_options *given, const char *filter);
 
 /* Fails the current case. Only its first failure is printed. */
 void case_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -59,6 +59,7 @@ static void generate(generation *g, answer *a, slice reply)
     news_reader to = answer_reader(a);
     token_list tokens = {0};
     REQUIRE(tokenizer_encode(tiny_tokenizer(), reply, true, &tokens, &err));
+    REQUIRE(settings->hooks.on_token && g->submitted.on_end);
     bool goes_on = true;
     for (size_t i = 0; goes_on && i < tokens.count; i++) {
         int32_t token = allowed_from(&settings->sampling.filter, tokens.ids[i]);

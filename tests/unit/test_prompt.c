@@ -1,4 +1,6 @@
 /* Prompts with the same tokens share state only as far as their media spans agree. */
+#include <math.h>
+
 #include "golden.h"
 
 #include "scheduler/checkpoint_files.h"
@@ -81,7 +83,8 @@ static int cached_on_disk(const media_span *span, int stop)
                               .turn_start = stop,
                               .settings.hooks.on_token = end_reply,
                               .on_end = stop_scheduler};
-    assert_ok(running = scheduler_new(g.engine, 1, &on_disk, NULL, &err));
+    assert_ok(running = scheduler_new(g.engine, 1, &on_disk,
+                                      &(sleep_config){.idle_seconds = INFINITY}, &err));
     scheduler_submit(running, &request);
     assert_ok(scheduler_run(running, &err));
     scheduler_free(running);
