@@ -73,6 +73,16 @@ def test_every_tier_gives_the_same_bits(tmp_path, device, model, pack):
         assert not any(got.stats[name] for name in unused.split()), (options, got.stats)
 
 
+@on_a_card
+@pytest.mark.parametrize("share", [1, 0.6])
+def test_experts_that_have_landed_give_the_same_bits(tmp_path, device, model, share):
+    given = (tmp_path, model, PROMPT, "--device", device, "--spec", 0)
+    n = 14 if device == "emu" else 200
+    got = run(*given, "--expert-cache", 20, "--pcie-frac", share, n=n)
+    assert got.stats["experts_landed"] > n / 2
+    assert same_bits(got.logits, run(*given, n=n).logits)
+
+
 @pytest.mark.parametrize("device", [CARD], indirect=True)
 def test_ten_thousand_windows_of_swapping(tmp_path, device, model):
     def sample(seed, options):

@@ -21,7 +21,7 @@ LOGITS = {
     ("emu", "qwen4exp", "f16", "--kv k8v4"): "a2f3d1d06ad0d4cb",
     ("emu", "qwen35moe", "q4_0", "--kv int8"): "cc84344b6cdd9d31",
 }
-CHECKPOINTS = {"qwen4exp": "882da8de15c2e4ac", "qwen35moe": "3d477a7d086efdca"}
+CHECKPOINTS = {"qwen4exp": "508c91607e2a0d02", "qwen35moe": "120db9d2e09cf964"}
 
 CASES = {"qwen4exp": QWEN4EXP, "qwen35moe": QWEN35MOE}
 ADVICE = "the numbers have changed, so saved conversations are stale: raise NUMERICS_VERSION"

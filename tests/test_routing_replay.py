@@ -3,6 +3,7 @@
 import random
 import subprocess
 
+import numpy as np
 import pytest
 from golden_models import QWEN35MOE, run
 from support import BUILD
@@ -51,6 +52,32 @@ def test_the_cache_beats_lru_and_follows_a_new_topic(tmp_path):
     steady, shifted = rates(path, 32), rates(path, 32, "--shift")
     assert steady["lru"] < steady["hearth"] < steady["optimum"]
     assert max(shifted["static"], shifted["lru"]) < shifted["hearth"]
+
+
+def write_text_like(path, variances, window, layers=4, tokens=1600):
+    """The generator of src/bench/text_router.c, for one topic."""
+    draw, shape = np.random.default_rng(1), (4, layers, 512)
+    kept = np.exp(-1 / np.array([np.inf, 1, 6, 40]))[:, None, None]
+    spread = np.sqrt(variances)[:, None, None]
+    terms, picks = spread * draw.standard_normal(shape), []
+    for _ in range(tokens):
+        terms = kept * terms + spread * np.sqrt(1 - kept**2) * draw.standard_normal(shape)
+        best = np.argpartition(-terms.sum(0), 10)[:, :10]
+        picks.append(best + 512 * np.arange(layers)[:, None])
+    lines = [f"hearth-routing 1 {layers} 512 10"]
+    for first in range(0, tokens, window):
+        uses = zip(*np.unique(picks[first : first + window], return_counts=True), strict=True)
+        lines.append("window " + " ".join(f"{expert}:{count}" for expert, count in uses))
+    path.write_text("\n".join(lines))
+
+
+@pytest.mark.parametrize("window", [1, 4])
+@pytest.mark.parametrize("variances", [(0.45, 0.34, 0.17, 0.03), (0.33, 0.44, 0.04, 0.19)])
+def test_on_routing_like_that_of_text_it_is_within_a_point_of_lru(tmp_path, variances, window):
+    write_text_like(tmp_path / "routing", variances, window)
+    for options in ([205], [512], [512, "--shift"]):  # a tenth and a quarter of the experts
+        got = rates(tmp_path / "routing", *options)
+        assert got["hearth"] > got["lru"] - 1, options
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,11 @@ ON_A_GPU = [
     ("--expert-cache 0", "", "experts_hit"),
     ("--expert-cache 20 --pcie-frac 0.5", "experts_hit experts_cpu experts_copied", ""),
     ("--expert-cache 20 --pcie-frac 0 --pool-workers 3", "experts_swapped", "experts_copied"),
-    ("--expert-cache 20 --adapt-swaps 0 --spec 3", "experts_hit drafted", "experts_swapped"),
+    (
+        "--expert-cache 20 --adapt-swaps 0 --spec 3",
+        "experts_hit drafted",
+        "experts_swapped experts_landed",
+    ),
     ("--expert-cache 20 --pcie-frac 0.5 --checked-handshake on", "experts_cpu", ""),
     ("--expert-cache 20 --host-experts off", "experts_copied", "experts_cpu"),
     ("--expert-cache 20 --no-prefill-borrow", "experts_hit", ""),

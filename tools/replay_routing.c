@@ -162,38 +162,107 @@ static long replay_optimum(trace *t, error *err)
     return replay_ranked(t, true, err);
 }
 
-/* As gpu/residency.c runs the cache: a swap takes three windows, but none after a prompt. */
+/* The cache as experts/vram_cache.c runs it, on a card whose misses all cross PCIe. */
+typedef struct {
+    expert_cache policy;
+    uint32_t *demand;
+    expert_move *moves;
+    int n_moves;
+    bool copying;
+    victim offered[MAX_LAYERS][MAX_LANDINGS], victims[MAX_LAYERS][MAX_LANDINGS];
+    landing landings[MAX_LAYERS][MAX_LANDINGS];
+} card;
+
+/* A swap is chosen during one window, copied during the next, and there for the third. Returns the
+ * count of copies that it starts. */
+static int advance_swaps(card *c)
+{
+    int count = c->n_moves;
+    c->n_moves = 0;
+    for (const expert_move *move = c->moves; move < c->moves + count; move++) {
+        if (c->policy.slot_of[move->expert] != NOWHERE)
+            continue;
+        expert_cache_assign(&c->policy, c->copying ? *move : (expert_move){move->slot, NOWHERE});
+        if (!c->copying)
+            c->moves[c->n_moves++] = *move;
+    }
+    c->copying = c->n_moves;
+    return c->n_moves;
+}
+
+/* As the planner does in gpu/moe/route.c, once the window's demand is counted. */
+static void land(card *c, int expert)
+{
+    int layer = expert / c->policy.stride, first = layer * c->policy.stride;
+    for (const victim *v = c->victims[layer]; v < c->victims[layer] + MAX_LANDINGS; v++)
+        if (v->expert != NO_EXPERT && c->policy.slot_of[first + v->expert] != NOWHERE &&
+            (uint16_t)c->demand[first + v->expert] == v->demand) {
+            landing *report = c->landings[layer] + (v - c->victims[layer]);
+            if (report->newcomer == report->victim) {
+                *report = (landing){.newcomer = (uint16_t)(expert - first), .victim = v->expert};
+                return;
+            }
+        }
+}
+
+/* Returns the window's hits, less the copies that it starts: each costs as much as a miss. */
+static long run_window(card *c, const use *first, const use *end)
+{
+    int layers = c->policy.model->shape.layers;
+    bool chooses = !c->n_moves || c->copying;
+    long hits = -advance_swaps(c);
+    memcpy(c->victims, c->offered, sizeof c->victims);
+    expert_cache_learn(&c->policy, c->demand);
+    if (chooses)
+        c->n_moves = expert_cache_choose(&c->policy, DEFAULT_SWAPS, c->moves);
+    for (int layer = 0; layer < layers; layer++)
+        expert_cache_offer(&c->policy, layer, c->offered[layer]);
+
+    for (const use *u = first; u < end; u++)
+        c->demand[u->expert] += (uint32_t)u->count;
+    for (const use *u = first; u < end; u++)
+        if (c->policy.slot_of[u->expert] != NOWHERE)
+            hits++;
+        else
+            land(c, u->expert);
+    for (int layer = 0; layer < layers; layer++)
+        expert_cache_land(&c->policy, layer, c->landings[layer]);
+    return hits;
+}
+
+/* The cache is refilled after a prompt, which is not charged. */
+static void run_other_pass(card *c, const use *first, const use *end)
+{
+    for (const use *u = first; u < end; u++)
+        c->demand[u->expert] += (uint32_t)u->count;
+    if (first->expert >= c->policy.stride) /* a draft has only a later layer */
+        return;
+    float windows = expert_cache_learn(&c->policy, c->demand) / MAX_WINDOW;
+    int swaps = (int)MIN(DEFAULT_SWAPS * MAX(windows, 1), (float)c->policy.n_slots);
+    for (c->n_moves = expert_cache_choose(&c->policy, swaps, c->moves); c->n_moves;)
+        expert_cache_assign(&c->policy, c->moves[--c->n_moves]);
+    c->copying = false;
+}
+
 static long replay_hearth(trace *t, error *err)
 {
-    expert_cache c;
-    uint32_t *demand = ARENA_NEW(&t->memory, uint32_t, (size_t)t->experts, err);
-    expert_move *moves = ARENA_NEW(&t->memory, expert_move, (size_t)t->experts, err);
-    if (!demand || !moves ||
-        !expert_cache_start(&c, &t->model, SIZE_MAX, t->slots, &t->memory, err))
+    card c = {.demand = ARENA_NEW(&t->memory, uint32_t, (size_t)t->experts, err),
+              .moves = ARENA_NEW(&t->memory, expert_move, (size_t)t->experts, err)};
+    if (!c.demand || !c.moves ||
+        !expert_cache_start(&c.policy, &t->model, SIZE_MAX, t->slots, &t->memory, err))
         return -1;
+    c.policy.may_churn = true;
+    for (int layer = 0; layer < t->model.shape.layers; layer++)
+        expert_cache_offer(&c.policy, layer, c.offered[layer]);
     long hits = 0;
-    bool copying = false;
-    for (int pass = 0, n_moves = 0; pass < t->n_passes; pass++) {
+    for (int pass = 0; pass < t->n_passes; pass++) {
         const use *first = t->uses + t->starts[pass], *end = t->uses + t->starts[pass + 1];
-        for (int i = 0; first->in_window && i < n_moves; i++)
-            expert_cache_assign(&c, copying ? moves[i] : (expert_move){moves[i].slot, NOWHERE});
-        for (const use *u = first; u < end; u++) {
-            hits += u->in_window && c.slot_of[u->expert] != NOWHERE;
-            demand[u->expert] += (uint32_t)u->count;
-        }
-        bool prompt = !first->in_window && first->expert < c.stride; /* a draft has a later layer */
-        if (first->in_window && n_moves && !copying) {
-            copying = true;
-        } else if (first->in_window || prompt) {
-            float windows = expert_cache_learn(&c, demand) / MAX_WINDOW;
-            n_moves = expert_cache_choose(
-                &c, (int)MIN(DEFAULT_SWAPS * MAX(windows, 1), (float)t->slots), moves);
-            copying = false;
-        }
-        while (prompt && n_moves)
-            expert_cache_assign(&c, moves[--n_moves]);
+        if (first->in_window)
+            hits += run_window(&c, first, end);
+        else
+            run_other_pass(&c, first, end);
     }
-    return hits;
+    return MAX(hits, 0);
 }
 
 static bool compare(trace *t, error *err)

@@ -36,6 +36,7 @@ engine_counters counters_since(engine *e, engine_counters earlier)
     c.experts_cpu -= earlier.experts_cpu;
     c.experts_copied -= earlier.experts_copied;
     c.experts_swapped -= earlier.experts_swapped;
+    c.experts_landed -= earlier.experts_landed;
     c.bytes_hit -= earlier.bytes_hit;
     c.bytes_missed -= earlier.bytes_missed;
     c.kv_pages_fetched -= earlier.kv_pages_fetched;
@@ -76,6 +77,7 @@ static void report_disk(json_object *window, FILE *out, disk_counters c, double 
 void report_misses(json_object *window, FILE *out, engine_counters c, machine_rates r, int passes)
 {
     put_count(window, "experts_swapped", c.experts_swapped / (uint64_t)passes);
+    put_count(window, "experts_landed", c.experts_landed / (uint64_t)passes);
     put_count(window, "experts_skipped", c.experts_skipped / (uint64_t)passes);
     if (c.miss_seconds <= 0)
         return;

@@ -79,6 +79,7 @@ static void print_result(const turn *t, engine_counters counted)
     put_count(stats, "experts_copied", counted.experts_copied);
     put_count(stats, "windows_repeated", counted.overdue_runs);
     put_count(stats, "experts_swapped", counted.experts_swapped);
+    put_count(stats, "experts_landed", counted.experts_landed);
     put_count(stats, "experts_skipped", counted.experts_skipped);
     put_count(stats, "ssd_reads", counted.disk.reads);
     put_read_ahead(stats, counted.disk);

@@ -70,9 +70,22 @@ typedef struct {
     float split_biases[PREFILL_FEEDBACK + 1], *open_bias; /* see moe/balance.h */
 } routing_state;
 
+/* A miss that crosses PCIe lands in the slot of another expert of its layer. The host offers such
+ * victims, the coldest first, and the card changes its own table and reports what it has done. */
+enum { MAX_LANDINGS = 32, NO_EXPERT = UINT16_MAX };
+
+typedef struct __attribute__((aligned(4))) {
+    uint16_t expert;
+    uint16_t demand; /* the low bits of its uses ever; it is spared if it has had more since */
+} victim;
+
+typedef struct __attribute__((aligned(4))) {
+    uint16_t newcomer, victim;
+} landing;
+
 /* Where a card finds one layer's routed experts. */
 typedef struct {
-    const uint8_t *const *slots; /* for each expert, its copy in VRAM or NULL */
+    const uint8_t **slots; /* for each expert, its copy in VRAM or NULL */
     int slot_offsets[EXPERT_PARTS];
     bool can_miss;
 
@@ -81,6 +94,9 @@ typedef struct {
     const stored_expert *stored;       /* if set, it replaces `host` */
     float pcie_share;                  /* of the misses; the CPU gets the rest */
     int feedback; /* whose bias corrects that share: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
+
+    const victim *victims; /* MAX_LANDINGS, or NULL; only for block types, and not for prefill */
+    landing *landings;     /* as many, in pinned RAM */
 
     mailbox mail;
     bool may_ask; /* the CPU, by that mailbox */

@@ -235,6 +235,7 @@ engine_counters engine_count(engine *e)
         sum.vram_in_use += own.vram_in_use;
         sum.overdue_runs += s->experts.overdue_runs;
         sum.experts_swapped += s->experts.cache.swapped;
+        sum.experts_landed += s->experts.cache.landed;
         sum.experts_hit += routed.hit;
         sum.experts_copied += routed.copied;
         sum.experts_cpu += routed.on_cpu;

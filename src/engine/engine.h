@@ -34,7 +34,7 @@ bool engine_is_stuck(const engine *e);
 typedef struct {
     uint64_t kernel_launches, overdue_runs;
     uint64_t experts_hit, experts_cpu, experts_copied; /* each counts once a layer and pass */
-    uint64_t experts_swapped, experts_skipped;
+    uint64_t experts_swapped, experts_landed, experts_skipped;
     uint64_t bytes_hit, bytes_missed;
     uint64_t kv_pages_fetched; /* see device_counters */
     double miss_seconds;       /* from plan to join, in the layers that had a miss */

@@ -35,6 +35,7 @@ uint64_t numerics_key(const engine *e)
                               e->config.kv,
                               (uint64_t)e->config.experts.tail_skip,
                               e->config.hc_q8,
+                              e->derived.draft_q4,
                               sequence_recurrent_bytes(e)};
     /* Plain RoPE has the seed 0, which is the hash with no seed. */
     uint64_t rope = m->yarn.factor == 1 ? 0 : XXH3_64bits(&m->rope, sizeof m->rope);

@@ -10,6 +10,7 @@ static void lay_out_tables(expert_dispatch *x, const model *m, bump *c)
     x->state = BUMP_NEW(c, routing_state, 1);
     x->cache.demand = x->demand = BUMP_NEW(c, uint32_t, experts);
     x->cache.table = BUMP_NEW(c, const uint8_t *, experts);
+    x->cache.victims = BUMP_NEW(c, victim, model_blocks(m) * MAX_LANDINGS);
 }
 
 size_t dispatch_bytes(const model *m)
@@ -99,6 +100,9 @@ bool dispatch_load(expert_dispatch *x, expert_room room, error *err)
         return false;
     split_misses(x);
     vram_cache_load(&x->cache);
+    ram_cache *ram = x->store->ram;
+    if (x->can_miss && x->store->policy.swaps && (!ram || ram_cache_holds_all(ram)))
+        vram_cache_follow_text(&x->cache, x->pcie_share > 0);
     if (!x->can_miss)
         store_close(x->store);
     return true;
@@ -120,6 +124,14 @@ void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens)
         prefetch_start(&x->prefetch, 0);
 }
 
+/* Floats are read in place, and pass through nothing from which they could land. */
+static bool has_only_block_types(const expert_set *set)
+{
+    const expert_weights *w = &set->first;
+    return !TYPE_IS_FLOAT(w->gate.type) && !TYPE_IS_FLOAT(w->up.type) &&
+           !TYPE_IS_FLOAT(w->down.type);
+}
+
 static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefill)
 {
     const expert_store *store = x->store;
@@ -137,6 +149,10 @@ static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefi
         .may_ask = store->worker && !prefetched && (x->pcie_share < 1 || !in_place)};
     if (!x->share_is_measured || (from.may_ask && x->device->about.checked_handshake))
         from.feedback = NO_FEEDBACK;
+    if (x->cache.lands && !prefill && has_only_block_types(set)) {
+        from.victims = x->cache.victims + layer * MAX_LANDINGS;
+        from.landings = x->cache.landings + layer * MAX_LANDINGS;
+    }
     size_t offsets[4];
     vram_slot_layout(set, offsets);
     for (int part = 0; part < EXPERT_PARTS; part++) {
@@ -225,6 +241,8 @@ run_outcome dispatch_run(expert_dispatch *x, uint32_t key, device_work *work, vo
         vram_cache_during_step(&x->cache);
     if (d->card)
         d->card->wait(d, QUEUE_MAIN);
+    if (x->has_cache)
+        vram_cache_after_step(&x->cache);
     bool overdue = x->in_graph && fault_of(x) != MAIL_SOUND && recover(x);
     x->uploads.workers_are_busy = x->in_graph = false;
     cpu_worker_attend(x->store->worker, false);

@@ -1,8 +1,41 @@
 #include "experts/policy.h"
 
 #include <math.h>
+#include <string.h>
 
-static const float HALF_LIFE_TOKENS = 400;
+#include "device/ops.h"
+#include "format/half.h"
+
+static const float SCORE_HALF_LIFE = 400, LEAD_HALF_LIFE = 32; /* tokens */
+
+/* It goes by the count of tokens whose experts would fill the slots. */
+static float recent_half_life(const expert_cache *c)
+{
+    const model_shape *shape = &c->model->shape;
+    return fmaxf(2 * (float)c->n_slots / (float)(shape->layers * shape->experts_used), 1);
+}
+
+/* The score only orders those that have not been used lately. */
+static float recent_rank(const expert_cache *c, int expert)
+{
+    return c->recent[expert] + c->scores[expert] / 256;
+}
+
+static float score_rank(const expert_cache *c, int expert)
+{
+    return c->scores[expert];
+}
+
+/* Texts change, so it gets the benefit of the doubt. */
+static bool has_short_memory(const expert_cache *c)
+{
+    return c->may_churn && c->recent_lead > -0.01f;
+}
+
+static float rank_of(const expert_cache *c, int expert)
+{
+    return has_short_memory(c) ? recent_rank(c, expert) : score_rank(c, expert);
+}
 
 /* A swap costs as much as a miss and scores are noisy, so a newcomer must be clearly better. */
 static float worth_replacing(float score)
@@ -36,7 +69,8 @@ static size_t deal(const model *m, size_t bytes, int most_slots, expert_cache *c
             if (slots++ == most_slots || slot_bytes(m, layer) > bytes - used)
                 return used;
             if (c) {
-                c->slots[c->n_slots] = (vram_slot){used, c->class_of_layer[layer], NOWHERE};
+                c->slots[c->n_slots] = (vram_slot){
+                    .offset = used, .size_class = c->class_of_layer[layer], .expert = NOWHERE};
                 expert_cache_assign(c, (expert_move){c->n_slots++, layer * c->stride + e});
             }
             used += slot_bytes(m, layer);
@@ -59,11 +93,13 @@ bool expert_cache_start(expert_cache *c, const model *m, size_t bytes, int most_
     c->slot_of = ARENA_NEW(a, int, all, err);
     c->class_of_layer = ARENA_NEW(a, int, (size_t)layers, err);
     c->scores = ARENA_NEW(a, float, all, err);
+    c->recent = ARENA_NEW(a, float, all, err);
+    c->offers = ARENA_NEW(a, int, (size_t)layers, err);
     c->counted = ARENA_NEW(a, uint32_t, all, err);
     c->outsiders = ARENA_NEW(a, expert_rank, all, err);
     c->residents = ARENA_NEW(a, expert_rank, all, err);
-    if (!c->slots || !c->slot_of || !c->class_of_layer || !c->scores || !c->counted ||
-        !c->outsiders || !c->residents)
+    if (!c->slots || !c->slot_of || !c->class_of_layer || !c->scores || !c->recent || !c->offers ||
+        !c->counted || !c->outsiders || !c->residents)
         return false;
 
     for (size_t i = 0; i < all; i++)
@@ -101,6 +137,7 @@ void expert_cache_assign(expert_cache *c, expert_move move)
     if (slot->expert != NOWHERE)
         c->slot_of[slot->expert] = NOWHERE;
     slot->expert = move.expert;
+    slot->offered = false;
     if (move.expert != NOWHERE)
         c->slot_of[move.expert] = move.slot;
 }
@@ -123,22 +160,107 @@ static float surprise(const expert_cache *c, const uint32_t *demand)
     return uses * held > 0 ? (float)fmax(1 - BY_CHANCE - hits * scores / (uses * held), 0) : 0;
 }
 
+/* The share of the new uses that would have hit, had the slots held the best by this rank. The
+ * bits of a float sort as it does, so their top makes a histogram. */
+static inline float hit_rate_by(float (*rank)(const expert_cache *, int), const expert_cache *c,
+                                const uint32_t *demand)
+{
+    enum { SHIFT = 20, BINS = 1 << (31 - SHIFT) };
+    int experts[BINS] = {0}, used[BINS] = {0}, all_used = 0;
+    for (int i = 0; i < model_blocks(c->model) * c->stride; i++) {
+        uint32_t bin = bits_of(rank(c, i)) >> SHIFT;
+        experts[bin]++;
+        used[bin] += demand[i] != c->counted[i];
+        all_used += demand[i] != c->counted[i];
+    }
+    float hits = 0;
+    for (int bin = BINS - 1, room = c->usable; bin >= 0 && room > 0; room -= experts[bin--])
+        if (used[bin])
+            hits += (float)used[bin] * (float)MIN(room, experts[bin]) / (float)experts[bin];
+    return hits / (float)MAX(all_used, 1);
+}
+
+static void compare_ranks(expert_cache *c, const uint32_t *demand, float tokens)
+{
+    float lead = hit_rate_by(recent_rank, c, demand) - hit_rate_by(score_rank, c, demand);
+    c->recent_lead += (lead - c->recent_lead) * (1 - exp2f(-tokens / LEAD_HALF_LIFE));
+}
+
+/* A long prompt counts as much as the same tokens would have, had they faded one by one. */
+static void add_uses(const expert_cache *c, float *sums, const uint32_t *demand, float tokens,
+                     float half_life, float haste)
+{
+    float fade = exp2f(-tokens / half_life);
+    float weight = tokens < 1 ? 1 : (1 - fade) * half_life / (tokens * (float)M_LN2);
+    fade *= exp2f(-tokens * haste);
+    for (int i = 0; i < model_blocks(c->model) * c->stride; i++) {
+        float sum = sums[i] * fade + weight * (float)(demand[i] - c->counted[i]);
+        sums[i] = sum > 1e-6f ? sum : 0; /* subnormals are slow */
+    }
+}
+
 float expert_cache_learn(expert_cache *c, const uint32_t *demand)
 {
     uint32_t first_layer_uses = 0;
     for (int i = 0; i < c->stride; i++)
         first_layer_uses += demand[i] - c->counted[i];
     float tokens = (float)first_layer_uses / (float)c->model->shape.experts_used;
-    float fade = exp2f(-tokens / HALF_LIFE_TOKENS);
-    /* A long prompt counts as much as the same tokens would have, had they faded one by one. */
-    float weight = tokens < 1 ? 1 : (1 - fade) * HALF_LIFE_TOKENS / (tokens * (float)M_LN2);
-    fade *= exp2f(-tokens * surprise(c, demand));
-    for (int i = 0; i < model_blocks(c->model) * c->stride; i++) {
-        float score = c->scores[i] * fade + weight * (float)(demand[i] - c->counted[i]);
-        c->scores[i] = score > 1e-6f ? score : 0; /* subnormals are slow */
-        c->counted[i] = demand[i];
-    }
+    if (c->may_churn && tokens > 0 && tokens <= MAX_STEP_TOKENS)
+        compare_ranks(c, demand, tokens);
+    add_uses(c, c->scores, demand, tokens, SCORE_HALF_LIFE, tokens > 0 ? surprise(c, demand) : 0);
+    add_uses(c, c->recent, demand, tokens, recent_half_life(c), 0);
+    memcpy(c->counted, demand, (size_t)model_blocks(c->model) * (size_t)c->stride * sizeof *demand);
     return tokens;
+}
+
+/* ---- Landings. An offer keeps a slot from the swaps, so a layer makes few while few land. */
+
+enum { OFFERS_PER_LANDING = 6 };
+
+void expert_cache_offer(expert_cache *c, int layer, victim victims[MAX_LANDINGS])
+{
+    float newcomer = has_short_memory(c) ? INFINITY : 1; /* the least that it is worth */
+    expert_rank coldest[MAX_LANDINGS + 1];
+    int first = layer * c->stride, count = 0, most = c->offers[layer];
+    for (int e = first; e < first + c->model->experts[layer].count; e++) {
+        if (c->slot_of[e] == NOWHERE)
+            continue;
+        c->slots[c->slot_of[e]].offered = false;
+        expert_rank mine = {rank_of(c, e), e};
+        if (mine.score >= newcomer)
+            continue;
+        int at = count;
+        for (; at && coldest[at - 1].score > mine.score; at--)
+            coldest[at] = coldest[at - 1];
+        coldest[at] = mine;
+        count = MIN(count + 1, most);
+    }
+    for (int i = 0; i < MAX_LANDINGS; i++) {
+        victims[i] = (victim){.expert = NO_EXPERT};
+        if (i >= count)
+            continue;
+        int e = coldest[i].index;
+        victims[i] = (victim){.expert = (uint16_t)(e - first), .demand = (uint16_t)c->counted[e]};
+        c->slots[c->slot_of[e]].offered = true;
+    }
+    c->offers[layer] = most ? most - 1 : 1;
+}
+
+int expert_cache_land(expert_cache *c, int layer, landing landings[MAX_LANDINGS])
+{
+    int first = layer * c->stride, count = 0;
+    for (landing *l = landings; l < landings + MAX_LANDINGS; l++) {
+        if (l->newcomer == l->victim)
+            continue;
+        int newcomer = first + l->newcomer;
+        if (c->slot_of[newcomer] != NOWHERE) /* a swap was bringing it too */
+            expert_cache_assign(c, (expert_move){c->slot_of[newcomer], NOWHERE});
+        expert_cache_assign(c, (expert_move){c->slot_of[first + l->victim], newcomer});
+        *l = (landing){0};
+        count++;
+    }
+    c->offers[layer] = MAX(c->offers[layer], MIN(OFFERS_PER_LANDING * count, MAX_LANDINGS));
+    return count;
 }
 
 /* ---- Heaps whose top has the highest score */
@@ -175,9 +297,9 @@ static int list_residents(expert_cache *c, int size_class)
     int count = 0;
     for (int i = 0; i < c->usable; i++) {
         const vram_slot *slot = &c->slots[i];
-        if (slot->size_class == size_class)
+        if (slot->size_class == size_class && !slot->offered)
             c->residents[count++] =
-                (expert_rank){slot->expert == NOWHERE ? INFINITY : -c->scores[slot->expert], i};
+                (expert_rank){slot->expert == NOWHERE ? INFINITY : -rank_of(c, slot->expert), i};
     }
     make_heap(c->residents, count);
     return count;
@@ -189,8 +311,8 @@ static int list_outsiders(expert_cache *c, int size_class, float least)
     for (int layer = 0; layer < model_blocks(c->model); layer++) {
         int first = layer * c->stride, end = first + c->model->experts[layer].count;
         for (int i = first; c->class_of_layer[layer] == size_class && i < end; i++)
-            if (c->scores[i] > least && c->slot_of[i] == NOWHERE)
-                c->outsiders[count++] = (expert_rank){c->scores[i], i};
+            if (rank_of(c, i) > least && c->slot_of[i] == NOWHERE)
+                c->outsiders[count++] = (expert_rank){rank_of(c, i), i};
     }
     make_heap(c->outsiders, count);
     return count;

@@ -1,10 +1,12 @@
 /* policy.h - which routed experts deserve the slots in VRAM. It only decides; it moves no bytes.
  *
  * Experts differ in size from layer to layer, so slots come in size classes, spread evenly over one
- * block of memory. Within a class all layers compete on one score: uses, fading with age, and fast
- * once they stop foretelling hits. An expert is named by its index, layer * cache->stride + expert.
- */
+ * block of memory. Within a class all layers compete on one rank. That is either the score: uses,
+ * fading with age, and fast once they stop foretelling hits. Or, while it would have hit more, it
+ * is the uses of the last few tokens, as for real text. An expert is named by its index, layer *
+ * cache->stride + expert. */
 #pragma once
+#include "device/routing.h"
 #include "model/model.h"
 
 enum { NOWHERE = -1, DEFAULT_SWAPS = 128 };
@@ -12,6 +14,7 @@ enum { NOWHERE = -1, DEFAULT_SWAPS = 128 };
 typedef struct {
     size_t offset;
     int size_class, expert; /* NOWHERE if it is free */
+    bool offered;           /* as a victim, so no swap takes it */
 } vram_slot;
 
 typedef struct {
@@ -30,7 +33,10 @@ typedef struct {
     size_t bytes; /* of all slots */
     vram_slot *slots;
     int *slot_of, *class_of_layer;
-    float *scores;
+    float *scores, *recent;
+    bool may_churn;    /* an expert that leaves stays in RAM, so a short memory is worth trying */
+    float recent_lead; /* the share of the uses by which it has lately done better */
+    int *offers;       /* for each layer: the most victims */
     uint32_t *counted;
     expert_rank *outsiders, *residents;
 } expert_cache;
@@ -56,3 +62,9 @@ float expert_cache_learn(expert_cache *c, const uint32_t *demand);
  * changes until expert_cache_assign. `moves` has room for n_slots. Returns their count. */
 int expert_cache_choose(expert_cache *c, int swaps, expert_move *moves);
 void expert_cache_assign(expert_cache *c, expert_move move); /* NOWHERE frees the slot */
+
+/* Lists a layer's victims: its coldest residents, if one that has just been used is better. */
+void expert_cache_offer(expert_cache *c, int layer, victim victims[MAX_LANDINGS]);
+
+/* Follows what the card has done with them, and clears its report. Returns the count. */
+int expert_cache_land(expert_cache *c, int layer, landing landings[MAX_LANDINGS]);

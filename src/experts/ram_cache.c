@@ -70,6 +70,11 @@ bool ram_cache_reserve(ram_cache *s, int expert, expert_weights *weights)
 
 /* ---- Reports */
 
+bool ram_cache_holds_all(const ram_cache *s)
+{
+    return s->holds_all;
+}
+
 bool ram_cache_has(ram_cache *s, int expert)
 {
     mutex_lock(&s->lock);

@@ -43,6 +43,7 @@ void ram_cache_read_ahead(ram_cache *s);                  /* until a feed has to
 /* Sets `stuck` if a read has not come back, so that nothing may be freed. */
 bool ram_cache_check(ram_cache *s, bool *stuck, error *err);
 disk_counters ram_cache_count(ram_cache *s);
+bool ram_cache_holds_all(const ram_cache *s); /* even the experts that are in VRAM */
 bool ram_cache_has(ram_cache *s, int expert);
 
 /* For timing the CPU: a slot that suits the layer, as weights, which are zeros if it is empty. */

@@ -1,6 +1,7 @@
 #include "experts/vram_cache.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "experts/profile.h"
 
@@ -100,7 +101,9 @@ static int admit_arrivals(vram_cache *c)
 {
     int sent = c->n_changes = 0;
     for (int i = 0; i < c->n_arriving; i++) {
-        note_change(c, c->arriving[i].expert, c->arriving[i].slot);
+        if (c->policy.slot_of[c->arriving[i].expert] ==
+            c->arriving[i].slot) /* else it has landed */
+            note_change(c, c->arriving[i].expert, c->arriving[i].slot);
         if (ram_of(c))
             ram_cache_entered_vram(ram_of(c), c->arriving[i]);
     }
@@ -138,23 +141,34 @@ static int unclaimed_slots(const vram_cache *c)
     return expert_cache_slots_within(&c->policy, c->room);
 }
 
-static void choose_moves(vram_cache *c)
+/* Returns the tokens since the last call. */
+static float learn(vram_cache *c)
+{
+    float tokens = expert_cache_learn(&c->policy, vram_cache_read_demand(c));
+    if (ram_of(c))
+        ram_cache_learn(ram_of(c));
+    return tokens;
+}
+
+static void choose_moves(vram_cache *c, float tokens)
 {
     c->opened = MIN(c->opened + DIV_UP(c->policy.n_slots, FILL_STEPS), c->policy.n_slots);
     c->policy.usable = MIN(c->opened, unclaimed_slots(c));
-    float steps = expert_cache_learn(&c->policy, vram_cache_read_demand(c)) / MAX_WINDOW;
-    float swaps =
-        fminf((float)c->uploads->store->policy.swaps * fmaxf(steps, 1), (float)c->policy.n_slots);
+    float swaps = fminf((float)c->uploads->store->policy.swaps * fmaxf(tokens / MAX_WINDOW, 1),
+                        (float)c->policy.n_slots);
     c->n_planned = expert_cache_choose(&c->policy, (int)swaps, c->planned);
-    if (ram_of(c))
-        ram_cache_learn(ram_of(c));
 }
 
 static void evict_for_plan(vram_cache *c, int sent)
 {
-    for (int i = 0; i < c->n_planned; i++) {
-        evict(c, c->planned[i].slot);
-        expert_cache_assign(&c->policy, c->planned[i]);
+    int count = c->n_planned;
+    c->n_planned = 0;
+    for (const expert_move *move = c->planned; move < c->planned + count; move++) {
+        if (c->policy.slot_of[move->expert] != NOWHERE) /* it has landed meanwhile */
+            continue;
+        evict(c, move->slot);
+        expert_cache_assign(&c->policy, *move);
+        c->planned[c->n_planned++] = *move;
     }
     send_changes(c, &sent);
     c->swapped += (uint64_t)c->n_planned;
@@ -176,12 +190,33 @@ void vram_cache_load(vram_cache *c)
 static void refill(vram_cache *c)
 {
     c->n_changes = 0;
-    choose_moves(c);
+    choose_moves(c, learn(c));
     evict_for_plan(c, 0);
     copy_plan(c, NULL);
     if (c->waits_for_refill)
         wait_for(c, QUEUE_SIDE);
     wait_for(c, QUEUE_MAIN);
+}
+
+static void offer_victims(vram_cache *c)
+{
+    for (int layer = 0; layer < model_blocks(c->policy.model); layer++)
+        expert_cache_offer(&c->policy, layer, c->offered + layer * MAX_LANDINGS);
+    c->has_offered = true;
+}
+
+/* A gather, unlike a copy, keeps its place among the card's kernels without the host's waiting. */
+static void send_victims(vram_cache *c)
+{
+    int count = model_blocks(c->policy.model) * MAX_LANDINGS;
+    memcpy(c->victims_sent, c->offered, (size_t)count * sizeof *c->offered);
+    card_of(c)->ops->gather(card_of(c), &(gather_op){.to = (float *)c->victims,
+                                                     .from = (const float *)c->victims_sent,
+                                                     .rows = 1,
+                                                     .width = count,
+                                                     .to_step = count,
+                                                     .repeat = 1});
+    c->has_offered = false;
 }
 
 void vram_cache_before_step(vram_cache *c)
@@ -192,14 +227,37 @@ void vram_cache_before_step(vram_cache *c)
     c->moving = card_of(c)->card->idle(card_of(c), QUEUE_SIDE);
     if (c->moving)
         evict_for_plan(c, admit_arrivals(c));
+    if (c->has_offered)
+        send_victims(c);
 }
 
 void vram_cache_during_step(vram_cache *c)
 {
-    if (c->moving && c->n_planned)
+    if (!c->moving)
+        return;
+    float tokens = learn(c);
+    if (c->n_planned)
         copy_plan(c, NULL);
-    else if (c->moving && !c->n_arriving)
-        choose_moves(c);
+    else if (!c->n_arriving)
+        choose_moves(c, tokens);
+    if (c->lands && tokens > 0)
+        offer_victims(c);
+}
+
+void vram_cache_after_step(vram_cache *c)
+{
+    for (int layer = 0; c->lands && layer < model_blocks(c->policy.model); layer++)
+        c->landed +=
+            (uint64_t)expert_cache_land(&c->policy, layer, c->landings + layer * MAX_LANDINGS);
+}
+
+void vram_cache_follow_text(vram_cache *c, bool lands)
+{
+    c->policy.may_churn = true;
+    c->lands = lands;
+    for (int i = 0; i < model_blocks(c->policy.model) * MAX_LANDINGS; i++)
+        c->offered[i].expert = NO_EXPERT;
+    send_victims(c);
 }
 
 /* Leaves experts only in the first `kept` slots. */
@@ -250,6 +308,7 @@ static bool prepare_moves(vram_cache *c, arena *memory, error *err)
     device *d = card_of(c);
     size_t slots = (size_t)c->policy.n_slots;
     size_t experts = (size_t)model_blocks(c->policy.model) * (size_t)c->policy.stride;
+    size_t offers = (size_t)model_blocks(c->policy.model) * MAX_LANDINGS;
     c->planned = ARENA_NEW(memory, expert_move, slots, err);
     c->arriving = ARENA_NEW(memory, expert_move, slots, err);
     c->sources = ARENA_NEW(memory, expert_weights, slots, err);
@@ -258,7 +317,13 @@ static bool prepare_moves(vram_cache *c, arena *memory, error *err)
         d->ops->alloc(d, MEMORY_PINNED, 2 * slots * sizeof *c->changes, "the expert table", err);
     c->demand_copy =
         d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *c->demand, "the expert table", err);
-    return c->planned && c->arriving && c->sources && c->absent && c->changes && c->demand_copy;
+    c->offered = ARENA_NEW(memory, victim, offers, err);
+    c->victims_sent =
+        d->ops->alloc(d, MEMORY_PINNED, offers * sizeof(victim), "the expert table", err);
+    c->landings =
+        d->ops->alloc(d, MEMORY_PINNED, offers * sizeof(landing), "the expert table", err);
+    return c->planned && c->arriving && c->sources && c->absent && c->changes && c->demand_copy &&
+           c->offered && c->victims_sent && c->landings;
 }
 
 bool vram_cache_start(vram_cache *c, uint8_t *block, size_t bytes, bool can_miss, arena *memory,

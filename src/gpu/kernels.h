@@ -7,7 +7,7 @@
 /* clang-format off */
 #define KERNELS(X)                                                            \
     /* matmul */                                                              \
-    X(gemv1, 0) X(gemv4, 0)                                                   \
+    X(gemv1, 0) X(gemv4, 0) X(gemv_bf16, 0)                                   \
     X(gemm_q_mma, FEATURE_MMA_INT8 | FEATURE_ASYNC_COPY)                      \
     X(gemm_q_squares, FEATURE_SQUARES) X(gemm_f16_squares, FEATURE_SQUARES)   \
     X(gemm_float, 0)                                                          \
@@ -26,7 +26,7 @@
     X(delta, 0) X(delta_prepare, 0) X(delta_recur, 0) X(delta_finish, 0)      \
     /* hyper */                                                               \
     X(hc_down, 0) X(hc_up1, 0) X(hc_up4, 0) X(hc_activate, 0) X(hc_blend, 0)  \
-    X(hc_up_mma, FEATURE_MMA_BF16)                                            \
+    X(hc_down_mma, FEATURE_MMA_BF16) X(hc_up_mma, FEATURE_MMA_BF16)           \
     X(hc_norm, 0) X(hc_down_finish, 0)                                        \
     X(hc_down_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                     \
     X(hc_up_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                       \

@@ -17,6 +17,7 @@ static const gpu_variant variants[] = {
     /* op               kernel                   types            max_tokens  threads       tile_rows     _tokens       smem_bytes */
     {OP_GEMV,           KERNEL_gemv1,            ANY,             1,          THREADS,      0,            1,            0},
     {OP_GEMV,           KERNEL_gemv4,            ANY,             0,          THREADS,      0,            4,            0},
+    {OP_GEMV_BF16,      KERNEL_gemv_bf16,        ONLY(TYPE_BF16), 0,          WIDE_THREADS, BF16_ROWS,    4,            sizeof(float[2][TABLE_FLOATS])},
 
     {OP_GEMM,           KERNEL_gemm_q_mma,       BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(int8_tiles)},
     {OP_GEMM,           KERNEL_gemm_q_squares,   BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(square_tiles)},
@@ -41,6 +42,9 @@ static const gpu_variant variants[] = {
     {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_K8V4),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(8, 4)},
     {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_Q4_0),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(4, 4)},
     {OP_ATTEND,         KERNEL_attend,           ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
+
+    {OP_HC_DOWN,        KERNEL_hc_down_mma,      ONLY(TYPE_BF16), 0,          WIDE_THREADS, HC_MMA_ROWS,  HC_TOKENS,    0},
+    {OP_HC_DOWN,        KERNEL_hc_down,          ANY,             0,          WIDE_THREADS, HC_ROWS,      HC_TOKENS,    sizeof(float[HC_TOKENS][TABLE_FLOATS])},
 
     {OP_HC_UP,          KERNEL_hc_up_mma,        ONLY(TYPE_BF16), 0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},
     {OP_HC_UP,          KERNEL_hc_up1,           ANY,             1,          WIDE_THREADS, QUANT_GROUP,  1,            0},

@@ -9,11 +9,13 @@
 
 typedef enum {
     OP_GEMV,
-    OP_GEMM, /* dense, or for experts. Without one, prefill goes by GEMV */
+    OP_GEMV_BF16, /* when all matrices of a launch are, and short enough */
+    OP_GEMM,      /* dense, or for experts. Without one, prefill goes by GEMV */
     OP_EXPERT_GATE_UP,
     OP_EXPERT_DOWN,
     OP_SCORE,
     OP_ATTEND,
+    OP_HC_DOWN,
     OP_HC_UP,
     OP_HC_PREFILL, /* four kernels. Without them, the read goes in unfused steps */
     VARIANT_OPS

@@ -10,11 +10,13 @@ static const struct {
     const char *filter;
 } cases_of[VARIANT_OPS] = {
     [OP_GEMV] = {{check_gpu_matmul}, "/decode"},
+    [OP_GEMV_BF16] = {{check_gpu_matmul}, "BF16/decode"},
     [OP_GEMM] = {{check_gpu_matmul, check_gpu_experts}, "/prefill"},
     [OP_EXPERT_GATE_UP] = {{check_gpu_experts}, ""},
     [OP_EXPERT_DOWN] = {{check_gpu_experts}, ""},
     [OP_SCORE] = {{check_gpu_state}, "gpu/attend/"},
     [OP_ATTEND] = {{check_gpu_state}, "gpu/attend/"},
+    [OP_HC_DOWN] = {{check_gpu_rows}, "gpu/hc_mix/decode fused"},
     [OP_HC_UP] = {{check_gpu_rows}, "gpu/hc_mix/decode fused"},
     [OP_HC_PREFILL] = {{check_gpu_rows}, "gpu/hc_mix/prefill fused"},
 };

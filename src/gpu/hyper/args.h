@@ -3,9 +3,7 @@
 #include "gpu/matmul/args.h"
 
 /* The rows of `down` that a work-group of hc_down keeps in registers, at VEC8 floats a thread
- * for each. Ten leave room for the rest within 128 registers. Flash-Next then has 132
- * work-groups, so a card with fewer processors takes them in rounds. No result depends on the
- * number. */
+ * for each. Ten leave room for the rest within 128 registers. No result depends on the number. */
 enum { HC_ROWS = 10 };
 
 enum { HC_TOKENS = 4 }; /* that a decode kernel takes at once */
@@ -15,10 +13,17 @@ enum { HC_EXTRA = 8 };  /* see hc_args.partial */
 #define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)
 #define HALVES_PITCH(count) HALF_LINE_PITCH(2 * (count))
 
+enum { HC_MMA_ROWS = 16 };
+
+/* What each sub-group of hc_down_mma adds to the sums. */
+typedef struct {
+    float products[HC_TOKENS][HC_MMA_ROWS], squares[HC_TOKENS];
+} hc_share;
+
 typedef struct {
     hc_op op;
     float *partial; /* [token][stream][rank + HC_EXTRA]: down, MAX_HC of inject, and 1 / rms */
-    int rows_at, tile_step; /* in shared memory, for `up`; the second is 0 if that does not fit */
+    int rows_at, tile_step; /* in shared memory, for weights; the second is 0 if they do not fit */
     uint16_t *normed, *low; /* in F16, for prefill */
 } hc_args;
 

@@ -3,31 +3,43 @@
  *   residual  [token][stream][hidden]
  *   down      [rank][stream][hidden], and `inject` likewise
  *   partial   [token][stream][rank + HC_EXTRA]
- *   grid      tiles of HC_ROWS rows, streams
+ *   grid      tiles of rows, streams, and for hc_down_mma tiles of tokens
  *
  * Bound by latency, since the matrices are small. Both kernels have their weights on chip before
  * the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor of
  * that stream's share of `down`, which one work-group computes along with it. */
 #include "gpu/hyper/partials.h"
+#include "gpu/lib/smem.h"
 
-/* A work-group's HC_ROWS rows of `down`, or of `inject`, over one stream. */
+/* A work-group's rows of `down`, or of `inject`, over one stream. */
 typedef struct {
     const matrix *w;
     const uint8_t *data;
     int first, rows; /* the first counts on from `down` into `inject` */
 } some_rows;
 
-FN some_rows my_rows(const hc_op *op)
+FN some_rows my_rows(const hc_op *op, int tile_rows)
 {
-    bool injects = group_x() * HC_ROWS >= op->down.rows;
+    bool injects = group_x() * tile_rows >= op->down.rows;
     const matrix *w = injects ? &op->inject : &op->down;
-    int from = injects ? 0 : group_x() * HC_ROWS;
+    int from = injects ? 0 : group_x() * tile_rows;
     some_rows tile = {.w = w,
                       .data = w->data + (size_t)from * w->row_bytes,
                       .first = injects ? op->down.rows : from,
-                      .rows = MIN(HC_ROWS, w->rows - from)};
+                      .rows = MIN(tile_rows, w->rows - from)};
     return tile;
 }
+
+FN void put_sum(const hc_args *a, some_rows tile, int token, int row, float sum, float squares)
+{
+    float scale = inverse_rms(squares, a->op.hidden, a->op.eps);
+    if (row < tile.rows)
+        partial_of(a, token, group_y())[tile.first + row] = sum * scale;
+    if (!row && !group_x())
+        *inverse_rms_of(a, token, group_y()) = scale;
+}
+
+/* ---- For any card and type */
 
 /* Each of the n tokens from `base` on has a table: its rows' sums, and then that of its squares. */
 FN void deliver_sums(const hc_args *a, some_rows tile, float *tables, int base, int n)
@@ -36,15 +48,9 @@ FN void deliver_sums(const hc_args *a, some_rows tile, float *tables, int base, 
     barrier();
     ROLLED
     for (int i = thread_id(); i < n * LANE_GROUP; i += thread_count()) {
-        int t = i / LANE_GROUP, r = i % LANE_GROUP, rank = op->down.rows;
-        float sum = sum_of_parts(tables, i),
-              squares = sum_of_parts(tables, t * LANE_GROUP + HC_ROWS);
-        float scale = inverse_rms(squares, op->hidden, op->eps);
-        float *partial = partial_of(a, base + t, group_y());
-        if (r < tile.rows)
-            partial[tile.first + r] = sum * scale;
-        if (r == HC_ROWS && !group_x())
-            partial[rank + MAX_HC] = scale;
+        int t = i / LANE_GROUP;
+        put_sum(a, tile, base + t, i % LANE_GROUP, sum_of_parts(tables, i),
+                sum_of_parts(tables, t * LANE_GROUP + HC_ROWS));
     }
     if (base + n < op->n_tokens)
         barrier();
@@ -54,7 +60,7 @@ FN void deliver_sums(const hc_args *a, some_rows tile, float *tables, int base, 
 KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
 {
     const hc_op *op = &a->op;
-    some_rows tile = my_rows(op);
+    some_rows tile = my_rows(op, HC_ROWS);
     bool active = thread_id() * VEC8 < op->hidden;
     int col = group_y() * op->hidden + (active ? thread_id() * VEC8 : 0);
     size_t wide = (size_t)op->n_hc * op->hidden;
@@ -99,3 +105,96 @@ KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
         deliver_sums(a, tile, tables, base, n);
     }
 }
+
+/* ---- For BF16 on tensor cores. The weights go to shared memory, since few loads to registers can
+ * be under way at once: each needs room in what shared memory leaves of the first cache. */
+
+#if COMPILES(FEATURE_MMA_BF16)
+enum { STEPS = 5, STEP_COLS = WIDE_THREADS / 4 * VEC8 };
+
+FN const uint8_t *stream_of_row(const hc_op *op, some_rows tile, int row)
+{
+    return tile.data + row * tile.w->row_bytes + 2 * group_y() * op->hidden;
+}
+
+FN const uint8_t *row_in_smem(const hc_args *a, some_rows tile, int row)
+{
+    row = MIN(row, tile.rows - 1);
+    return smem() + smem_at(a->rows_at + row * a->tile_step, stream_of_row(&a->op, tile, row));
+}
+
+/* A lane's vec8 of its column: see mma_bf16_quads. Past the stream's end it is 0. */
+FN word_quad column_vec8(const hc_op *op, int token, int col, float *squares)
+{
+    bool active = col < op->hidden;
+    int at = group_y() * op->hidden + (active ? col : 0);
+    float x[VEC8], norm[VEC8];
+    word_quad rounded, rests;
+    vec8_load(x, op->residual + (token * op->n_hc * op->hidden + at));
+    vec8_load(norm, op->norm + at);
+    *squares += active ? vec8_dot(x, x, 0) : 0;
+    UNROLL
+    for (int i = 0; i < VEC8; i++)
+        x[i] = active ? x[i] * norm[i] : 0;
+    vec8_split_bf16(x, &rounded, &rests);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        rounded.v[i] = thread_id() / 4 % 2 ? rests.v[i] : rounded.v[i];
+    return rounded;
+}
+
+/* The sub-groups take turns along the rows, 32 columns each. */
+KERNEL(hc_down_mma, hc_args, ROOMY_THREADS, 1)
+{
+    const hc_op *op = &a->op;
+    some_rows tile = my_rows(op, HC_MMA_ROWS);
+    int lane = thread_id() % LANES, base = group_z() * HC_TOKENS;
+    int n = MIN(HC_TOKENS, op->n_tokens - base), token = base + MIN(lane / 8, n - 1);
+    const uint8_t *upper = row_in_smem(a, tile, lane / 4),
+                  *lower = row_in_smem(a, tile, lane / 4 + 8);
+    float squares = 0, sums[2][4] = {{0}};
+    smem_load_open();
+    ROLLED
+    for (int row = 0; row < tile.rows; row++)
+        smem_load_weights(a->rows_at + row * a->tile_step, stream_of_row(op, tile, row),
+                          2 * op->hidden);
+    smem_load_close();
+    AWAIT_INPUTS();
+
+    ROLLED
+    for (int from = 0; from < op->hidden; from += STEPS * STEP_COLS) {
+        int col = from + (thread_id() / LANES * 4 + lane % 4) * VEC8;
+        word_quad column[STEPS];
+        UNROLL
+        for (int s = 0; s < STEPS; s++)
+            column[s] = column_vec8(op, token, col + s * STEP_COLS, &squares);
+        smem_load_await();
+        UNROLL
+        for (int s = 0; s < STEPS; s++) {
+            int at = 2 * MIN(col + s * STEP_COLS, op->hidden - VEC8);
+            mma_bf16_quads(sums, *(const word_quad *)(upper + at), *(const word_quad *)(lower + at),
+                           column[s]);
+        }
+    }
+
+    hc_share *shares = (hc_share *)(smem() + SMEM_START), *mine = shares + thread_id() / LANES;
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        mine->products[lane % 4][lane / 4 + 8 * half] = split_sum(sums, half);
+    squares = lanes_sum(squares, 4);
+    if (lane % 8 == 0)
+        mine->squares[lane / 8] = squares;
+    barrier();
+
+    int t = thread_id() / HC_MMA_ROWS, row = thread_id() % HC_MMA_ROWS;
+    float sum = 0, all_squares = 0;
+    if (t >= n)
+        return;
+    UNROLL
+    for (int i = 0; i < WIDE_THREADS / LANES; i++) {
+        sum += shares[i].products[t][row];
+        all_squares += shares[i].squares[t];
+    }
+    put_sum(a, tile, base + t, row, sum, all_squares);
+}
+#endif

@@ -25,12 +25,25 @@ static bool reads_as_vec8s(matrix w)
 
 static void hc_down(gpu_device *g, const hc_op *op)
 {
-    hc_args args = {.op = *op, .partial = g->decode.hc.partial};
-    grid tiles = {.x = DIV_UP(op->down.rows, HC_ROWS) + (op->inject.rows > 0), .y = op->n_hc};
+    hc_args args = {.op = *op,
+                    .partial = g->decode.hc.partial,
+                    .rows_at =
+                        ROUND_UP(SMEM_START + WIDE_THREADS / 32 * (int)sizeof(hc_share), LINE),
+                    .tile_step = HALF_LINE_PITCH(SMEM_COPY_BYTES(2 * op->hidden))};
+    int smem_bytes = args.rows_at + HC_MMA_ROWS * args.tile_step;
+    device_facts card = g->base.about;
+    if (smem_bytes > card.smem_bytes || (op->inject.rows && op->inject.type != op->down.type))
+        card.features = 0; /* only the portable kernel takes any size, and two types */
+    const gpu_variant *v = gpu_variant_for(&card, OP_HC_DOWN, op->down.type, op->n_tokens);
+    grid tiles = {.x = DIV_UP(op->down.rows, v->tile_rows) + (op->inject.rows > 0), .y = op->n_hc};
     g->scope_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    gpu_launch_kernel(g, KERNEL_hc_down, tiles,
-                      whole_sub_groups(g, op->hidden / VEC8, WIDE_THREADS),
-                      sizeof(float[HC_TOKENS][TABLE_FLOATS]), &args);
+    if (v->kernel == KERNEL_hc_down_mma) {
+        tiles.z = DIV_UP(op->n_tokens, v->tile_tokens);
+        gpu_launch_variant(g, v, tiles, v->threads, smem_bytes, &args);
+    } else {
+        gpu_launch_variant(g, v, tiles, whole_sub_groups(g, op->hidden / VEC8, v->threads), 0,
+                           &args);
+    }
 }
 
 static void hc_up(gpu_device *g, const hc_op *op)

@@ -127,7 +127,8 @@ FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
     int mine = thread_id() % LANE_GROUP / same, t = mine / MAX_HC, c = mine % MAX_HC;
     const uint8_t *in_smem = smem() + load_rows(a) + place * w->row_bytes;
     float *low = results() + HC_TOKENS * QUANT_GROUP, norm = norm_at(op, c, d);
-    size_t step = (size_t)a->tile_step;
+    const uint8_t *in_place = w->data + (size_t)d * w->row_bytes;
+    size_t step = (size_t)a->tile_step, stream_bytes = (size_t)op->hidden * w->row_bytes;
     AWAIT_ALONE();
 
     ROLLED
@@ -142,9 +143,11 @@ FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
             multiply_up(TYPE_BF16, tile_tokens, in_smem, step, op, low, sums);
         else if (step && w->type == TYPE_Q8_0)
             multiply_up(TYPE_Q8_0, tile_tokens, in_smem, step, op, low, sums);
+        else if (w->type == TYPE_BF16)
+            multiply_up(TYPE_BF16, tile_tokens, in_place, stream_bytes, op, low, sums);
         else
-            multiply_up(w->type, tile_tokens, step ? in_smem : w->data + (size_t)d * w->row_bytes,
-                        step ? step : (size_t)op->hidden * w->row_bytes, op, low, sums);
+            multiply_up(w->type, tile_tokens, step ? in_smem : in_place, step ? step : stream_bytes,
+                        op, low, sums);
         float x = blended(op, c, lanes_sums(sums, tile_tokens * MAX_HC), value, norm);
         x += shuffle_xor(x, same);
         results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 2 * same);
@@ -162,8 +165,7 @@ KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
     hc_up(4, a, stamp);
 }
 
-/* ---- For BF16 on tensor cores. A token has two columns: its `low` as BF16, and what that
- * rounds off. A lane reads eight consecutive values of both sides, as in gemm_float_mma.c. */
+/* ---- For BF16 on tensor cores */
 
 #if COMPILES(FEATURE_MMA_BF16)
 FN uint8_t *low_column(const hc_op *op, int column)
@@ -177,17 +179,10 @@ FN void gather_halves(const hc_args *a, int base)
     ROLLED
     for (int col = thread_id() / HC_TOKENS * VEC8; col <= rank; col += THREADS / HC_TOKENS * VEC8) {
         float v[VEC8];
-        word_quad rounded, rests;
         find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            rounded.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);
-            rests.v[i] = pack_rests(v[2 * i], v[2 * i + 1], rounded.v[i], true);
-        }
-        if (col < rank) {
-            *(word_quad *)(low_column(&a->op, 2 * t) + 2 * col) = rounded;
-            *(word_quad *)(low_column(&a->op, 2 * t + 1) + 2 * col) = rests;
-        }
+        if (col < rank)
+            vec8_split_bf16(v, low_column(&a->op, 2 * t) + 2 * col,
+                            low_column(&a->op, 2 * t + 1) + 2 * col);
     }
 }
 
@@ -211,21 +206,12 @@ KERNEL(hc_up_mma, hc_args, THREADS, 4)
         gather_halves(a, base);
         smem_load_await();
         float sums[2][4] = {{0}}, x = 0;
-        for (int at = 0; at < op->up.row_bytes; at += 64) {
-            word_quad u = *(const word_quad *)(upper + at), l = *(const word_quad *)(lower + at),
-                      low = *(const word_quad *)(column + at);
-            UNROLL
-            for (int i = 0; i < 4; i += 2) {
-                const uint32_t tile[4] = {u.v[i], l.v[i], u.v[i + 1], l.v[i + 1]};
-                mma_float(TYPE_BF16, sums[i / 2], tile, low.v[i], low.v[i + 1]);
-            }
-        }
+        for (int at = 0; at < op->up.row_bytes; at += 64)
+            mma_bf16_quads(sums, *(const word_quad *)(upper + at), *(const word_quad *)(lower + at),
+                           *(const word_quad *)(column + at));
         UNROLL
-        for (int h = 0; h < 2; h++) {
-            float gate =
-                sums[0][2 * h] + sums[1][2 * h] + (sums[0][2 * h + 1] + sums[1][2 * h + 1]);
-            x += blended(op, c + 2 * h, gate, values[h], norms[h]);
-        }
+        for (int h = 0; h < 2; h++)
+            x += blended(op, c + 2 * h, split_sum(sums, h), values[h], norms[h]);
         results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 4);
         publish_results(op, base, n);
     }

@@ -66,6 +66,14 @@
 #define in_register(constant) (constant)
 #endif
 
+#ifndef read_once /* these two are for bytes that need not stay in the cache */
+#define read_once(from) (*(const word_quad *)(from))
+#endif
+
+#ifndef copy_start16_once
+#define copy_start16_once copy_start16
+#endif
+
 #ifndef poll_clock_ns
 #define poll_clock_ns clock_ns
 #endif

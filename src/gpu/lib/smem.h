@@ -5,11 +5,36 @@
 #pragma once
 #include "gpu/lib/portable.h"
 
-FN void copy_by_threads(int to, const void *from, int bytes)
+#if COMPILES(FEATURE_ASYNC_COPY)
+FN void copy_by_threads(int to, const void *from, int bytes, bool once)
 {
     for (int at = thread_id() * 16; at < bytes; at += thread_count() * 16)
-        copy_start16(smem() + to + at, (const uint8_t *)from + at);
+        if (once)
+            copy_start16_once(smem() + to + at, (const uint8_t *)from + at);
+        else
+            copy_start16(smem() + to + at, (const uint8_t *)from + at);
 }
+#else
+/* A store waits for its load, so several loads go first. */
+FN void copy_by_threads(int to, const void *from, int bytes, bool once)
+{
+    enum { AT_ONCE = 8 };
+    int step = thread_count() * 16;
+    ROLLED
+    for (int first = thread_id() * 16; first < bytes; first += AT_ONCE * step) {
+        word_quad quads[AT_ONCE];
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const uint8_t *at = (const uint8_t *)from + MIN(first + i * step, bytes - 16);
+            quads[i] = once ? read_once(at) : *(const word_quad *)at;
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            if (first + i * step < bytes)
+                *(word_quad *)(smem() + to + first + i * step) = quads[i];
+    }
+}
+#endif
 
 #if BULK_COPIES
 #define BY_ONE_THREAD(call) (thread_id() ? (void)0 : (call))
@@ -19,7 +44,7 @@ FN void copy_by_threads(int to, const void *from, int bytes)
 #define smem_load_await() (BY_ONE_THREAD(bulk_await()), barrier())
 #else
 #define smem_load_open() ((void)0)
-#define smem_load(to, from, bytes, once) copy_by_threads(to, from, bytes)
+#define smem_load copy_by_threads
 #define smem_load_close() copies_commit()
 #define smem_load_await() \
     do {                  \

@@ -29,7 +29,7 @@ typedef struct {
 /* An odd number of quads, so that threads that accumulate different rows use different banks. */
 #define PARTIAL_PITCH(cols) ((DIV_UP((cols) / QUANT_GROUP, 4) | 1) * 4)
 
-enum { FLOAT_TILE_ROWS = 4 };
+enum { FLOAT_TILE_ROWS = 4, BF16_ROWS = 2 * FLOAT_TILE_ROWS };
 
 typedef struct {
     smem_matrix m;
@@ -58,8 +58,7 @@ enum {
 typedef struct {
     const uint8_t *weights[EXPERT_PARTS];
     int32_t first_use, n_uses;
-    uint8_t
-        *landing; /* an empty slot, in which a GEMV leaves the weights, of block types; or NULL */
+    uint8_t *landing; /* a slot in which a GEMV leaves the weights, or NULL */
 } gpu_job;
 
 /* TILE_TOKENS of a job's uses, for a GEMM. */

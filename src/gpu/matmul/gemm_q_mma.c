@@ -254,7 +254,7 @@ KERNEL(gemm_q_mma, gemm_args, THREADS, AMPLE_SMEM ? 2 : 1)
         return;
     if (!thread_id())
         tiles()->work = w;
-    copy_by_threads((int)sizeof(int8_tiles), w.book.words, w.book.count * 4);
+    copy_by_threads((int)sizeof(int8_tiles), w.book.words, w.book.count * 4, false);
     move_slab(BY_COPIES, &w, 0, NULL);
     find_tokens(&tiles()->tokens, a, &w);
     barrier();

@@ -249,7 +249,7 @@ KERNEL(gemm_q_squares, gemm_args, THREADS, 1)
     if (!thread_id())
         tiles()->work = w;
     find_tokens(&tiles()->tokens, a, &w);
-    copy_by_threads((int)sizeof(square_tiles), w.book.words, w.book.count * 4);
+    copy_by_threads((int)sizeof(square_tiles), w.book.words, w.book.count * 4, false);
     move_slab(FROM_REGISTERS, &w, 0, slab);
     copies_commit();
     copies_await(0);

@@ -104,3 +104,50 @@ KERNEL(gemv4, gemv_args, THREADS, 3)
 {
     gemv(4, a, stamp);
 }
+
+/* For small matrices that are all BF16, such as the router, which are bound by latency. A thread
+ * takes one vec8 of each row and token, and asks for them all at once. The grid's second dimension
+ * is tiles of tokens. */
+KERNEL(gemv_bf16, gemv_args, ROOMY_THREADS, 1)
+{
+    enum { TABLES = BF16_ROWS / FLOAT_TILE_ROWS };
+    const dense_matmul *p = own_part(a);
+    const matrix *w = &p->m.weights;
+    bool active = thread_id() * VEC8 < w->cols;
+    int first = (group_x() - p->first_group) * BF16_ROWS, base = group_y() * MAX_TOKENS;
+    int n = MIN(MAX_TOKENS, a->n_tokens - base), col = active ? thread_id() * VEC8 : 0;
+    float x[MAX_TOKENS][VEC8], weights[VEC8], *tables = (float *)smem();
+    word_quad rows[BF16_ROWS];
+    UNROLL
+    for (int r = 0; r < BF16_ROWS; r++)
+        rows[r] = read_once(w->data + (size_t)MIN(first + r, w->rows - 1) * w->row_bytes + 2 * col);
+    clear_absent_lane_groups(tables, TABLES);
+    AWAIT_INPUTS();
+
+    int token = thread_id() % LANE_GROUP / FLOAT_TILE_ROWS;
+    address to = address_of(&p->out, base + MIN(token, n - 1), w->rows, first);
+    UNROLL
+    for (int t = 0; t < MAX_TOKENS; t++)
+        vec8_load(x[t], a->in.x + ((size_t)(base + MIN(t, n - 1)) * w->cols + col));
+    UNROLL
+    for (int table = 0; table < TABLES; table++) {
+        float sums[LANE_GROUP];
+        UNROLL
+        for (int r = 0; r < FLOAT_TILE_ROWS; r++) {
+            vec8_of_halves(weights, &rows[table * FLOAT_TILE_ROWS + r], true);
+            UNROLL
+            for (int t = 0; t < MAX_TOKENS; t++)
+                sums[t * FLOAT_TILE_ROWS + r] = active ? vec8_dot(weights, x[t], 0) : 0;
+        }
+        parts_of(tables, table * LANE_GROUP + thread_id() % LANE_GROUP)[thread_id() / LANE_GROUP] =
+            lanes_sums(sums, LANE_GROUP);
+    }
+    barrier();
+
+    int row = thread_id() / LANE_GROUP * FLOAT_TILE_ROWS + thread_id() % FLOAT_TILE_ROWS;
+    if (row >= MIN(BF16_ROWS, w->rows - first) || token >= n)
+        return;
+    float y = sum_of_parts(tables, thread_id());
+    to.to += row;
+    put_result(&p->out, to, w->rows, p->bias ? y + p->bias[first + row] : y);
+}

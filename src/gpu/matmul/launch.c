@@ -93,7 +93,7 @@ int gpu_gemm_raw_bytes(const gemm_matrix *m)
  * last round leaves processors idle; over many rounds that is no matter. */
 static int dense_tile_bytes(const device_facts *card, const smem_layout *l, size_t all_bytes)
 {
-    enum { SMALL = 16 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MANY_ROUNDS = 8 };
+    enum { SMALL = 24 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MANY_ROUNDS = 8 };
     int resident = l->tokens == 1 ? 4 : 3; /* work-groups on a processor, as gemv.c bounds them */
     size_t on_chip = (size_t)MIN(card->smem_bytes / resident * 2 / 3, LARGEST);
     size_t spread = all_bytes / (size_t)(resident * card->processors);
@@ -134,6 +134,30 @@ static void launch_gemv(gpu_device *g, const matmul_op *op)
     }
     g->scope_bytes = bytes;
     gpu_launch_variant(g, v, (grid){.x = groups}, l.threads, l.smem_bytes, &args);
+}
+
+static bool suits_bf16_gemv(const matmul_op *op)
+{
+    for (const matmul_part *p = op->parts; p < op->parts + op->count; p++)
+        if (p->weights.type != TYPE_BF16)
+            return false;
+    return op->parts->weights.cols <= WIDE_THREADS * VEC8;
+}
+
+static void launch_bf16_gemv(gpu_device *g, const matmul_op *op)
+{
+    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_GEMV_BF16, TYPE_BF16, op->n_tokens);
+    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens, .count = op->count};
+    grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
+    for (int i = 0; i < op->count; i++) {
+        const matmul_part *p = &op->parts[i];
+        args.parts[i] = (dense_matmul){
+            .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles.x};
+        tiles.x += DIV_UP(p->weights.rows, v->tile_rows);
+        g->scope_bytes += matrix_bytes(p->weights);
+    }
+    int vecs = MAX(op->parts->weights.cols / VEC8, v->tile_rows * v->tile_tokens);
+    gpu_launch_variant(g, v, tiles, whole_sub_groups(g, vecs, v->threads), 0, &args);
 }
 
 /* NULL if the matrix goes by GEMV. A block type gives the same bits either way, so it may go by the
@@ -199,6 +223,8 @@ void gpu_matmul(device *d, const matmul_op *op)
         else if (gemms[i])
             launch_block_gemm(g, gemms[i], op, &op->parts[i]);
     }
-    if (rest.count)
+    if (rest.count && suits_bf16_gemv(&rest))
+        launch_bf16_gemv(g, &rest);
+    else if (rest.count)
         launch_gemv(g, &rest);
 }

@@ -36,13 +36,15 @@ typedef struct {
     bool has_shared, can_miss;
     const uint8_t *shared[EXPERT_PARTS];
 
-    const uint8_t *const *slots; /* for each expert, its copy in VRAM or NULL */
+    const uint8_t **slots; /* for each expert, its copy in VRAM or NULL */
     int slot_offsets[EXPERT_PARTS], expert_bytes;
     const uint8_t *host[EXPERT_PARTS]; /* where kernels can read the others */
     size_t host_steps[EXPERT_PARTS];
     const stored_expert *stored; /* or, if this is set, only those that it has ready */
     float pcie_share;            /* of the misses; the CPU gets the rest */
-    int feedback;  /* whose bias corrects it: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
+    int feedback; /* whose bias corrects it: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
+    const victim *victims;
+    landing *landings;
     int tail_skip; /* if not 0, a miss that no token ranks among this many is left out */
 
     gpu_job *jobs;
@@ -62,6 +64,7 @@ typedef struct {
     const expert_use *uses;
     smem_matrix parts[EXPERT_KINDS][2]; /* gate and up, or down */
     int shared_uses, inputs_at;
+    bool mixes_jobs;
     activation in;
     float *h; /* [use][h_step] */
     int h_step;

@@ -2,12 +2,25 @@
  *
  *   gate_up  in [token][hidden] -> h [use][h_step], through SwiGLU
  *   down     h -> sums [token][hidden], added in fixed point
- *   grid     tiles of rows, jobs
+ *   grid     tiles of rows and jobs, in either order
  *
  * Bound by VRAM for a hit. Each weight is read once, so it may as well lie in pinned RAM: that
- * is how a miss crosses PCIe, which then is the bound. */
+ * is how a miss crosses PCIe, which then is the bound. It may be left in a slot as it passes. */
 #include "gpu/matmul/gemv_q.h"
 #include "gpu/moe/args.h"
+
+/* Work-groups start in the grid's order. With the jobs as its first dimension, hits are computed
+ * all the while that misses cross PCIe. Without misses, it is quicker to take one job after
+ * another. */
+FN int job_index(const experts_args *a)
+{
+    return a->mixes_jobs ? group_x() : group_y();
+}
+
+FN int tile_index(const experts_args *a)
+{
+    return a->mixes_jobs ? group_y() : group_x();
+}
 
 /* A lane group computes one row of a float type in the defined order. */
 FN float float_row(const matrix *w, const uint8_t *bytes, const float *x)
@@ -46,7 +59,7 @@ FN float result_of(const row_tile *tile, int which, partial_owner owner)
 
 FN const smem_matrix *own_matrices(const experts_args *a)
 {
-    return a->parts[group_y() > 0 ? ROUTED_EXPERT : SHARED_EXPERT];
+    return a->parts[job_index(a) > 0 ? ROUTED_EXPERT : SHARED_EXPERT];
 }
 
 /* The shared expert needs no plan, so it goes while the planner runs. */
@@ -57,15 +70,15 @@ FN gpu_job job_for_gate_up(const experts_args *a, uint64_t *stamp)
                       .first_use = 0,
                       .n_uses = a->shared_uses,
                       .landing = NULL};
-    if (!group_y())
+    if (!job_index(a))
         return shared;
-    await_inputs(stamp, !group_x() && group_y() == 1);
-    return a->jobs[group_y()];
+    await_inputs(stamp, !tile_index(a) && job_index(a) == 1);
+    return a->jobs[job_index(a)];
 }
 
 FN int token_of_use(const experts_args *a, int tile_tokens, int use)
 {
-    return tile_tokens == 1 ? 0 : group_y() ? a->uses[use].token : use;
+    return tile_tokens == 1 ? 0 : job_index(a) ? a->uses[use].token : use;
 }
 
 /* Copies the fetched rows from shared memory to their place in a slot. Whole quads go at once if
@@ -93,7 +106,7 @@ FN void land_tile(const experts_args *a, const row_tile *tile, uint8_t *slot)
 /* The same rows of gate and up, to h. */
 FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, group_x());
+    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, tile_index(a));
     int groups = tile.m->groups;
     smem_load_open();
     gpu_job job = job_for_gate_up(a, stamp);
@@ -156,10 +169,10 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
 /* Rows of down, added to the sums. The rows arrive while gate and up still run. */
 FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, group_x());
-    gpu_job job = a->jobs[group_y()];
+    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, tile_index(a));
+    gpu_job job = a->jobs[job_index(a)];
     if (!job.n_uses || tile.rows <= 0) {
-        if (!group_x() && !group_y())
+        if (!tile_index(a) && !job_index(a))
             AWAIT_INPUTS(); /* the next kernel counts on someone having waited */
         return;
     }

@@ -6,8 +6,8 @@
 /* out += the card's sums + the CPU's, both [token][hidden] in fixed point. The grid is tokens
  * and runs of a token's values, of which a thread takes two.
  *
- * Bound by the wait for the CPU if there is one, and otherwise by latency: all but the sums is
- * fetched ahead. */
+ * Bound by the wait for the CPU if there is one, and otherwise by latency: all but the CPU's sums
+ * is fetched ahead. */
 KERNEL(join, join_args, THREADS, 4)
 {
     typedef struct __attribute__((aligned(16))) {
@@ -26,6 +26,8 @@ KERNEL(join, join_args, THREADS, 4)
             old[c] = *(const float_pair *)(to.to + c * a->hidden);
     start_next_kernel(); /* hc_down touches nothing but weights until this kernel is done */
     AWAIT_ALONE();
+    const sum_pair zero = {{0, 0}};
+    sum_pair own = active ? *(const sum_pair *)(a->sums + at) : zero;
     if (asked) {
         if (!thread_id() && (await_reply(&a->wait) || a->cpu_was_late) && !(token | d))
             note_late_cpu(a->wait.state);
@@ -35,9 +37,7 @@ KERNEL(join, join_args, THREADS, 4)
         a->wait.state->miss_ns += clock_ns() - missed_at;
     if (!active)
         return;
-    const sum_pair zero = {{0, 0}};
-    sum_pair own = *(const sum_pair *)(a->sums + at),
-             cpu = asked ? *(const sum_pair *)(a->reply + at) : zero;
+    sum_pair cpu = asked ? *(const sum_pair *)(a->reply + at) : zero;
     float_pair y = {{from_fixed(own.v[0] + cpu.v[0]), from_fixed(own.v[1] + cpu.v[1])}};
     UNROLL
     for (int c = 0; c < MAX_HC; c++) {

@@ -99,6 +99,8 @@ static void plan(const expert_layer *l)
                     .stored = from->stored,
                     .pcie_share = from->pcie_share,
                     .feedback = from->feedback,
+                    .victims = from->victims,
+                    .landings = from->landings,
                     .tail_skip = op->tail_skip,
                     .expert_bytes = (int)expert_bytes(set),
                     .jobs = s->jobs,
@@ -137,7 +139,7 @@ static void plan(const expert_layer *l)
  * processor. No result depends on them. */
 static int expert_tile_rows(const matrix *w, bool down)
 {
-    enum { UP_BYTES = 20 << 10, UP_ROWS = 8, DOWN_BYTES = 24 << 10, DOWN_ROWS = 48 };
+    enum { UP_BYTES = 20 << 10, UP_ROWS = 8, DOWN_BYTES = 24 << 10, DOWN_ROWS = 64 };
     return down ? MIN(DOWN_BYTES / w->row_bytes, DOWN_ROWS)
                 : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
 }
@@ -166,18 +168,21 @@ static void launch_expert_gemv(const expert_layer *l, int part)
         .jobs = s->jobs,
         .uses = s->uses,
         .shared_uses = l->first_kind == SHARED_EXPERT ? l->op->n_tokens : 0,
+        .mixes_jobs = l->op->from.can_miss && !l->op->from.prefetched,
         .in = l->op->in,
         .h = s->h.x,
         .h_step = s->h_step,
         .sums = l->sums,
         .slot_offsets = {l->op->from.slot_offsets[part], l->op->from.slot_offsets[UP]}};
-    grid groups = {.y = l->max_jobs};
+    int tiles = 0;
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         const matrix *w = &l->parts[kind][part];
         gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_tile_rows(w, down), input_bytes);
-        groups.x = MAX(groups.x, DIV_UP(w->rows, a.parts[kind]->tile_rows));
+        tiles = MAX(tiles, DIV_UP(w->rows, a.parts[kind]->tile_rows));
     }
     a.inputs_at = layout.smem_bytes;
+    grid groups =
+        a.mixes_jobs ? (grid){.x = l->max_jobs, .y = tiles} : (grid){.x = tiles, .y = l->max_jobs};
     gpu_launch_variant(g, v, groups, layout.threads, a.inputs_at + input_bytes, &a);
 }
 

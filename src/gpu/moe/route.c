@@ -130,6 +130,7 @@ typedef struct {
     int miss_keys[MAX_EXPERTS];                        /* of those that either could take */
     int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a decode step */
     float routes[MAX_STEP_TOKENS * MAX_EXPERTS_USED];
+    int victims[MAX_LANDINGS], victims_tried;
     int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
     int cpu_cost; /* of the misses that only the CPU can take: see pcie_takes */
     float split_bias, share;
@@ -192,6 +193,31 @@ FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
     m->first_use[e] = first + CPU_MARK;
 }
 
+/* NO_EXPERT if the offer is out of date. */
+FN int check_victim(const route_args *a, int index)
+{
+    victim v = a->victims[index];
+    return v.expert != NO_EXPERT && (uint16_t)a->demand[v.expert] == v.demand ? v.expert
+                                                                              : NO_EXPERT;
+}
+
+/* Gives expert e the slot of a victim that this layer does not use, if there is one. */
+FN uint8_t *claim_slot(const route_args *a, plan_memory *m, int e)
+{
+    ROLLED
+    for (int i; a->victims && (i = atomic_add(&m->victims_tried, 1)) < MAX_LANDINGS;) {
+        int v = m->victims[i];
+        if (v == NO_EXPERT || m->uses[v] || !m->slots[v])
+            continue;
+        landing done = {.newcomer = (uint16_t)e, .victim = (uint16_t)v};
+        a->landings[i] = done;
+        a->slots[v] = NULL;
+        a->slots[e] = m->slots[v];
+        return (uint8_t *)m->slots[v];
+    }
+    return NULL;
+}
+
 /* Where there can be misses, hits take the back of the jobs, so that PCIe starts at once. */
 FN void plan_expert(const route_args *a, plan_memory *m, int e)
 {
@@ -218,7 +244,7 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
                                         : a->host[part] + (size_t)e * a->host_steps[part];
     job.first_use = m->first_use[e] = a->n_tokens + atomic_add(&m->gpu_uses, uses);
     job.n_uses = uses;
-    job.landing = NULL;
+    job.landing = slot ? NULL : claim_slot(a, m, e);
     a->jobs[index] = job;
     cut_pieces(a, m, index, uses);
 }
@@ -291,7 +317,7 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     }
     if (!thread_id())
         m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
-            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = 0;
+            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = m->victims_tried = 0;
     if (thread_id() == thread_count() - 1) {
         m->split_bias = a->feedback == NO_FEEDBACK ? 0 : split_bias_of(a->state, a->feedback);
         m->share = biased_share(a->pcie_share, m->split_bias);
@@ -301,6 +327,9 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     AWAIT_INPUTS();
     count_uses(a, m);
     plan_shared(a, m);
+    int offer = thread_id() - WIDE_THREADS / 2; /* threads that neither of those keeps busy */
+    if (a->victims && offer >= 0 && offer < MAX_LANDINGS)
+        m->victims[offer] = check_victim(a, offer);
     barrier();
     if (a->can_miss) {
         ROLLED

@@ -152,6 +152,8 @@ FN void prefetch(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+#define read_once(from) __builtin_bit_cast(word_quad, __ldcs((const uint4 *)(from)))
+
 #define SMEM_ADDRESS(pointer) ((uint32_t)__cvta_generic_to_shared(pointer))
 
 #if GENERATION < 900
@@ -217,6 +219,16 @@ FN void copy_start16(void *in_smem, const void *from)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SMEM_ADDRESS(in_smem)), "l"(from)
                  : "memory");
 }
+
+FN void copy_start16_once(void *in_smem, const void *from)
+{
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+                 "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }" ::"r"(
+                     SMEM_ADDRESS(in_smem)),
+                 "l"(from)
+                 : "memory");
+}
+#define copy_start16_once copy_start16_once
 
 FN void copy_start4(void *in_smem, const void *from)
 {
