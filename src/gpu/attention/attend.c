@@ -106,6 +106,16 @@ FN void store_values(const fetched *f, int bits)
             lines[i];
 }
 
+/* `rows` are the queries or the weights, and then their rests. */
+FN void add_products(bool with_rests, float sums[SQUARE_EACH], const square_rows rows[2],
+                     const square_tokens *cells)
+{
+    if (with_rests)
+        square_f16_two(sums, rows, cells);
+    else
+        square_f16(sums, rows, cells);
+}
+
 FN void score_keys(const query *q, bool with_rests, int left)
 {
     attend_tiles *t = tiles();
@@ -116,14 +126,13 @@ FN void score_keys(const query *q, bool with_rests, int left)
     ROLLED
     for (int done = 0; done < q->size; done += SQUARE_DEPTH) {
         int at = part * q->size + done;
+        square_rows queries[2];
         square_tokens keys;
-        square_tokens_load(&keys, t->keys[first] + at, HEAD_PITCH);
         UNROLL
-        for (int k = 0; k <= (int)with_rests; k++) {
-            square_rows queries;
-            square_rows_load(&queries, t->queries[k][0] + at, HEAD_PITCH);
-            square_f16(scores, &queries, &keys);
-        }
+        for (int k = 0; k <= (int)with_rests; k++)
+            square_rows_load(&queries[k], t->queries[k][0] + at, HEAD_PITCH);
+        square_tokens_load(&keys, t->keys[first] + at, HEAD_PITCH);
+        add_products(with_rests, scores, queries, &keys);
     }
     UNROLL
     for (int i = 0; i < SQUARE_EACH; i += 2) {
@@ -153,9 +162,7 @@ FN void add_values(bool with_rests, int left, float sums[VALUE_SQUARES][SQUARE_E
         for (int s = 0; s < VALUE_SQUARES; s++) {
             square_tokens values;
             square_tokens_load(&values, t->values[first_line_of(s)] + at, sizeof *t->values);
-            UNROLL
-            for (int k = 0; k <= (int)with_rests; k++)
-                square_f16(sums[s], &weights[k], &values);
+            add_products(with_rests, sums[s], weights, &values);
         }
     }
 }

@@ -9,6 +9,7 @@
  *   square_int8_half   out = start + the products of one half of the bytes
  *   square_int8        the same of both halves
  *   square_f16         sums += the products
+ *   square_f16_two     the same of the sum of two squares of rows
  *
  * The back end's SQUARE_FORM says how. All threads of a sub-group must call these together. */
 #pragma once
@@ -110,14 +111,8 @@ FN void square_tokens_load(square_tokens *tokens, const uint8_t *first, int pitc
 }
 
 /* Word k of the two lines that meet in result i. */
-#define SQUARE_WORDS(rows, tokens, i, k)                   \
-    (rows)->lines[(i) / 2 % 2].halves[(k) / 4].v[(k) % 4], \
-        (tokens)->lines[(i) / 4 * 2 + (i) % 2].halves[(k) / 4].v[(k) % 4]
-
-FN int add_four_products(uint32_t row, uint32_t token, int sum)
-{
-    return dot4(row, token, sum);
-}
+#define ROW_WORD(rows, i, k) (rows)->lines[(i) / 2 % 2].halves[(k) / 4].v[(k) % 4]
+#define TOKEN_WORD(tokens, i, k) (tokens)->lines[(i) / 4 * 2 + (i) % 2].halves[(k) / 4].v[(k) % 4]
 
 FN float add_two_products(uint32_t row, uint32_t token, float sum)
 {
@@ -136,7 +131,7 @@ FN void add_int8_half(int sums[SQUARE_EACH], const square_rows *rows, const squa
     for (int k = 4 * half; k < 4 * half + 4; k++) {
         UNROLL
         for (int i = 0; i < SQUARE_EACH; i++)
-            sums[i] = add_four_products(SQUARE_WORDS(rows, tokens, i, k), sums[i]);
+            sums[i] = dot4(ROW_WORD(rows, i, k), TOKEN_WORD(tokens, i, k), sums[i]);
     }
 }
 
@@ -146,7 +141,7 @@ FN void square_f16(float sums[SQUARE_EACH], const square_rows *rows, const squar
     for (int k = 0; k < SQUARE_DEPTH / 4; k++) {
         UNROLL
         for (int i = 0; i < SQUARE_EACH; i++)
-            sums[i] = add_two_products(SQUARE_WORDS(rows, tokens, i, k), sums[i]);
+            sums[i] = add_two_products(ROW_WORD(rows, i, k), TOKEN_WORD(tokens, i, k), sums[i]);
     }
 }
 
@@ -218,3 +213,22 @@ FN void square_int8(int out[SQUARE_EACH], const square_rows *rows, const square_
     add_int8_half(out, rows, tokens, 1);
 }
 #endif
+
+FN void square_f16_two(float sums[SQUARE_EACH], const square_rows rows[2],
+                       const square_tokens *tokens)
+{
+#if SQUARE_FORM == SQUARE_PLAIN && !defined(dot2_f16) /* in floats, one product serves both */
+    UNROLL
+    for (int k = 0; k < SQUARE_DEPTH / 2; k++) {
+        UNROLL
+        for (int i = 0; i < SQUARE_EACH; i++) {
+            float row = widen_half(ROW_WORD(&rows[0], i, k / 2), k % 2, false) +
+                        widen_half(ROW_WORD(&rows[1], i, k / 2), k % 2, false);
+            sums[i] = fmaf(row, widen_half(TOKEN_WORD(tokens, i, k / 2), k % 2, false), sums[i]);
+        }
+    }
+#else
+    square_f16(sums, &rows[0], tokens);
+    square_f16(sums, &rows[1], tokens);
+#endif
+}
