@@ -130,7 +130,7 @@ def test_mixed_requests(quick, tmp_path, requests):
 
 
 def largest_requests():
-    """Each is near one of docs/limits.md's limits, for a context of 262,144 tokens."""
+    """Each is near one of docs/api.md's limits, for a context of 262,144 tokens."""
     image = {"type": "image_url", "image_url": {"url": "data:;base64," + "A" * (63 << 20)}}
     schema = {"type": "object", "properties": {f"p{i}": {"enum": [i]} for i in range(5000)}}
     form = {"type": "json_schema", "json_schema": {"schema": schema}}

@@ -7,7 +7,8 @@ It starts the server itself, with a cache folder of its own. Options after -- go
     serve_bench.py parallel MODEL
 
 follow-up   the wait for the first token when a long history gets a few more tokens: straight
-            away, as a retry, after another conversation has had the slot, and after a restart
+            away, as a retry, after another conversation has had the card, after a restart, and
+            after sleep. Also the wait after a start, and after sleep, for a prompt of 32 tokens
 parallel    tokens a second of several requests at once, against one without drafts
 """
 
@@ -108,6 +109,13 @@ def forget_pages(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def put_to_sleep(port: int) -> None:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/sleep")
+        if (response := connection.getresponse()).status != 200:
+            sys.exit(f"the server did not sleep: {response.read().decode()}")
+
+
 def follow_up(args: argparse.Namespace) -> Figures:
     rng, figures = random.Random(1), Figures()
     prompt = random_ids(rng, args, args.history)
@@ -133,6 +141,14 @@ def follow_up(args: argparse.Namespace) -> Figures:
         forget_pages(Path(folder))
         with server(args, *options) as port:
             measure("after_restart", port, args.more)
+            put_to_sleep(port)
+            measure("after_sleep", port, args.more)
+    started = time.monotonic()
+    with server(args, "--cache-disk-mib", 0) as port:
+        figures["start_s"] = complete(port, prompt[:32], 1, logprobs=True).first_token - started
+        put_to_sleep(port)
+        reply = complete(port, prompt[-32:], 1, logprobs=True)
+        figures["wake_s"] = reply.first_token - reply.sent
     return figures
 
 

@@ -6,7 +6,7 @@
  *
  * Both forms of call are read: Qwen's XML, whose values get their types from the tool's schema,
  * and <tool_call>{"name": ..., "arguments": ...}</tool_call>. A tag inside Markdown's code is text.
- * docs/templates.md lists the slips that are mended. */
+ * docs/api.md lists the slips that are mended. */
 #pragma once
 #include <json.h>
 
