@@ -8,6 +8,12 @@ enum {
     BLOCK_BATCH = 2, /* inputs in registers beside two tiles */
 };
 
+/* Whether look_up takes a type's indices as list_indices leaves them. */
+INLINE bool is_listed(codebook book)
+{
+    return book.family != NO_BOOK;
+}
+
 /* Sums of two products, in 16 bits. Signed weights lend their signs to the activations. */
 INLINE __m256i multiply_pairs(layout form, words quad, __m256i q)
 {

@@ -180,6 +180,12 @@ INLINE words look_up_nibbles(__m128i table, words v)
     return (words)_mm512_permutexvar_epi8((__m512i)v, _mm512_broadcast_i32x4(table));
 }
 
+INLINE words shuffle_bytes(words v, uint32_t choice)
+{
+    const words lanes = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+    return (words)_mm512_shuffle_epi8((__m512i)v, (__m512i)(lanes * BYTES(4) + choice));
+}
+
 INLINE words pick_bytes(words first, words second, uint32_t choice)
 {
     const words lanes = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
@@ -234,9 +240,8 @@ INLINE words look_up_plane(codebook book, int plane, indices at)
 #define IQ2_64(w) IQ2_16(0, w), IQ2_16(16, w), IQ2_16(32, w), IQ2_16(48, w)
 static const _Alignas(64) uint8_t iq2_pairs[2][64] = {{IQ2_64(0)}, {IQ2_64(1)}};
 
-INLINE void expand_iq2(words *b, int g, tile_group *w, codebook book, words signs)
+INLINE void look_up_iq2(codebook book, words quads[QUADS], indices at, words signs)
 {
-    indices at = book.indices(b, g);
     words low = look_up_plane(book, 0, at), high = look_up_plane(book, 1, at);
     EACH_HALF(h) {
         words codes = pick_bytes(low, high, h ? 0x07030602 : 0x05010400);
@@ -246,21 +251,37 @@ INLINE void expand_iq2(words *b, int g, tile_group *w, codebook book, words sign
                 (__m512i)their_signs, (__m512i)(codes >> 4 * pair), _mm512_set1_epi32(BYTES(15)),
                 0xd8); /* low nibbles from codes */
             EACH(i, 2)
-                w->quads[4 * h + 2 * pair + i] =
+                quads[4 * h + 2 * pair + i] =
                     (words)_mm512_permutexvar_epi8(index, _mm512_load_si512(iq2_pairs[i]));
         }
     }
 }
 
-INLINE void expand_iq3(words *b, int g, tile_group *w, codebook book, words signs, __m128i levels)
+INLINE void look_up_iq3(layout form, words quads[QUADS], const indices at[2], words signs)
 {
+    __m128i levels = form.book.family == BOOK_IQ3_S ? SIGNED_LEVELS(form.bias, IQ3_S_LEVELS)
+                                                    : SIGNED_LEVELS(form.bias, IQ3_XXS_LEVELS);
     EACH(pair, 4) {
         const uint64_t to_bits_3_and_7 = 0x0000000100000002ull << pair % 2 * 2;
-        words codes = look_up_plane(book, pair % 2, book.indices(b, 2 * g + pair / 2));
+        words codes = look_up_plane(form.book, pair % 2, at[pair / 2]);
         codes |= mix_bits(spread(signs, pair / 2 * 16, 4), to_bits_3_and_7);
         EACH(i, 2)
-            w->quads[2 * pair + i] = look_up_nibbles(levels, codes >> 4 * i);
+            quads[2 * pair + i] = look_up_nibbles(levels, codes >> 4 * i);
     }
+}
+
+/* The IQ1 codebook is too large for permutes. */
+INLINE bool is_listed(codebook book)
+{
+    return book.family == BOOK_IQ1;
+}
+
+INLINE void own_look_up(layout form, words quads[QUADS], const tile_group *coded)
+{
+    if (has_entries_of_four(form.book))
+        look_up_iq3(form, quads, coded->at, coded->signs);
+    else
+        look_up_iq2(form.book, quads, coded->at[0], coded->signs);
 }
 
 #include "cpu/x86/kernels.h"

@@ -1,29 +1,25 @@
 /* avx_vnni.c - the variant for AVX2 with AVX-VNNI: Intel's processors from Alder Lake on, which
  * lack AVX-512 and, unlike older ones and AMD's, gather quickly. */
 #define LANES 8
-#include "cpu/x86/look_up.h"
+#include "cpu/x86/vectors.h"
 
 enum { WIDE_BIAS = 128, BLOCK_BATCH = 4 };
 
-/* As fetch_codes.h describes it. */
-INLINE const words *fetch_codes(words *b, int g, codebook book, int entries_in_word)
+/* Gathers take indices as they are. */
+#define is_listed(book) false
+#define list_indices(book, at) ((void)0)
+
+INLINE void fetch_entries(words entries[4], codebook book, const indices *at)
 {
-    words *codes = b + CODES_AT;
-    EACH(i, entries_in_word) {
-        indices at = book.indices(b, entries_in_word * g + i);
-        words high = high_bits_of(book, at);
-        words halves[2] = {(at.low & 0x00ff00ff) | (high << 8 & 0xff00ff00),
-                           (at.low >> 8 & 0x00ff00ff) | (high & 0xff00ff00)};
-        EACH(e, 4) {
-            words index =
-                !book.high_bits ? at.low >> 8 * e & 0xff : halves[e % 2] >> e / 2 * 16 & 0xffff;
-            words entry =
-                (words)_mm256_i32gather_epi32((const int *)book.table->nibbles, (__m256i)index, 4);
-            words *to = &codes[(4 * i + e) / entries_in_word];
-            *to = e % entries_in_word ? *to | entry << 4 : entry;
-        }
+    words high = high_bits_of(book, *at);
+    words halves[2] = {(at->low & 0x00ff00ff) | (high << 8 & 0xff00ff00),
+                       (at->low >> 8 & 0x00ff00ff) | (high & 0xff00ff00)};
+    EACH(e, 4) {
+        words index =
+            !book.high_bits ? at->low >> 8 * e & 0xff : halves[e % 2] >> e / 2 * 16 & 0xffff;
+        entries[e] =
+            (words)_mm256_i32gather_epi32((const int *)book.table->entries, (__m256i)index, 4);
     }
-    return codes;
 }
 
 INLINE ints add_dots(ints sums, words unsigned_bytes, words signed_bytes)

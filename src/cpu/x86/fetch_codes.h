@@ -1,88 +1,58 @@
-/* fetch_codes.h - entries of a codebook by loads and blends, which beat the gathers of AMD's
- * processors and of Intel's older ones. Loads are the bound, so indices are read two at a time. */
+/* fetch_codes.h - entries of a codebook by single loads, which beat the gathers of AMD's processors
+ * and of Intel's older ones. The indices go through memory as lists of 16 bits each. Loads are the
+ * bound, so a row's four are read at once. */
 #pragma once
-#include "cpu/x86/look_up.h"
+#include "cpu/x86/vectors.h"
 
-enum { EIGHTS = LANES / 8 };
-
-/* Four indices for each of eight rows, in pairs. */
-typedef union {
-    __m256i halves[2]; /* rows 0, 1, 4 and 5, then the others */
-    uint32_t pairs[2][4][2];
-} index_list;
-
-INLINE __m256i blend_lanes(const __m256i v[2], int lanes_each)
+/* Afterwards, `low` has 64 bits for rows 0, 1, 4, 5 and so on, and `high` for the others. */
+INLINE void list_indices(codebook book, indices *at)
 {
-    return lanes_each == 1   ? _mm256_blend_epi32(v[0], v[1], 0xaa)
-           : lanes_each == 2 ? _mm256_blend_epi32(v[0], v[1], 0xcc)
-                             : _mm256_blend_epi32(v[0], v[1], 0xf0);
+    union {
+        words all;
+        __m256i parts[LANES / 8];
+    } low = {at->low}, high = {high_bits_of(book, *at)};
+    EACH(i, LANES / 8) {
+        ((__m256i *)&at->low)[i] = _mm256_unpacklo_epi8(low.parts[i], high.parts[i]);
+        ((__m256i *)&at->high)[i] = _mm256_unpackhi_epi8(low.parts[i], high.parts[i]);
+    }
 }
 
-/* Both entries of one pair, for all eight rows. */
-INLINE void fetch_pair(__m256i entries[2], const uint32_t *table, const index_list *list, int pair)
+/* Lane 0 starts a new vector. */
+INLINE void set_lane(__m128i *v, int lane, uint32_t value)
 {
-    __m256i ones[2][2], twos[2][2], fours[2][2];
-    EACH(row, 8) {
-        uint32_t both = list->pairs[row / 2 % 2][row / 4 * 2 + row % 2][pair];
-        __asm__("" : "+r"(both)); /* or the compiler loads each half */
-        EACH(e, 2) {
-            ones[e][row % 2] = _mm256_set1_epi32((int)table[both >> 16 * e & 0xffff]);
-            if (row % 2 == 1)
-                twos[e][row / 2 % 2] = blend_lanes(ones[e], 1);
-            if (row % 4 == 3)
-                fours[e][row / 4] = blend_lanes(twos[e], 2);
+    *v = lane == 0   ? _mm_cvtsi32_si128((int)value)
+         : lane == 1 ? _mm_insert_epi32(*v, (int)value, 1)
+         : lane == 2 ? _mm_insert_epi32(*v, (int)value, 2)
+                     : _mm_insert_epi32(*v, (int)value, 3);
+}
+
+INLINE words join_parts(const __m128i parts[LANES / 4])
+{
+    __m256i low = _mm256_set_m128i(parts[1], parts[0]);
+#if LANES == 8
+    return (words)low;
+#else
+    __m256i high = _mm256_set_m128i(parts[3], parts[2]);
+    return (words)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+#endif
+}
+
+/* Each row's four entries, from its listed indices. */
+INLINE void fetch_entries(words entries[4], codebook book, const indices *list)
+{
+    __m128i parts[4][LANES / 4];
+    EACH(row, LANES) {
+        const uint8_t *from = (const uint8_t *)(row / 2 % 2 ? &list->high : &list->low);
+        uint64_t four;
+        memcpy(&four, from + (size_t)(row / 4 * 2 + row % 2) * sizeof four, sizeof four);
+        EACH(e, 4) {
+            __asm__("" : "+r"(four)); /* or the compiler loads or copies it for each index */
+            uint32_t two = (uint32_t)four;
+            set_lane(&parts[e][row / 4], row % 4,
+                     book.table->entries[e % 2 ? two >> 16 : two & 0xffff]);
+            four >>= e == 1 ? 32 : 0;
         }
     }
-    EACH(e, 2)
-        entries[e] = blend_lanes(fours[e], 4);
-}
-
-INLINE void fetch_lists(__m256i *codes, const uint32_t *table, const index_list *lists,
-                        int entries_in_word)
-{
-    ROLLED
-    for (int i = 0; i < entries_in_word * STEP_GROUPS; i++, lists += EIGHTS)
-        EACH(pair, 2) {
-            EACH(part, EIGHTS) {
-                __m256i entries[2];
-                fetch_pair(entries, table, &lists[part], pair);
-                if (entries_in_word == 2)
-                    entries[0] |= _mm256_slli_epi32(entries[1], 4);
-                EACH(e, 2 / entries_in_word)
-                    codes[e * EIGHTS + part] = entries[e];
-            }
-            codes += 2 / entries_in_word * (size_t)EIGHTS;
-        }
-}
-
-/* Inlined, it would lack registers. */
-static __attribute__((noinline)) void fetch_step(__m256i *codes, const uint32_t *table,
-                                                 const index_list *lists, int entries_in_word)
-{
-    if (entries_in_word == 1)
-        fetch_lists(codes, table, lists, 1);
-    else
-        fetch_lists(codes, table, lists, 2);
-}
-
-/* Group g's codes as four words of nibbles, each made of one entry of eight weights or two of four.
- * Group 0 fetches for the whole step, so that no load waits for its index. */
-INLINE const words *fetch_codes(words *b, int g, codebook book, int entries_in_word)
-{
-    if (g > 0)
-        return b + CODES_AT + 4 * (size_t)g;
-    index_list lists[2 * STEP_GROUPS][EIGHTS];
-    EACH(i, entries_in_word * STEP_GROUPS) {
-        indices at = book.indices(b, i);
-        union {
-            words all;
-            __m256i parts[EIGHTS];
-        } low = {at.low}, high = {high_bits_of(book, at)};
-        EACH(part, EIGHTS) {
-            lists[i][part].halves[0] = _mm256_unpacklo_epi8(low.parts[part], high.parts[part]);
-            lists[i][part].halves[1] = _mm256_unpackhi_epi8(low.parts[part], high.parts[part]);
-        }
-    }
-    fetch_step((__m256i *)(b + CODES_AT), book.table->nibbles, lists[0], entries_in_word);
-    return b + CODES_AT;
+    EACH(e, 4)
+        entries[e] = join_parts(parts[e]);
 }

@@ -1,5 +1,6 @@
 /* kernels.h - the entries of a variant's table, over the operations that its file has defined. */
 #pragma once
+#include "cpu/x86/look_up.h"
 #include "cpu/x86/prefetch.h"
 #include "cpu/x86/unpack.h"
 #include "cpu/x86/unpack_codebooks.h"

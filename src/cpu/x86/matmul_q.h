@@ -36,21 +36,25 @@ typedef struct {
     int block_groups, step_bytes;
 } block_type;
 
-/* Transposes `bytes` of each row of a tile, from byte `at` on. It reads in pieces of 32, and the
- * last may be 16. */
+/* Transposes `bytes` of each row of a tile, from byte `at` on, after `lead` bytes of anything. It
+ * reads in pieces of 32, and the last may be 16. */
 static __attribute__((noinline)) void load_step(words *b, weight_rows *m, int row, int at,
-                                                int bytes)
+                                                int bytes, int lead)
 {
     const uint8_t *from = m->weights + (size_t)row * m->row_bytes + at;
     size_t stride = m->row_bytes;
     uint8_t copy[LANES][MOST_STEP_BYTES];
-    if ((size_t)(m->end - from) < (LANES - 1) * stride + (size_t)ROUND_UP(bytes, 16)) {
-        /* The matrix ends within reach. Spare lanes repeat its last row. */
+    if (from - m->weights < lead ||
+        (size_t)(m->end - from) < (LANES - 1) * stride + (size_t)ROUND_UP(lead + bytes, 16)) {
+        /* An end of the matrix is within reach. Spare lanes repeat its last row. */
         for (int r = 0; r < LANES; r++)
-            memcpy(copy[r], from + (size_t)MIN(r, m->rows - 1 - row) * stride, (size_t)bytes);
-        from = copy[0];
+            memcpy(copy[r] + lead, from + (size_t)MIN(r, m->rows - 1 - row) * stride,
+                   (size_t)bytes);
+        from = copy[0] + lead;
         stride = sizeof copy[0];
     }
+    from -= lead;
+    bytes += lead;
     prefetcher ahead = m->ahead;
     ROLLED
     for (; bytes > 16; bytes -= 32, from += 32, b += 8) {
@@ -68,7 +72,7 @@ static __attribute__((noinline)) void load_step(words *b, weight_rows *m, int ro
 INLINE void load_groups(block_type type, words *b, weight_rows *m, int row, int first)
 {
     int at = first / STEP_GROUPS * type.step_bytes;
-    load_step(b, m, row, at, MIN(type.step_bytes, (int)m->row_bytes - at));
+    load_step(b, m, row, at, MIN(type.step_bytes, (int)m->row_bytes - at), type.layout.lead);
 }
 
 /* Whether a step that has `groups` left lacks group g. Rows end with a block, so few are asked. */
@@ -81,6 +85,25 @@ INLINE void prefetch_group(block_type type, weight_rows *m)
 {
     int bytes = type.step_bytes * LANES / STEP_GROUPS / 2;
     prefetch_next(&m->ahead, bytes, bytes);
+}
+
+INLINE void unpack_group(block_type type, words *b, int g, tile_group *w)
+{
+    tile_group coded;
+    type.unpack(b, g, type.layout.book.family ? &coded : w);
+    if (type.layout.book.family)
+        look_up(type.layout, w, &coded);
+}
+
+/* A look-up by single loads is too long to unroll, and hides no waits. So all that it needs is
+ * made first, for the whole step. */
+INLINE void list_step(block_type type, words *b, tile_group coded[STEP_GROUPS])
+{
+    EACH(g, STEP_GROUPS) {
+        type.unpack(b, g, &coded[g]);
+        EACH(i, has_entries_of_four(type.layout.book) ? 2 : 1)
+            list_indices(type.layout.book, &coded[g].at[i]);
+    }
 }
 
 /* Adds a group dot to y[input][tile], for `tiles` groups at `w` and n inputs. */
@@ -120,6 +143,17 @@ INLINE void store_rows(float *y, const floats *sums, int rows)
         memcpy(y, sums, (size_t)rows * sizeof *y);
 }
 
+/* For each input but the first, whose sum stays in a register. */
+INLINE void add_others(layout form, floats sums[][2], const tile_group *w,
+                       const void *const *inputs, int first, int g, int n)
+{
+    ROLLED
+    for (int t = 1; t < n; t++) {
+        const input_group *x = (const input_group *)inputs[t] + first;
+        add_terms(form, sums + t, w, 1, &x, g, 1);
+    }
+}
+
 INLINE void times_few(block_type type, weight_rows *m, const void *const *inputs, int n, float *y,
                       size_t y_stride)
 {
@@ -131,19 +165,26 @@ INLINE void times_few(block_type type, weight_rows *m, const void *const *inputs
             words b[MOST_STEP_BYTES / 4];
             const input_group *x = (const input_group *)inputs[0] + first;
             int groups = m->groups - first;
+            tile_group w, coded[STEP_GROUPS];
             load_groups(type, b, m, row, first);
+            if (is_listed(type.layout.book)) {
+                list_step(type, b, coded);
+                ROLLED
+                for (int g = 0; g < STEP_GROUPS; g++) {
+                    prefetch_group(type, m);
+                    look_up(type.layout, &w, &coded[g]);
+                    add_terms(type.layout, sum, &w, 1, &x, g, 1);
+                    add_others(type.layout, sums, &w, inputs, first, g, n);
+                }
+                continue;
+            }
             EACH(g, STEP_GROUPS) {
                 if (is_past(type, g, groups))
                     continue;
-                tile_group w;
                 prefetch_group(type, m);
-                type.unpack(b, g, &w);
+                unpack_group(type, b, g, &w);
                 add_terms(type.layout, sum, &w, 1, &x, g, 1);
-                ROLLED
-                for (int t = 1; t < n; t++) {
-                    const input_group *other = (const input_group *)inputs[t] + first;
-                    add_terms(type.layout, sums + t, &w, 1, &other, g, 1);
-                }
+                add_others(type.layout, sums, &w, inputs, first, g, n);
             }
         }
         sums[0][0] = sum[0][0];
@@ -162,11 +203,21 @@ INLINE void fill_panel(block_type type, panel *p, int tile, weight_rows *m, int 
 {
     words b[MOST_STEP_BYTES / 4];
     load_groups(type, b, m, row, p->first);
+    if (is_listed(type.layout.book)) {
+        tile_group coded[STEP_GROUPS];
+        list_step(type, b, coded);
+        ROLLED
+        for (int g = 0; g < STEP_GROUPS; g++) {
+            prefetch_group(type, m);
+            look_up(type.layout, &p->w[g][tile], &coded[g]);
+        }
+        return;
+    }
     EACH(g, STEP_GROUPS) {
         if (is_past(type, g, p->groups))
             continue;
         prefetch_group(type, m);
-        type.unpack(b, g, &p->w[g][tile]);
+        unpack_group(type, b, g, &p->w[g][tile]);
     }
 }
 
@@ -220,7 +271,9 @@ INLINE void times_many(block_type type, weight_rows *m, const void *const *input
     {                                                                                          \
         const block_type type = {unpack_##name, LAYOUT_##name, (block_weights) / QUANT_GROUP,  \
                                  STEP_GROUPS * QUANT_GROUP / (block_weights) * (block_bytes)}; \
-        if (n <= FEW_INPUTS)                                                                   \
+        if (n == 1 && is_listed(type.layout.book)) /* no quad need be kept for another */      \
+            times_few(type, m, inputs, 1, y, y_stride);                                        \
+        else if (n <= FEW_INPUTS)                                                              \
             times_few(type, m, inputs, n, y, y_stride);                                        \
         else                                                                                   \
             times_many(type, m, inputs, n, y, y_stride);                                       \

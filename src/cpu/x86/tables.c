@@ -13,7 +13,8 @@ static void fill(code_table *table, const void *codebook, size_t bytes, unsigned
         uint32_t code = 0;
         while (levels[code] != ((const int8_t *)codebook)[at])
             code++;
-        table->nibbles[entry] |= code << (i % 4 * 8 + i / 4 * 4);
+        uint32_t field = entry_weights == 4 ? (uint32_t)levels[code] : NIBBLE_OF(code, i);
+        table->entries[entry] |= field << (i % 4 * 8 + i / 4 * 4);
         table->planes[bit / 8][entry] |= (uint8_t)(code << bit % 8);
     }
 }

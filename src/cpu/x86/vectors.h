@@ -6,6 +6,7 @@
 #include <immintrin.h>
 
 #include "cpu/variants.h"
+#include "cpu/x86/tables.h"
 #include "device/expert_math.h"
 
 /* Kernels are built by inlining, with types, counts and offsets as constants. */
@@ -57,7 +58,22 @@ INLINE floats in_register(floats v)
 enum {
     QUADS = QUANT_GROUP / 4, /* a lane holds four weights of a group at a time */
     STEP_GROUPS = 8,         /* a step is this many groups of a tile: the largest block */
+    IQ2_BIAS = 43,
 };
+
+/* An entry has eight weights in the first two families, and four in the others. */
+typedef enum { NO_BOOK, BOOK_IQ1, BOOK_IQ2, BOOK_IQ3_XXS, BOOK_IQ3_S } book_family;
+
+typedef struct {
+    book_family family;
+    const code_table *table;
+    int high_bits; /* of an index, beyond eight */
+} codebook;
+
+/* Four indices in each lane: their low bytes, and bytes that start with their other bits. */
+typedef struct {
+    words low, high;
+} indices;
 
 /* How a type's weights come out of unpacking. */
 typedef struct {
@@ -66,12 +82,20 @@ typedef struct {
     bool has_min;
     bool two_mins; /* each 16 weights have a min of their own; there is no bias */
     bool strided;  /* in each half, byte e of quad j is weight 4e + j, not 4j + e */
+    int lead;      /* a step is loaded this many bytes early, so that its fields start with words */
+    codebook book;
 } layout;
 
 /* A group of a tile. A sub-scale of the whole group is multiplied into `scale`, and the min into
  * `min_scale`: both products are exact, so a group dot still rounds once. */
 typedef struct {
-    words quads[QUADS];
+    union {
+        words quads[QUADS];
+        struct { /* with a codebook, until look_up has made the quads */
+            indices at[2];
+            words signs; /* a bit for each weight */
+        };
+    };
     floats scale;
     union {
         floats sub[2];
@@ -102,3 +126,19 @@ typedef struct {
 /* clang-format on */
 #define EACH_QUAD(j) EACH(j, QUADS)
 #define EACH_HALF(h) EACH(h, 2)
+
+/* A table for look_up_nibbles: eight levels, then the same negated, all plus a bias. */
+#define SIGNED_LEVELS(bias, ...) SIGNED_LEVELS_OF(bias, __VA_ARGS__)
+#define SIGNED_LEVELS_OF(bias, a, b, c, d, e, f, g, h)                                          \
+    _mm_add_epi8(_mm_set1_epi8((char)(bias)), _mm_setr_epi8(a, b, c, d, e, f, g, h, -(a), -(b), \
+                                                            -(c), -(d), -(e), -(f), -(g), -(h)))
+
+INLINE bool has_entries_of_four(codebook book)
+{
+    return book.family >= BOOK_IQ3_XXS;
+}
+
+INLINE words high_bits_of(codebook book, indices at)
+{
+    return at.high & BYTES((1u << book.high_bits) - 1);
+}

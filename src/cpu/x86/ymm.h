@@ -1,9 +1,9 @@
 /* ymm.h - the operations on 256 bits that the kernels are made of, in AVX2 with FMA and F16C.
- * The variant that includes it has defined fetch_codes. */
+ * The variant that includes it has defined fetch_entries. */
 #pragma once
 
 enum {
-    CODEBOOKS_STRIDED = false, /* the order in which expand_iq2 and expand_iq3 leave weights */
+    CODEBOOKS_STRIDED = false, /* the order in which look_up leaves IQ2 and IQ3 */
     PARTS = 2,                 /* vectors that FLOAT_LANES take */
     FLOAT_ROWS = 2,            /* rows of a float type in registers, */
     FLOAT_BATCH = 3,           /* and inputs beside them */
@@ -183,25 +183,24 @@ INLINE words with_eighth_signs(words v)
     return v | look_up_nibbles(parity, v ^ v >> 4);
 }
 
-/* ---- Codebooks. An entry comes as a nibble for each weight, whose top bit takes the sign. */
+/* ---- Codebooks */
 
-INLINE void expand_codes(tile_group *w, const words *codes, words signs, __m128i levels)
+/* Entries of four weights. A sign becomes a byte that is negative or positive, never zero: in the
+ * high nibble it can only be made so the wrong way round. */
+INLINE void own_look_up(layout form, words quads[QUADS], const tile_group *coded)
 {
-    EACH(e, 4) {
-        words signed_codes = codes[e] | bits_to_nibbles(signs, e);
-        EACH(i, 2)
-            w->quads[2 * e + i] = look_up_nibbles(levels, signed_codes >> 4 * i);
+    const __m256i bias = _mm256_set1_epi8((char)form.bias);
+    EACH(i, 2) {
+        words entries[4];
+        fetch_entries(entries, form.book, &coded->at[i]);
+        EACH(pair, 2) {
+            words signs = shuffle_bytes(coded->signs, BYTES(2 * i + pair));
+            __m256i low = (__m256i)((signs & 0x08040201) + 0x787c7e7f);
+            __m256i high = _mm256_add_epi8((__m256i)(signs & 0x80402010), _mm256_set1_epi8(-1));
+            quads[4 * i + 2 * pair] =
+                (words)_mm256_add_epi8(bias, _mm256_sign_epi8((__m256i)entries[2 * pair], low));
+            quads[4 * i + 2 * pair + 1] = (words)_mm256_sub_epi8(
+                bias, _mm256_sign_epi8((__m256i)entries[2 * pair + 1], high));
+        }
     }
-}
-
-/* The quads of group g, from entries of eight weights and a bit of `signs` for each weight. */
-INLINE void expand_iq2(words *b, int g, tile_group *w, codebook book, words signs)
-{
-    expand_codes(w, fetch_codes(b, g, book, 1), signs, SIGNED_LEVELS(IQ2_BIAS, IQ2_LEVELS));
-}
-
-/* The same from entries of four weights. */
-INLINE void expand_iq3(words *b, int g, tile_group *w, codebook book, words signs, __m128i levels)
-{
-    expand_codes(w, fetch_codes(b, g, book, 2), signs, levels);
 }
