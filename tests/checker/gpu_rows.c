@@ -223,8 +223,9 @@ static void check_hc_mix(const check_options *options)
         {160, 3, 32, 9, TYPE_F16, true, 0, 0},    {32, 2, 32, 2, TYPE_F32, false, 0, 0},
         {64, 4, 96, 3, TYPE_Q8_0, true, 0, 0},    {64, 1, 32, 4, TYPE_Q4_0, true, 0, 0},
         {32, 2, 256, 3, TYPE_BF16, false, 0, 0},  {32, 4, 128, 131, TYPE_BF16, true, 0, 0},
-        {2560, 4, 320, 1, TYPE_BF16, true, 0, 0}, {2560, 4, 320, 4, TYPE_BF16, true, 0, 0},
-        {2560, 4, 320, 32, TYPE_F16, true, 0, 0}, {2560, 4, 320, 8, TYPE_Q8_0, true, 0, 0},
+        {608, 2, 32, 3, TYPE_BF16, true, 0, 0},   {2560, 4, 320, 1, TYPE_BF16, true, 0, 0},
+        {2560, 4, 320, 4, TYPE_BF16, true, 0, 0}, {2560, 4, 320, 32, TYPE_F16, true, 0, 0},
+        {2560, 4, 320, 8, TYPE_Q8_0, true, 0, 0}, {2592, 4, 32, 2, TYPE_BF16, true, 0, 0},
         {2560, 4, 320, 5, TYPE_F32, false, 0, 0}, {2560, 4, 320, 200, TYPE_BF16, true, 0, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases) && (options->full || cases[i].hidden < 1000); i++)

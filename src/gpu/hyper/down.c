@@ -110,7 +110,7 @@ KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
  * be under way at once: each needs room in what shared memory leaves of the first cache. */
 
 #if COMPILES(FEATURE_MMA_BF16)
-enum { STEPS = 5, STEP_COLS = WIDE_THREADS / 4 * VEC8 };
+enum { STEPS = 5, STEP_COLS = WIDE_THREADS / LANES * 4 * VEC8 };
 
 FN const uint8_t *stream_of_row(const hc_op *op, some_rows tile, int row)
 {
