@@ -7,6 +7,7 @@
 #define ONLY(type) (UINT64_C(1) << (type))
 #define ANY UINT64_MAX
 #define HALVES (ONLY(TYPE_F16) | ONLY(TYPE_BF16))
+#define BF16_AND_Q8 (ONLY(TYPE_BF16) | ONLY(TYPE_Q8_0))
 #define BLOCKS (~(ONLY(TYPE_F32) | HALVES))
 #define FLOAT_SMEM(type) (FLOAT_STAGES * FLOAT_STAGE_BYTES(type))
 
@@ -43,10 +44,10 @@ static const gpu_variant variants[] = {
     {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_Q4_0),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(4, 4)},
     {OP_ATTEND,         KERNEL_attend,           ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
 
-    {OP_HC_DOWN,        KERNEL_hc_down_mma,      ONLY(TYPE_BF16), 0,          WIDE_THREADS, HC_MMA_ROWS,  HC_TOKENS,    0},
+    {OP_HC_DOWN,        KERNEL_hc_down_mma,      BF16_AND_Q8,     0,          WIDE_THREADS, HC_MMA_ROWS,  HC_TOKENS,    0},
     {OP_HC_DOWN,        KERNEL_hc_down,          ANY,             0,          WIDE_THREADS, HC_ROWS,      HC_TOKENS,    sizeof(float[HC_TOKENS][TABLE_FLOATS])},
 
-    {OP_HC_UP,          KERNEL_hc_up_mma,        ONLY(TYPE_BF16), 0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},
+    {OP_HC_UP,          KERNEL_hc_up_mma,        BF16_AND_Q8,     0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},
     {OP_HC_UP,          KERNEL_hc_up1,           ANY,             1,          WIDE_THREADS, QUANT_GROUP,  1,            0},
     {OP_HC_UP,          KERNEL_hc_up4,           ANY,             0,          WIDE_THREADS, QUANT_GROUP,  4,            0},
 

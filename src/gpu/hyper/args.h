@@ -24,6 +24,7 @@ typedef struct {
     hc_op op;
     float *partial; /* [token][stream][rank + HC_EXTRA]: down, MAX_HC of inject, and 1 / rms */
     int rows_at, tile_step; /* in shared memory, for weights; the second is 0 if they do not fit */
+    int stream_bytes;       /* of a row of `down` */
     uint16_t *normed, *low; /* in F16, for prefill */
 } hc_args;
 

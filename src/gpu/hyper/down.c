@@ -9,6 +9,7 @@
  * the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor of
  * that stream's share of `down`, which one work-group computes along with it. */
 #include "gpu/hyper/partials.h"
+#include "gpu/hyper/split_mma.h"
 #include "gpu/lib/smem.h"
 
 /* A work-group's rows of `down`, or of `inject`, over one stream. */
@@ -106,24 +107,25 @@ KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
     }
 }
 
-/* ---- For BF16 on tensor cores. The weights go to shared memory, since few loads to registers can
- * be under way at once: each needs room in what shared memory leaves of the first cache. */
+/* ---- For BF16 and Q8_0, on tensor cores. The weights go to shared memory, since few loads to
+ * registers can be under way at once: each needs room in what shared memory leaves of the first
+ * cache. */
 
 #if COMPILES(FEATURE_MMA_BF16)
 enum { STEPS = 5, STEP_COLS = WIDE_THREADS / LANES * 4 * VEC8 };
 
-FN const uint8_t *stream_of_row(const hc_op *op, some_rows tile, int row)
+FN const uint8_t *stream_of_row(const hc_args *a, some_rows tile, int row)
 {
-    return tile.data + row * tile.w->row_bytes + 2 * group_y() * op->hidden;
+    return tile.data + row * tile.w->row_bytes + group_y() * a->stream_bytes;
 }
 
 FN const uint8_t *row_in_smem(const hc_args *a, some_rows tile, int row)
 {
     row = MIN(row, tile.rows - 1);
-    return smem() + smem_at(a->rows_at + row * a->tile_step, stream_of_row(&a->op, tile, row));
+    return smem() + smem_at(a->rows_at + row * a->tile_step, stream_of_row(a, tile, row));
 }
 
-/* A lane's vec8 of its column: see mma_bf16_quads. Past the stream's end it is 0. */
+/* A lane's vec8 of its column: see split_mma.h. Past the stream's end it is 0. */
 FN word_quad column_vec8(const hc_op *op, int token, int col, float *squares)
 {
     bool active = col < op->hidden;
@@ -136,7 +138,7 @@ FN word_quad column_vec8(const hc_op *op, int token, int col, float *squares)
     UNROLL
     for (int i = 0; i < VEC8; i++)
         x[i] = active ? x[i] * norm[i] : 0;
-    vec8_split_bf16(x, &rounded, &rests);
+    split_vec8(x, &rounded, &rests);
     UNROLL
     for (int i = 0; i < 4; i++)
         rounded.v[i] = thread_id() / 4 % 2 ? rests.v[i] : rounded.v[i];
@@ -156,8 +158,8 @@ KERNEL(hc_down_mma, hc_args, ROOMY_THREADS, 1)
     smem_load_open();
     ROLLED
     for (int row = 0; row < tile.rows; row++)
-        smem_load_weights(a->rows_at + row * a->tile_step, stream_of_row(op, tile, row),
-                          2 * op->hidden);
+        smem_load_weights(a->rows_at + row * a->tile_step, stream_of_row(a, tile, row),
+                          a->stream_bytes);
     smem_load_close();
     AWAIT_INPUTS();
 
@@ -170,11 +172,9 @@ KERNEL(hc_down_mma, hc_args, ROOMY_THREADS, 1)
             column[s] = column_vec8(op, token, col + s * STEP_COLS, &squares);
         smem_load_await();
         UNROLL
-        for (int s = 0; s < STEPS; s++) {
-            int at = 2 * MIN(col + s * STEP_COLS, op->hidden - VEC8);
-            mma_bf16_quads(sums, *(const word_quad *)(upper + at), *(const word_quad *)(lower + at),
-                           column[s]);
-        }
+        for (int s = 0; s < STEPS; s++)
+            mma_step(tile.w->type, sums, upper, lower, MIN(col + s * STEP_COLS, op->hidden - VEC8),
+                     column[s]);
     }
 
     hc_share *shares = (hc_share *)(smem() + SMEM_START), *mine = shares + thread_id() / LANES;

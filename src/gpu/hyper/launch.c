@@ -25,11 +25,13 @@ static bool reads_as_vec8s(matrix w)
 
 static void hc_down(gpu_device *g, const hc_op *op)
 {
+    int stream_bytes = op->down.row_bytes / op->n_hc;
     hc_args args = {.op = *op,
                     .partial = g->decode.hc.partial,
                     .rows_at =
                         ROUND_UP(SMEM_START + WIDE_THREADS / 32 * (int)sizeof(hc_share), LINE),
-                    .tile_step = HALF_LINE_PITCH(SMEM_COPY_BYTES(2 * op->hidden))};
+                    .tile_step = HALF_LINE_PITCH(SMEM_COPY_BYTES(stream_bytes)),
+                    .stream_bytes = stream_bytes};
     int smem_bytes = args.rows_at + HC_MMA_ROWS * args.tile_step;
     device_facts card = g->base.about;
     if (smem_bytes > card.smem_bytes || (op->inject.rows && op->inject.type != op->down.type))

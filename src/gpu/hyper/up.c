@@ -6,6 +6,7 @@
  * A work-group makes one group of the output, from QUANT_GROUP rows of `up` in each stream. It
  * loads those while hc_down runs, and is then bound by latency. */
 #include "gpu/hyper/partials.h"
+#include "gpu/hyper/split_mma.h"
 #include "gpu/lib/smem.h"
 
 /* Starts copying the work-group's rows. Returns where the first lands; a stream's lie `tile_step`
@@ -165,12 +166,13 @@ KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
     hc_up(4, a, stamp);
 }
 
-/* ---- For BF16 on tensor cores */
+/* ---- For BF16 and Q8_0, on tensor cores */
 
 #if COMPILES(FEATURE_MMA_BF16)
-FN uint8_t *low_column(const hc_op *op, int column)
+FN word_quad *low_column(const hc_op *op, int column)
 {
-    return (uint8_t *)(results() + HC_TOKENS * QUANT_GROUP) + column * HALVES_PITCH(op->down.rows);
+    uint8_t *first = (uint8_t *)(results() + HC_TOKENS * QUANT_GROUP);
+    return (word_quad *)(first + column * HALVES_PITCH(op->down.rows));
 }
 
 FN void gather_halves(const hc_args *a, int base)
@@ -181,8 +183,8 @@ FN void gather_halves(const hc_args *a, int base)
         float v[VEC8];
         find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
         if (col < rank)
-            vec8_split_bf16(v, low_column(&a->op, 2 * t) + 2 * col,
-                            low_column(&a->op, 2 * t + 1) + 2 * col);
+            split_vec8(v, low_column(&a->op, 2 * t) + col / VEC8,
+                       low_column(&a->op, 2 * t + 1) + col / VEC8);
     }
 }
 
@@ -191,10 +193,10 @@ KERNEL(hc_up_mma, hc_args, THREADS, 4)
 {
     const hc_op *op = &a->op;
     int lane = thread_id() % LANES, place = thread_id() / 8, d = group_x() * QUANT_GROUP + place;
-    int t = lane % 4, c = lane / 4 % 2, row = load_rows(a) + place * op->up.row_bytes + 16 * t;
+    int t = lane % 4, c = lane / 4 % 2, row = load_rows(a) + place * op->up.row_bytes;
     const uint8_t *upper = smem() + row + MIN(c, op->n_hc - 1) * a->tile_step,
-                  *lower = smem() + row + MIN(c + 2, op->n_hc - 1) * a->tile_step,
-                  *column = low_column(op, lane / 4) + 16 * t;
+                  *lower = smem() + row + MIN(c + 2, op->n_hc - 1) * a->tile_step;
+    const word_quad *column = low_column(op, lane / 4);
     float norms[2] = {norm_at(op, c, d), norm_at(op, c + 2, d)};
 
     ROLLED
@@ -206,9 +208,10 @@ KERNEL(hc_up_mma, hc_args, THREADS, 4)
         gather_halves(a, base);
         smem_load_await();
         float sums[2][4] = {{0}}, x = 0;
-        for (int at = 0; at < op->up.row_bytes; at += 64)
-            mma_bf16_quads(sums, *(const word_quad *)(upper + at), *(const word_quad *)(lower + at),
-                           *(const word_quad *)(column + at));
+        for (int col = t * VEC8; op->up.type == TYPE_BF16 && col < op->up.cols; col += QUANT_GROUP)
+            mma_step(TYPE_BF16, sums, upper, lower, col, column[col / VEC8]);
+        for (int col = t * VEC8; op->up.type == TYPE_Q8_0 && col < op->up.cols; col += QUANT_GROUP)
+            mma_step(TYPE_Q8_0, sums, upper, lower, col, column[col / VEC8]);
         UNROLL
         for (int h = 0; h < 2; h++)
             x += blended(op, c + 2 * h, split_sum(sums, h), values[h], norms[h]);

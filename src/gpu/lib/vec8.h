@@ -59,38 +59,6 @@ FN uint32_t pack_rests(float low, float high, uint32_t pair, bool bfloat)
                        bfloat);
 }
 
-#if COMPILES(FEATURE_MMA_BF16)
-/* ---- BF16 weights times floats. A token has two columns: its BF16, and what that rounds off. */
-
-FN void vec8_split_bf16(const float v[VEC8], void *to_rounded, void *to_rests)
-{
-    word_quad rounded, rests;
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        rounded.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);
-        rests.v[i] = pack_rests(v[2 * i], v[2 * i + 1], rounded.v[i], true);
-    }
-    *(word_quad *)to_rounded = rounded;
-    *(word_quad *)to_rests = rests;
-}
-
-/* Lane l gives the same vec8 of rows l / 4 and l / 4 + 8, and of column l / 4. */
-FN void mma_bf16_quads(float sums[2][4], word_quad upper, word_quad lower, word_quad column)
-{
-    UNROLL
-    for (int i = 0; i < 4; i += 2) {
-        const uint32_t tile[4] = {upper.v[i], lower.v[i], upper.v[i + 1], lower.v[i + 1]};
-        mma_float(TYPE_BF16, sums[i / 2], tile, column.v[i], column.v[i + 1]);
-    }
-}
-
-/* For lane l, row l / 4 + 8 half times token l % 4. */
-FN float split_sum(float sums[2][4], int half)
-{
-    return sums[0][2 * half] + sums[1][2 * half] + (sums[0][2 * half + 1] + sums[1][2 * half + 1]);
-}
-#endif
-
 /* The vec8 at column `col` of a row of a float type or Q8_0. */
 FN void vec8_of_weights(float out[VEC8], weight_type type, const uint8_t *row, int col)
 {
