@@ -24,10 +24,8 @@ FN void copy_by_threads(int to, const void *from, int bytes, bool once)
     for (int first = thread_id() * 16; first < bytes; first += AT_ONCE * step) {
         word_quad quads[AT_ONCE];
         UNROLL
-        for (int i = 0; i < AT_ONCE; i++) {
-            const uint8_t *at = (const uint8_t *)from + MIN(first + i * step, bytes - 16);
-            quads[i] = once ? read_once(at) : *(const word_quad *)at;
-        }
+        for (int i = 0; i < AT_ONCE; i++)
+            quads[i] = quad_to_registers((const uint8_t *)from + MIN(first + i * step, bytes - 16));
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
             if (first + i * step < bytes)

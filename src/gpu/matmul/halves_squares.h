@@ -13,7 +13,6 @@ typedef float square_sums[TOKEN_SQUARES][ROW_SQUARES][SQUARE_EACH];
 
 typedef struct {
     word_quad weights[LINES_EACH], inputs[LINES_EACH];
-    float wide[LINES_EACH][VEC8]; /* the inputs, if they are floats */
 } fetched;
 
 FN halves_squares *tiles(void)
@@ -31,21 +30,25 @@ FN int first_token(int square)
     return (square * 2 + warp_id() % 2) * SQUARE;
 }
 
-/* Pieces past the end of a row are copies of the last. */
+/* Pieces past the end of a row are copies of the last. Floats are rounded at once, though that
+ * waits for them: RDNA 2 has no registers to keep them in. */
 FN void fetch_step(fetched *f, const halves_source *from, bool wide_inputs, int start)
 {
     int at = MIN(start + thread_id() % 8 * 16, from->bytes - 16);
     UNROLL
     for (int k = 0; k < LINES_EACH; k++) {
         f->weights[k] = quad_to_registers(from->weights[k] + at);
-        if (wide_inputs)
-            vec8_load(f->wide[k], (const float *)(from->inputs[k] + 2 * at));
-        else
+        if (wide_inputs) {
+            float wide[VEC8];
+            vec8_load(wide, (const float *)(from->inputs[k] + 2 * at));
+            f->inputs[k] = vec8_to_halves(wide);
+        } else {
             f->inputs[k] = quad_to_registers(from->inputs[k] + at);
+        }
     }
 }
 
-FN void store_step(const fetched *f, bool bfloat, bool wide_inputs)
+FN void store_step(const fetched *f, bool bfloat)
 {
     UNROLL
     for (int k = 0; k < LINES_EACH; k++) {
@@ -56,8 +59,7 @@ FN void store_step(const fetched *f, bool bfloat, bool wide_inputs)
                 w.v[i] =
                     pack_halves(widen_half(w.v[i], 0, true), widen_half(w.v[i], 1, true), false);
         ((word_quad *)tiles()->step.weights[line_of(k)])[thread_id() % 8] = w;
-        ((word_quad *)tiles()->step.inputs[line_of(k)])[thread_id() % 8] =
-            wide_inputs ? vec8_to_halves(f->wide[k]) : f->inputs[k];
+        ((word_quad *)tiles()->step.inputs[line_of(k)])[thread_id() % 8] = f->inputs[k];
     }
 }
 
@@ -88,7 +90,7 @@ FN void multiply(weight_type type, const halves_source *from, bool wide_inputs, 
     fetch_step(&next, from, wide_inputs, 0);
     ROLLED
     for (int start = 0; start < from->bytes; start += LINE) {
-        store_step(&next, type == TYPE_BF16, wide_inputs);
+        store_step(&next, type == TYPE_BF16);
         barrier();
         if (start + LINE < from->bytes)
             fetch_step(&next, from, wide_inputs, start + LINE);
