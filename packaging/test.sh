@@ -108,6 +108,9 @@ diff -r deb/usr tarball
 for module in "$HEARTH_BUILD"/hearth-*.so; do
     [[ -f deb/usr/lib/hearth/${module##*/} ]] || fail "the packages lack ${module##*/}"
 done
+for library in markdown-it katex highlight.js; do
+    grep -q Copyright "deb/usr/share/doc/hearth/licences/$library" || fail "the packages lack $library's licence"
+done
 try_prefix "$work/tarball"
 [[ $* != --fresh ]] || try_fresh_debian
 echo "the packages work"

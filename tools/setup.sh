@@ -37,6 +37,12 @@ want_build_tools() {
     want liburing-dev pkg-config liburing
     want libutf8proc-dev pkg-config libutf8proc
     want libxxhash-dev pkg-config libxxhash
+    # The web page's libraries
+    [[ ! -v HEARTH_NODE_MODULES ]] || return 0
+    want esbuild has esbuild
+    want libjs-highlight.js test -e /usr/share/javascript/highlight.js/highlight.min.js
+    want libjs-katex test -e /usr/share/javascript/katex/katex.min.js
+    want node-markdown-it test -e /usr/share/nodejs/markdown-it/index.js
 }
 
 want_test_tools() {

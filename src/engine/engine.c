@@ -292,3 +292,8 @@ void engine_expert_map(engine *e, uint8_t *places)
 {
     dispatch_map(&first_shard(e)->experts, places);
 }
+
+void engine_expert_uses(engine *e, uint32_t *uses)
+{
+    dispatch_uses(&first_shard(e)->experts, uses);
+}

@@ -56,3 +56,4 @@ bool engine_save_profile(engine *e, const char *path, error *err); /* if it does
 
 /* An expert_place for each routed expert, layer after layer. */
 void engine_expert_map(engine *e, uint8_t *places);
+void engine_expert_uses(engine *e, uint32_t *uses); /* since loading, in the same order */

@@ -263,6 +263,17 @@ const uint32_t *dispatch_demand(expert_dispatch *x)
     return x->has_cache ? vram_cache_read_demand(&x->cache) : x->demand;
 }
 
+/* A cache that moves experts reads the demand at each step, and a copy would wait for its swaps. */
+void dispatch_uses(expert_dispatch *x, uint32_t *uses)
+{
+    const model *m = x->store->model;
+    const uint32_t *demand =
+        x->has_cache && x->cache.moving ? x->cache.policy.counted : dispatch_demand(x);
+    for (int layer = 0; layer < model_blocks(m); layer++)
+        for (int e = 0; e < m->experts[layer].count; e++)
+            *uses++ = demand[layer * model_most_experts(m) + e];
+}
+
 void dispatch_map(const expert_dispatch *x, uint8_t *places)
 {
     const model *m = x->store->model;

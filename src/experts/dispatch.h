@@ -68,4 +68,5 @@ void dispatch_experts(expert_dispatch *x, experts_op op);
 
 routing_state dispatch_count(const expert_dispatch *x);
 const uint32_t *dispatch_demand(expert_dispatch *x); /* as in policy.h; good until the next run */
+void dispatch_uses(expert_dispatch *x, uint32_t *uses);       /* each one's, layer after layer */
 void dispatch_map(const expert_dispatch *x, uint8_t *places); /* expert_place, layer after layer */

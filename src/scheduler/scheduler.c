@@ -68,7 +68,8 @@ struct scheduler {
     bool stopping;
     scheduler_stats published;
     size_t n_experts;
-    uint8_t expert_map[];
+    uint8_t *expert_map; /* it follows the uses */
+    uint32_t expert_uses[];
 };
 
 static bool take_sequences(scheduler *s, error *err)
@@ -92,7 +93,8 @@ scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache
                          const sleep_config *sleep, error *err)
 {
     size_t n_experts = routed_experts(engine_model(e));
-    scheduler *s = calloc(1, sizeof *s + n_experts);
+    scheduler *s =
+        calloc(1, sizeof *s + n_experts * (sizeof *s->expert_uses + sizeof *s->expert_map));
     if (!s) {
         error_write(err, "out of memory");
         return NULL;
@@ -100,6 +102,7 @@ scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache
     mutex_start(&s->lock);
     s->engine = e;
     s->n_experts = n_experts;
+    s->expert_map = (uint8_t *)(s->expert_uses + n_experts);
     memset(s->expert_map, EXPERT_MAPPED, n_experts);
     s->log = cache->log;
     s->profile_saved = clock_seconds() - PROFILE_IDLE_SECONDS;
@@ -183,10 +186,11 @@ scheduler_stats scheduler_report(scheduler *s)
     return stats;
 }
 
-void scheduler_expert_map(scheduler *s, uint8_t *places)
+void scheduler_expert_map(scheduler *s, uint8_t *places, uint32_t *uses)
 {
     mutex_lock(&s->lock);
     memcpy(places, s->expert_map, s->n_experts);
+    memcpy(uses, s->expert_uses, s->n_experts * sizeof *uses);
     mutex_unlock(&s->lock);
 }
 
@@ -207,10 +211,12 @@ static void publish(scheduler *s)
         sample_engine(s);
     mutex_lock(&s->lock);
     s->published = s->stats;
-    if (!s->engine)
+    if (!s->engine) {
         memset(s->expert_map, EXPERT_MAPPED, s->n_experts);
-    else if (samples)
+    } else if (samples) {
         engine_expert_map(s->engine, s->expert_map);
+        engine_expert_uses(s->engine, s->expert_uses);
+    }
     mutex_unlock(&s->lock);
 }
 

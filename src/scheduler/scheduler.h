@@ -85,8 +85,9 @@ void scheduler_cancel(scheduler *s, engine_request *t); /* a long batch under wa
 
 scheduler_stats scheduler_report(scheduler *s);
 
-/* An expert_place for each routed expert, layer after layer, as of a moment ago. */
-void scheduler_expert_map(scheduler *s, uint8_t *places);
+/* An expert_place and a count of uses for each routed expert, layer after layer, as of a moment
+ * ago. */
+void scheduler_expert_map(scheduler *s, uint8_t *places, uint32_t *uses);
 
 static inline size_t routed_experts(const model *m)
 {

@@ -1,4 +1,5 @@
-/* page.c - the files of src/server/page, which the build puts into the program. */
+/* page.c - the files of src/server/page and their libraries, which the build puts into the program.
+ */
 #include <string.h>
 
 #include "server/internal.h"
@@ -14,7 +15,7 @@ static const struct {
 /* Should model text ever become markup, it could still neither run nor fetch anything. */
 #define POLICY                                                                      \
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; " \
-    "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "img-src 'self'; font-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 void serve_page(server *s, http_request *q)
 {

@@ -136,27 +136,46 @@ static void check_pages(server *s)
 }
 
 /* A string for each layer, with a letter for each expert: v, r or s for VRAM, RAM or SSD. */
-static void write_experts(buffer *json, server *s)
+static void write_places(buffer *json, server *s, uint8_t *places)
 {
     static const uint8_t letters[] = {
         [EXPERT_IN_VRAM] = 'v', [EXPERT_IN_RAM] = 'r', [EXPERT_ON_DISK] = 's'};
-    size_t count = routed_experts(s->instance->model), at = 0;
+    const model *m = s->instance->model;
+    if (clock_seconds() > s->next_page_check)
+        check_pages(s);
+    for (size_t i = 0, count = routed_experts(m); i < count; i++)
+        places[i] = places[i] == EXPERT_MAPPED ? (s->paged_out[i] ? 's' : 'r') : letters[places[i]];
+    for (int layer = 0; layer < model_blocks(m); places += m->experts[layer++].count)
+        json_write(json, "%,%S", (slice){(const char *)places, (size_t)m->experts[layer].count});
+}
+
+static void write_uses(buffer *json, const model *m, const uint32_t *uses)
+{
+    for (int layer = 0; layer < model_blocks(m); layer++) {
+        json_write(json, "%,[");
+        for (int i = 0; i < m->experts[layer].count; i++)
+            json_write(json, "%,%u", (uint64_t)*uses++);
+        json_write(json, "]");
+    }
+}
+
+static void write_experts(buffer *json, server *s)
+{
+    size_t count = routed_experts(s->instance->model);
     if (count && !s->paged_out)
         s->paged_out = calloc(count, sizeof *s->paged_out);
     uint8_t *places = count && s->paged_out ? malloc(count) : NULL;
-    if (!places)
-        return;
-    scheduler_expert_map(s->instance->scheduler, places);
-    if (clock_seconds() > s->next_page_check)
-        check_pages(s);
-    for (size_t i = 0; i < count; i++)
-        places[i] = places[i] == EXPERT_MAPPED ? (s->paged_out[i] ? 's' : 'r') : letters[places[i]];
-    for (int layer = 0; layer < model_blocks(s->instance->model); layer++) {
-        slice row = {(const char *)places + at, (size_t)s->instance->model->experts[layer].count};
-        json_write(json, "%,%S", row);
-        at += row.length;
+    uint32_t *uses = places ? malloc(count * sizeof *uses) : NULL;
+    json_write(json, ",'experts':[");
+    if (uses) {
+        scheduler_expert_map(s->instance->scheduler, places, uses);
+        write_places(json, s, places);
+        json_write(json, "],'expert_uses':[");
+        write_uses(json, s->instance->model, uses);
     }
+    json_write(json, "]");
     free(places);
+    free(uses);
 }
 
 void serve_status(server *s, http_request *q)
@@ -166,8 +185,7 @@ void serve_status(server *s, http_request *q)
                s->instance->device.name, s->served.context, s->served.style->can_think);
     write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
-    json_write(&json, ",'experts':[");
     write_experts(&json, s);
-    json_write(&json, "]}");
+    json_write(&json, "}");
     http_send_json(s, q, 200, &json);
 }

@@ -1,132 +1,232 @@
-// The conversation, through /v1/chat/completions. It lasts for as long as the tab is open.
-import { byId, element, request } from "./common.js";
-import { markdown } from "./markdown.js";
+// The open chat: showing it, adding to it, and saving it as it changes.
+import { button, byId, notify, onFilesChosen, readText, showPanel } from "./common.js";
+import { addressOf, openId } from "./list.js";
+import "./machine.js";
+import { messageNode, submitOnEnter } from "./message.js";
+import { writeReply } from "./reply.js";
+import { askForSettings, lastSettings } from "./settings.js";
+import { addMessage, branchOf, chooseBranch, loadChat, newChat, onChange, saveChat } from "./store.js";
 
-const log = byId("log"), text = byId("text"), effort = byId("effort");
-let messages = JSON.parse(sessionStorage.getItem("messages") ?? "[]");
-let running = null; // the AbortController of the reply under way
+const MOST_FILE_MIB = 4, TITLE_LENGTH = 60, SAVE_MILLISECONDS = 1000;
 
-// Shows a message, and returns a function that shows it again after a change.
-function show(message) {
-  if (message.role === "user") {
-    log.append(element("div", { className: "user" }, message.content));
-    return null;
-  }
-  const thinking = element("div"), answer = element("div", { className: "answer" });
-  const folded = element("details", {}, element("summary", {}, "Thinking"), thinking);
-  const note = element("p");
-  log.append(element("div", { className: "assistant" }, folded, answer, note));
-  const update = () => {
-    const follows = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-    folded.hidden = !message.reasoning_content;
-    thinking.textContent = message.reasoning_content;
-    answer.replaceChildren(element("div", {}, markdown(message.content)));
-    note.textContent = message.note;
-    note.className = message.failed ? "note failed" : "note";
-    if (follows) log.scrollTop = log.scrollHeight;
+const log = byId("log"), text = byId("text");
+const replies = new Map(); // by chat's id, those under way: { chat, index, stopper }
+let chat = newChat(lastSettings());
+let files = []; // for the next message
+
+// ---- Showing
+
+const scrollToEnd = () => (log.scrollTop = log.scrollHeight);
+
+function keepingTheEnd(change) {
+  const follows = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
+  change();
+  if (follows) scrollToEnd();
+}
+
+const nodeOf = (index) =>
+  Object.assign(messageNode(chat, index, replies.get(chat.id)?.index === index, act), { index });
+const shownNode = (index) => [...log.children].find((node) => node.index === index);
+
+function showButtons() {
+  byId("send").textContent = replies.has(chat.id) ? "Stop" : "Send";
+  log.classList.toggle("busy", replies.has(chat.id));
+}
+
+function show() {
+  keepingTheEnd(() => log.replaceChildren(...branchOf(chat).map(nodeOf)));
+  showButtons();
+}
+
+function showFiles() {
+  const drop = (file) => {
+    files = files.filter((other) => other !== file);
+    showFiles();
+    text.focus();
   };
-  update();
-  return update;
+  const chip = (file) => button(`${file.name} ×`, () => drop(file), { ariaLabel: `Remove ${file.name}` });
+  byId("attached").replaceChildren(...files.map(chip));
 }
 
-async function* eventsOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-    const events = (rest + piece.value).split("\n\n");
-    rest = events.pop();
-    for (const data of events.map((event) => event.slice("data: ".length))) {
-      if (data === "[DONE]") return;
-      yield JSON.parse(data);
-    }
-  }
-  throw new Error("the connection broke");
-}
+// ---- Replies
 
-function summary(usage, seconds, finish) {
-  const rate = (usage.completion_tokens - 1) / seconds;
-  return [
-    `${usage.completion_tokens} tokens${seconds > 0.05 ? `, ${rate.toFixed(1)} a second` : ""}`,
-    `${usage.prompt_tokens_details.cached_tokens} of ${usage.prompt_tokens} prompt tokens cached`,
-    ...(finish === "length" ? ["the context is full"] : []),
-  ].join(" · ");
-}
-
-async function receive(reply, update, signal) {
-  const body = JSON.stringify({
-    messages,
-    reasoning_effort: effort.hidden ? null : effort.value,
-    stream: true,
-    stream_options: { include_usage: true },
-  });
-  const response = await request("v1/chat/completions", { method: "POST", body, signal });
-  let first, finish, frame;
-  for await (const { error, usage, choices } of eventsOf(response)) {
-    if (error) throw new Error(error.message);
-    const { content = "", reasoning_content = "" } = choices[0]?.delta ?? {};
-    reply.content += content;
-    reply.reasoning_content += reasoning_content;
-    finish ??= choices[0]?.finish_reason;
-    if (content || reasoning_content) {
-      first ??= performance.now();
-      reply.note = content ? "" : "Thinking…";
-    }
-    if (usage) reply.note = summary(usage, (performance.now() - first) / 1000, finish);
+// Writes the open chat's last message. It goes on if another chat is opened meanwhile.
+async function write() {
+  const own = chat, index = chat.leaf, stopper = new AbortController();
+  const choices = {
+    model: byId("model").value || null,
+    reasoning_effort: (!byId("effort").hidden && byId("effort").value) || null,
+  };
+  let frame;
+  const onGrowth = () => {
     cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(update);
-  }
+    frame = requestAnimationFrame(() => own === chat && keepingTheEnd(() => shownNode(index)?.update()));
+  };
+  const branch = branchOf(own).map((at) => own.messages[at]);
+  const written = writeReply(own.settings, branch, choices, stopper.signal, onGrowth);
+  const save = () => replies.has(own.id) && saveChat(own); // unless it has been deleted
+  const saver = setInterval(save, SAVE_MILLISECONDS);
+  replies.set(own.id, { chat: own, index, stopper });
+  own.updated = Date.now();
+  save();
+  show();
+  scrollToEnd();
+  text.focus();
+  await written;
+  clearInterval(saver);
+  save();
+  replies.delete(own.id);
+  if (own !== chat) return;
+  const old = shownNode(index), ended = nodeOf(index);
+  ended.firstChild.open = old.firstChild.open; // the thinking
+  keepingTheEnd(() => old.replaceWith(ended));
+  showButtons();
 }
 
-async function ask(content) {
-  const question = { role: "user", content }, conversation = messages;
-  const reply = { role: "assistant", content: "", reasoning_content: "", note: "Reading…" };
-  conversation.push(question);
-  show(question);
-  const update = show(reply);
-  log.scrollTop = log.scrollHeight;
-  running = new AbortController();
-  byId("send").textContent = "Stop";
-  try {
-    await receive(reply, update, running.signal);
-  } catch (error) {
-    reply.failed = error.name !== "AbortError";
-    reply.note = reply.failed ? `Failed: ${error.message}` : "Stopped";
+function answer(question) {
+  addMessage(chat, question, { role: "assistant", content: "", reasoning_content: "" });
+  write();
+}
+
+function ask(parent, content, attached) {
+  addMessage(chat, parent, { role: "user", content, files: attached });
+  answer(chat.leaf);
+}
+
+const act = {
+  regenerate: (index) => answer(chat.messages[index].parent),
+  goOn() {
+    chat.messages[chat.leaf].reasoning_content ??= "";
+    write();
+  },
+  edit(index, content) {
+    const { role, parent, files: attached, reasoning_content } = chat.messages[index];
+    if (replies.has(chat.id)) return notify("Stop the reply first");
+    if (role === "user") return ask(parent, content, attached);
+    addMessage(chat, parent, { role, content, reasoning_content, note: "Edited", unfinished: true });
+    chat.updated = Date.now();
+    show();
+    text.focus();
+    saveChat(chat);
+  },
+  choose(index, label) {
+    chooseBranch(chat, index);
+    show();
+    shownNode(index).querySelector(`[aria-label="${label}"]`).focus();
+    saveChat(chat);
+  },
+};
+
+// ---- Composing
+
+function send() {
+  const content = text.value.replace(/^\s*\n/, "").trimEnd(); // the first line may be indented code
+  if (replies.has(chat.id) || (!content && !files.length)) return;
+  chat.title ||= [...(content || files[0].name).trim().split("\n")[0]].slice(0, TITLE_LENGTH).join("");
+  history.replaceState(null, "", addressOf(chat.id));
+  ask(chat.leaf, content, files);
+  text.value = "";
+  files = [];
+  showFiles();
+}
+
+async function attach(chosen) {
+  for (const file of chosen) {
+    try {
+      if (file.size > MOST_FILE_MIB << 20) throw new Error(`${file.name} is larger than ${MOST_FILE_MIB} MiB`);
+      const content = await readText(file);
+      files.push({ name: file.name, text: content });
+      showFiles();
+    } catch (error) {
+      notify(error.message);
+    }
   }
-  update();
-  running = null;
-  byId("send").textContent = "Send";
-  if (reply.content || reply.reasoning_content) {
-    conversation.push(reply);
-  } else if (conversation === messages) {
-    conversation.pop();
-    text.value ||= content; // to send again
-  }
-  sessionStorage.setItem("messages", JSON.stringify(messages));
 }
 
 byId("compose").onsubmit = (event) => {
   event.preventDefault();
-  const content = text.value.trim();
-  if (running) {
-    running.abort();
-  } else if (content) {
-    text.value = "";
-    ask(content);
-  }
+  if (replies.has(chat.id)) replies.get(chat.id).stopper.abort();
+  else send();
+};
+submitOnEnter(text, send);
+
+onFilesChosen("attach", attach);
+document.ondrop = (event) => {
+  if (event.dataTransfer.files.length) event.preventDefault();
+  attach([...event.dataTransfer.files]);
+};
+document.ondragover = (event) => {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
 };
 
-text.onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!running) byId("compose").requestSubmit();
-};
+text.addEventListener("keydown", (event) => event.key === "Escape" && replies.get(chat.id)?.stopper.abort());
+
+byId("show-settings").onclick = () =>
+  askForSettings(chat.settings, (settings) => {
+    chat.settings = settings;
+    if (chat.messages.length) saveChat(chat);
+  });
+
+addEventListener("rename", ({ detail }) => {
+  chat.title = detail;
+  saveChat(chat);
+});
+
+// ---- Opening
+
+async function open() {
+  const id = openId(), found = id && (replies.get(id)?.chat ?? (await loadChat(id)));
+  if (id !== openId()) return;
+  chat = found || newChat(lastSettings());
+  show();
+  scrollToEnd();
+}
 
 byId("new").onclick = () => {
-  running?.abort();
-  messages = [];
-  sessionStorage.removeItem("messages");
-  log.replaceChildren();
+  location.hash = "";
+  showPanel();
   text.focus();
 };
 
-messages.forEach(show);
-log.scrollTop = log.scrollHeight;
+addEventListener("hashchange", open);
+
+onChange(async (id, isOwn) => {
+  const stored = await loadChat(id);
+  if (!stored) {
+    replies.get(id)?.stopper.abort();
+    replies.delete(id);
+  }
+  if (id !== chat.id || replies.has(id) || (isOwn && stored)) return;
+  chat = stored ?? newChat(lastSettings());
+  show();
+});
+
+// ---- Reloading. The database cannot be waited for as the page goes, so what it may lack stays
+// with the tab: the message in the making, and the latest words of each reply.
+
+function keepUnsaved() {
+  const written = [...replies.values()].map(({ chat: own, index }) => [own.id, index, own.messages[index]]);
+  sessionStorage.setItem("replies", JSON.stringify(written));
+  sessionStorage.setItem("draft", JSON.stringify({ text: text.value, files }));
+}
+
+async function restoreUnsaved() {
+  const taken = (key) => {
+    const kept = JSON.parse(sessionStorage.getItem(key));
+    sessionStorage.removeItem(key);
+    return kept;
+  };
+  const draft = taken("draft");
+  text.value ||= draft?.text ?? "";
+  files = draft?.files ?? [];
+  showFiles();
+  for (const [id, index, message] of taken("replies") ?? []) {
+    const own = await loadChat(id), saved = own?.messages[index];
+    if (!saved || !message.content.startsWith(saved.content)) continue; // another tab has gone on
+    own.messages[index] = message;
+    await saveChat(own);
+  }
+}
+
+addEventListener("pagehide", keepUnsaved);
+restoreUnsaved().finally(open);

@@ -1,14 +1,7 @@
-// The live view beside the chat: /status, once a second while the tab is visible.
-import { byId, element, request } from "./common.js";
+// The server beside the chat: its models, sleep, and /status once a second while the tab is visible.
+import { byId, element, request, showTable, whole } from "./common.js";
+import { showExperts } from "./map.js";
 
-// In the order of the legend; `letter` is the expert's mark in the map.
-const PLACES = [
-  { name: "VRAM", letter: "v", colour: "--vram" },
-  { name: "RAM", letter: "r", colour: "--ram" },
-  { name: "SSD", letter: "s", colour: "--ssd" },
-];
-
-const whole = (number) => Math.round(number).toLocaleString("en");
 const perSecond = (rate) => `${rate < 100 ? rate.toFixed(1) : whole(rate)} tokens/s`;
 const percent = (share) => `${whole(100 * share)}%`;
 const size = (bytes) =>
@@ -28,12 +21,6 @@ const RATIOS = [
 const speeds = { Writing: "–", Reading: "–" };
 let earlier = {};
 
-function list(id, rows) {
-  const shown = Object.entries(rows).filter(([, value]) => value);
-  const pair = ([name, value]) => [element("dt", {}, name), element("dd", {}, value)];
-  byId(id).replaceChildren(...shown.flatMap(pair));
-}
-
 function showSpeed(now) {
   const growth = (name) => now[`${name}_total`] - (earlier[`${name}_total`] ?? 0);
   for (const [name, top, bottom, format] of RATIOS) {
@@ -41,28 +28,26 @@ function showSpeed(now) {
     if (sum > 0) speeds[name] = format(growth(top) / sum);
   }
   earlier = now;
-  list("speed", { ...speeds, ...(now.vram_bytes ? {} : { [IN_VRAM]: "" }) });
+  showTable("speed", { ...speeds, ...(now.vram_bytes ? {} : { [IN_VRAM]: "" }) });
 }
 
-// `layers` has a string for each layer, with a letter for each expert.
-function showExperts(layers) {
-  byId("experts").hidden = !layers.length;
-  if (!layers.length) return;
-  const map = Object.assign(byId("map"), { width: layers[0].length, height: layers.length });
-  const pen = map.getContext("2d"), counts = {};
-  for (const { name, letter, colour } of PLACES) {
-    let count = 0;
-    pen.fillStyle = getComputedStyle(map).getPropertyValue(colour);
-    layers.forEach((layer, y) => {
-      for (const run of layer.matchAll(`${letter}+`)) {
-        pen.fillRect(run.index, y, run[0].length, 1);
-        count += run[0].length;
-      }
-    });
-    counts[name] = whole(count);
+// The picker follows the model that is loaded, until the user picks one.
+const picker = byId("model");
+let loaded, picked;
+
+async function listModels() {
+  const { data } = await (await request("v1/models")).json();
+  const names = [...new Set([...data.map(({ id }) => id), loaded])];
+  if (names.join() !== [...picker.options].map(({ value }) => value).join()) {
+    picker.replaceChildren(...names.map((value) => element("option", { value }, value)));
   }
-  list("places", counts);
+  picker.value = names.includes(picked) ? picked : loaded;
 }
+
+picker.onchange = () => (picked = picker.value);
+addEventListener("focus", () => loaded && listModels().catch(() => {})); // the state line tells of faults
+
+byId("sleep").onclick = () => request(byId("sleep").value, { method: "POST" });
 
 function activity(now) {
   if (now.status === "asleep") return "asleep; a message wakes it";
@@ -70,19 +55,34 @@ function activity(now) {
   return now.requests_running ? `${now.requests_running} running, ${now.requests_queued} waiting` : "idle";
 }
 
+// A screen reader speaks each change.
+function showState(text) {
+  if (byId("state").textContent !== text) byId("state").textContent = text;
+}
+
 function showStatus(now) {
-  byId("model").textContent = now.model;
+  const isAwake = now.status === "ok";
+  Object.assign(byId("sleep"), {
+    hidden: false,
+    textContent: isAwake ? "Sleep" : "Wake",
+    value: isAwake ? "sleep" : "wake",
+    title: isAwake ? "Free the card's memory until the next message" : "Load the model again",
+  });
+  if (now.model !== loaded) {
+    loaded = now.model;
+    listModels();
+  }
   byId("effort").hidden = !now.thinks;
-  byId("state").textContent = `${now.device} · ${activity(now)}`;
+  showState(`${now.device} · ${activity(now)}`);
   showSpeed(now);
-  list("memory", {
+  showTable("memory", {
     "VRAM in use": now.vram_bytes && size(now.vram_bytes),
     "RAM, at its peak": size(now.ram_peak_bytes),
     "Prompt cache in RAM": size(now.cache_ram_bytes),
     "Prompt cache on disk": size(now.cache_disk_bytes),
     Context: `${whole(now.context)} tokens`,
   });
-  showExperts(now.experts);
+  showExperts(now);
 }
 
 async function trouble(error) {
@@ -95,7 +95,7 @@ async function poll() {
   try {
     if (!document.hidden && byId("unlock").hidden) showStatus(await (await request("status")).json());
   } catch (error) {
-    byId("state").textContent = await trouble(error);
+    showState(await trouble(error));
   } finally {
     setTimeout(poll, 1000);
   }
