@@ -21,7 +21,9 @@ from golden_models import (
     yarn_checkpoint,
 )
 from safetensors.numpy import load_file
+from serving import CHAT, Server, user
 from support import BUILD, GOLDEN, ROOT, hearth
+from text_support import tool
 
 pytestmark = pytest.mark.reference
 
@@ -218,6 +220,41 @@ def test_the_starter_answers_plain_questions(folder, monkeypatch):
     for question, answer in answers.items():
         done = hearth("run", "starter", "-p", question, "--temp", 0, "-n", 32, "--json")
         assert answer in json.loads(done.stdout)["text"]
+
+
+def test_the_starter_runs_a_tool_loop(folder, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder))
+    hearth("pull", "starter")
+    degrees = {"Lisbon": 23, "Oslo": 11}
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    weather = tool("get_weather", city, description="Get the current weather in a city")
+    strict = tool(**weather["function"], strict=True)
+
+    def turn(messages, **more):
+        body = {"messages": messages, "tools": [weather], "temperature": 0, "max_tokens": 100}
+        choice = server.ask(CHAT, body | more)["choices"][0]
+        calls = choice["message"].get("tool_calls", [])
+        assert choice["finish_reason"] == ("tool_calls" if calls else "stop")
+        cities = {c["id"]: json.loads(c["function"]["arguments"])["city"] for c in calls}
+        return choice["message"], cities
+
+    options = ["--max-context", 2048, "--cache-disk-mib", 0]
+    with Server("starter", folder, *options, program="hearth") as server:
+        question = user("What is the weather in Lisbon and in Oslo?")
+        said, cities = turn(question)
+        assert list(cities.values()) == list(degrees)
+        results = [
+            {
+                "role": "tool",
+                "tool_call_id": id,
+                "content": json.dumps({"city": name, "celsius": degrees[name]}),
+            }
+            for id, name in cities.items()
+        ]
+        answer, cities = turn([*question, said, *results])
+        assert not cities and all(str(value) in answer["content"] for value in degrees.values())
+        for more in ({"tool_choice": "required"}, {"tools": [strict]}):
+            assert list(turn(question, **more)[1].values()) == list(degrees)
 
 
 def test_the_starter_keeps_its_bits_on_a_small_card_that_pins_little(folder, monkeypatch):

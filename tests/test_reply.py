@@ -126,6 +126,22 @@ OLD, OLD_DONE = old('{"name": "f", "arguments": {"a": 1}}'), done('{"a": 1}')
 UNCLOSED = A.replace("</parameter>\n", "")
 BARE, BARE_OLD = A.removeprefix("<tool_call>\n"), OLD.removeprefix("<tool_call>\n")
 
+# Granite's list
+ITEM = '{"arguments": {"a": 1}, "name": "f"}'
+LIST = f'<tool_call>[{ITEM}, {{"name": "g"}}]'
+CASES += [
+    (LIST, {}, parts(calls=[OLD_DONE, G_DONE])),
+    (LIST[:-1], {}, parts(calls=[OLD_DONE, G_DONE])),
+    (LIST[:-3], CAPPED, parts(calls=[OLD_DONE])),
+    (LIST, {"one_call": True}, parts(calls=[OLD_DONE])),
+    (f"So: {LIST} Done.", {}, parts("So:Done.", "", [OLD_DONE, G_DONE])),
+    (f"So: {LIST}", THINKING, parts("", "So:", [OLD_DONE, G_DONE])),
+    (f"{LIST} no", THINKING, parts("", f"{LIST} no")),
+    (old(f"[\n  {ITEM}\n]"), {}, parts(calls=[OLD_DONE])),
+    (LIST.replace('"g"', '"h"'), {}, parts('{"name": "h"}]', "", [OLD_DONE])),
+    *map(stays_text, ["<tool_call>[]", "<tool_call>[1]", f"[{ITEM}]", f"`{LIST}`"]),
+]
+
 # Examples in Markdown
 CASES += [
     stays_text(shown.replace("@", call))

@@ -4,7 +4,20 @@ import json
 
 import pytest
 from jsonschema import validate
-from serving import CHAT, END, MESSAGES, RESPONSES, TEXT, body_for, call, script, thought
+from serving import (
+    CHAT,
+    END,
+    MESSAGES,
+    RESPONSES,
+    TEMPLATE,
+    TEXT,
+    Server,
+    body_for,
+    call,
+    quick_model,
+    script,
+    thought,
+)
 from text_support import tool
 
 PICK = {
@@ -62,6 +75,28 @@ def test_strict_call_that_was_not_masked_must_fit(server):
     for arguments, calls in ((GOOD, [("pick", GOOD)]), ({"n": 7}, [])):
         bare = json.dumps({"name": "pick", "arguments": arguments}) + "\n</tool_call>"
         assert ask(server, thought("", bare))[1] == calls
+
+
+def test_a_model_that_lists_its_calls(tmp_path):
+    def listed(*calls):
+        return "<tool_call>" + json.dumps([{"arguments": a, "name": name} for name, a in calls])
+
+    model = quick_model(tmp_path / "lists.gguf", TEMPLATE.with_name("listed-calls.jinja"))
+    with Server(model, tmp_path, "--cache-disk-mib", 0) as server:
+        both = [("pick", GOOD), ("loose", {"n": 7})]
+        said, calls = ask(server, listed(*both) + END)
+        assert calls == both
+        assert ask(server, listed(("pick", {"n": 7})) + END)[1] == []
+
+        results = [
+            {"role": "tool", "tool_call_id": c["id"], "content": "ok"} for c in said["tool_calls"]
+        ]
+        ask(server, "", messages=[{"role": "user", "content": "a"}, said, *results], max_tokens=1)
+        assert f"assistant\n{listed(*both)}{END}" in server.last_prompt()["text"]
+
+        forced = {"tools": TOOLS[:1], "tool_choice": "required", "parallel_tool_calls": False}
+        [(_, arguments)] = ask(server, '<tool_call>[{"name": "pick"', **forced)[1]
+        validate(arguments, PICK)
 
 
 def test_strict_schema_that_cannot_be_enforced_is_refused(server):

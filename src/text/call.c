@@ -2,6 +2,7 @@
  *
  *   <tool_call> <function=NAME> <parameter=KEY> VALUE </parameter> ... </function> </tool_call>
  *   <tool_call> {"name": NAME, "arguments": {...}} </tool_call>
+ *   <tool_call> [{"arguments": {...}, "name": NAME}, ...]
  *
  * A tag or a brace that is missing is supplied where only one reading is possible. */
 #include "text/call.h"
@@ -22,6 +23,9 @@ enum {
     JSON_VALUE,
     JSON_AFTER_VALUE,
     CLOSING,
+    LIST_ITEM,
+    LIST_AFTER_ITEM,
+    LIST_END,
     WAIT,
     COMPLETE,
     MALFORMED,
@@ -84,7 +88,27 @@ static int read_opener(call_reader *r, slice text)
 
 static int read_opening(call_reader *r, slice text)
 {
-    return choose(r, text, (choice[]){{TAG_FUNCTION, XML_NAME}, {"{", JSON_BEFORE_KEY}, {0}});
+    static const choice choices[] = {
+        {TAG_FUNCTION, XML_NAME}, {"{", JSON_BEFORE_KEY}, {"[", LIST_ITEM}, {0}};
+    return choose(r, text, choices);
+}
+
+static int read_list_item(call_reader *r, slice text)
+{
+    r->listed = true;
+    return choose(r, text, (choice[]){{"{", JSON_BEFORE_KEY}, {0}});
+}
+
+static int read_list_after_item(call_reader *r, slice text)
+{
+    int next = choose(r, text, (choice[]){{",", COMPLETE}, {"]", LIST_END}, {0}});
+    r->has_next = next == COMPLETE;
+    return next;
+}
+
+static int read_list_end(call_reader *r, slice text)
+{
+    return choose(r, text, (choice[]){{TAG_CALL_END, COMPLETE}, {0}}) == WAIT ? WAIT : COMPLETE;
 }
 
 /* JSON with neither tag is just JSON. */
@@ -270,7 +294,7 @@ static int read_json_before_key(call_reader *r, slice text)
 static int end_json_call(call_reader *r, int next)
 {
     buffer_text(&r->arguments, r->has_arguments ? "" : "{");
-    return r->begun ? next : MALFORMED;
+    return !r->begun ? MALFORMED : r->listed && next == CLOSING ? LIST_AFTER_ITEM : next;
 }
 
 static int read_json_key(call_reader *r, slice text)
@@ -348,6 +372,8 @@ static int read_json_value(call_reader *r, slice text)
     if (is_arguments && r->has_arguments)
         return MALFORMED;
     size_t before = r->json.length;
+    if (is_arguments && !before)
+        r->arguments_start = r->at;
     int next = step_json(r, text);
     bool is_object = buffer_slice(&r->json).data[0] == '{';
     if (is_arguments && is_object && r->json.length > before)
@@ -355,6 +381,8 @@ static int read_json_value(call_reader *r, slice text)
     if (next != COMPLETE)
         return next;
     r->has_arguments |= is_arguments;
+    if (is_arguments)
+        r->arguments_end = r->at;
     bool ok = true;
     if (is_arguments)
         ok = is_object || take_odd_arguments(r);
@@ -388,6 +416,9 @@ static int (*const readers[])(call_reader *r, slice text) = {
     [JSON_VALUE] = read_json_value,
     [JSON_AFTER_VALUE] = read_json_after_value,
     [CLOSING] = read_closing,
+    [LIST_ITEM] = read_list_item,
+    [LIST_AFTER_ITEM] = read_list_after_item,
+    [LIST_END] = read_list_end,
 };
 
 reply_call call_so_far(const call_reader *r, slice text)
@@ -396,10 +427,23 @@ reply_call call_so_far(const call_reader *r, slice text)
         .tool = r->tool, .is_xml = r->is_xml, .rest = part(text, r->named, text.length)};
 }
 
+/* A listed call usually has its name last, so it is put as a judge expects it. */
+static reply_call whole_call(call_reader *r, slice text)
+{
+    if (!r->listed)
+        return call_so_far(r, part(text, 0, r->at));
+    slice given = part(text, r->arguments_start, r->arguments_end);
+    set_key(r, slice_of(",\"arguments\":"));
+    if (r->has_arguments)
+        buffer_append(&r->key, given.data, given.length);
+    buffer_text(&r->key, r->has_arguments ? "}" : "{}}");
+    return (reply_call){.tool = r->tool, .rest = buffer_slice(&r->key)};
+}
+
 static call_outcome complete(call_reader *r, slice text)
 {
     const reply_options *o = r->options;
-    if (o->admits && !o->admits(o->judge, call_so_far(r, part(text, 0, r->at))))
+    if (o->admits && !o->admits(o->judge, whole_call(r, text)))
         return CALL_MALFORMED;
     r->meant = true;
     return CALL_COMPLETE;
@@ -413,12 +457,17 @@ call_outcome call_read(call_reader *r, slice text)
     return next == WAIT ? CALL_UNFINISHED : next == COMPLETE ? complete(r, text) : CALL_MALFORMED;
 }
 
+static bool lacks_only_closers(const call_reader *r)
+{
+    return r->state == CLOSING || r->state == LIST_AFTER_ITEM || r->state == LIST_END;
+}
+
 bool call_may_end(const call_reader *r, slice text)
 {
     argument_scan scan = r->scan;
     if (r->state == XML_VALUE)
         return argument_ends(&scan, text, true);
-    return r->state == CLOSING && r->at == text.length && !needs_closer(r);
+    return lacks_only_closers(r) && r->at == text.length && !needs_closer(r);
 }
 
 call_outcome call_finish(call_reader *r, slice text)
@@ -426,7 +475,7 @@ call_outcome call_finish(call_reader *r, slice text)
     if (r->state == XML_VALUE && argument_ends(&r->scan, text, true))
         r->state = end_xml_value(r, text);
     call_outcome outcome = call_read(r, text);
-    return outcome == CALL_UNFINISHED && r->state == CLOSING ? complete(r, text) : outcome;
+    return outcome == CALL_UNFINISHED && lacks_only_closers(r) ? complete(r, text) : outcome;
 }
 
 void call_start(call_reader *r, const reply_options *options)
@@ -440,6 +489,12 @@ void call_start(call_reader *r, const reply_options *options)
     buffer_truncate(&r->name, 0);
     buffer_truncate(&r->arguments, 0);
     buffer_truncate(&r->given, 0);
+}
+
+void call_start_next(call_reader *r)
+{
+    call_start(r, r->options);
+    r->state = LIST_ITEM;
 }
 
 bool call_memory_ok(const call_reader *r, error *err)

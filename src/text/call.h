@@ -1,4 +1,4 @@
-/* call.h - reads one tool call as it arrives, in either form, and gives its arguments as JSON. */
+/* call.h - reads one tool call as it arrives, in any form, and gives its arguments as JSON. */
 #pragma once
 #include "text/argument.h"
 #include "text/json_mend.h"
@@ -13,15 +13,18 @@ typedef struct {
     bool begun;       /* the tool is one that may be called */
     bool meant;       /* it is begun, and is more than a mention of a tag or a piece of JSON */
     buffer arguments; /* JSON for the caller to take; the closing brace is never in it */
+    bool has_next;    /* it is complete, and a comma has promised another call in its list */
 
     const reply_options *options;
     int state;
     bool bare, is_xml; /* a bare call lacks <tool_call> */
+    bool listed;       /* it is an item of <tool_call>[...] */
     json_object *tool, *schema;
     size_t named; /* where the name ends */
     size_t start; /* of the name or key in hand */
     buffer key, given;
     bool has_arguments;
+    size_t arguments_start, arguments_end; /* in a call that is JSON */
 
     buffer json;      /* of the value in hand */
     unsigned allowed; /* its types, by the schema */
@@ -35,6 +38,7 @@ typedef struct {
 } call_reader;
 
 void call_start(call_reader *r, const reply_options *options);
+void call_start_next(call_reader *r); /* the one that has_next tells of; its text starts at `at` */
 bool call_memory_ok(const call_reader *r, error *err);
 void call_free(call_reader *r);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/libc.h"
 #include "format/json_file.h"
 #include "text/jinja/eval.h"
 
@@ -19,7 +20,7 @@ struct chat_template {
     const node *statements;
     text bos, eos;
     call_form form;
-    bool has_calls;
+    bool has_calls, shows_calls; /* the second: those of earlier turns */
 };
 
 typedef struct {
@@ -42,10 +43,13 @@ static void parse(job *j, void *context)
     c->statements = parse_template(j, p->source);
     c->bos = text_import(j, p->bos, ORIGIN_TEMPLATE);
     c->eos = text_import(j, p->eos, ORIGIN_TEMPLATE);
-    text source = {p->source.data, p->source.length, NULL};
-    c->form =
-        text_find(j, source, text_literal("<parameter="), 0) == NOT_FOUND ? CALLS_JSON : CALLS_XML;
-    c->has_calls = text_find(j, source, text_literal("<tool_call>"), 0) != NOT_FOUND;
+    bool has_tag = slice_find(p->source, slice_of("<tool_call>"));
+    /* Granite's template asks for this token, and the model spells it <tool_call>. */
+    bool wants_list = !has_tag && slice_find(p->source, slice_of("<|tool_call|>"));
+    bool wants_xml = slice_find(p->source, slice_of("<parameter="));
+    c->form = wants_xml ? CALLS_XML : wants_list ? CALLS_LIST : CALLS_JSON;
+    c->has_calls = has_tag || wants_list;
+    c->shows_calls = !wants_list || slice_find(p->source, slice_of("tool_calls"));
 }
 
 static chat_template *template_new(slice source, slice bos, slice eos, error *err)
@@ -132,12 +136,39 @@ static list import_messages(job *j, json_object *json)
     return messages;
 }
 
+static value member(job *j, value container, const char *name)
+{
+    return value_get(j, container, string_value(text_literal(name)));
+}
+
+/* For a template that would leave them out: a message's calls, as Granite writes them. */
+static void add_calls_to_content(job *j, value message)
+{
+    value calls = member(j, message, "tool_calls"), content = member(j, message, "content");
+    if (!is_list(calls) || !calls.list.count)
+        return;
+    list items = {0};
+    for (size_t i = 0; i < calls.list.count; i++) {
+        value function = member(j, calls.list.items[i], "function"), item = dict_value(j);
+        set_member(j, item.dict, "arguments", member(j, function, "arguments"));
+        set_member(j, item.dict, "name", member(j, function, "name"));
+        list_add(j, &items, item);
+    }
+    writer w = {.job = j};
+    if (is_true(content))
+        write_value(&w, content);
+    write_literal(&w, "<tool_call>");
+    write_json(&w, list_value(items),
+               &(json_style){.comma = text_literal(", "), .colon = text_literal(": ")});
+    set_member(j, message.dict, "content", string_value(written(&w)));
+}
+
 static void mark_cut(job *j, list messages)
 {
     if (!messages.count || messages.items[messages.count - 1].kind != VALUE_DICT)
         job_fail(j, "there is no message to continue");
     value last = messages.items[messages.count - 1], mark = string_value(text_literal(CUT_HERE));
-    value content = value_get(j, last, string_value(text_literal("content")));
+    value content = member(j, last, "content");
     if (content.kind == VALUE_LIST) {
         value part = dict_value(j);
         set_member(j, part.dict, "type", string_value(text_literal("text")));
@@ -164,6 +195,8 @@ static dict *import_variables(job *j, const chat_template *c, const conversation
         job_fail(j, "the template's kwargs must be an object");
     dict *variables = kwargs.dict;
     list messages = import_messages(j, talk->messages);
+    for (size_t i = 0; !c->shows_calls && i < messages.count; i++)
+        add_calls_to_content(j, messages.items[i]);
     if (talk->continue_final_message)
         mark_cut(j, messages);
     set_member(j, variables, "messages", list_value(messages));

@@ -19,10 +19,11 @@ void chat_template_free(chat_template *c); /* accepts NULL */
 typedef enum {
     CALLS_JSON, /* <tool_call>{"name": ..., "arguments": ...}</tool_call> */
     CALLS_XML,  /* <tool_call><function=NAME><parameter=KEY>... */
+    CALLS_LIST, /* <tool_call>[{"name": ..., "arguments": ...}, ...] */
 } call_form;
 
 call_form chat_template_call_form(const chat_template *c);
-bool chat_template_has_calls(const chat_template *c); /* whether it teaches the model either form */
+bool chat_template_has_calls(const chat_template *c); /* whether it teaches the model any form */
 
 /* All borrowed and left unchanged. */
 typedef struct {

@@ -104,12 +104,22 @@ static rule *calls_after_name(building *w)
     return any;
 }
 
+typedef struct {
+    const char *opener, *before_name, *after_arguments, *between, *closer;
+} call_syntax;
+
+static const call_syntax SYNTAXES[] = {
+    [CALLS_JSON] = {"", TAG_CALL "\n{\"name\": ", "}\n" TAG_CALL_END, "\n", ""},
+    [CALLS_XML] = {"", TAG_CALL "\n" TAG_FUNCTION, TAG_FUNCTION_END "\n" TAG_CALL_END, "\n", ""},
+    [CALLS_LIST] = {TAG_CALL "[", "{\"name\": ", "}", ", ", "]"},
+};
+
 static rule *calls(building *w)
 {
     builder *b = &w->builder;
     const grammar_options *o = w->options;
-    rule *close = rule_text(b, "\n" TAG_CALL_END, b->end), *any = NULL;
-    close = rule_text(b, o->form == CALLS_XML ? TAG_FUNCTION_END : "}", close);
+    const call_syntax *syntax = &SYNTAXES[o->form];
+    rule *close = rule_text(b, syntax->after_arguments, b->end), *any = NULL;
     bool found = false;
     for (size_t i = 0; i < items_in(o->tools); i++) {
         json_object *function = member_of(item_of(o->tools, i), "function");
@@ -120,10 +130,10 @@ static rule *calls(building *w)
     }
     if (!found)
         job_fail(b->job, "there is no tool %s", o->tool_name ? o->tool_name : "to call");
-    any = rule_text(b, o->form == CALLS_XML ? TAG_FUNCTION : "{\"name\": ", any);
-    rule *call = rule_text(b, TAG_CALL "\n", any);
-    rule *more = rule_repeat(b, rule_text(b, "\n", call), 0, o->one_call ? 0 : UNBOUNDED, b->end);
-    return rule_once(b, call, more);
+    rule *call = rule_text(b, syntax->before_name, any);
+    rule *more = rule_repeat(b, rule_text(b, syntax->between, call), 0, o->one_call ? 0 : UNBOUNDED,
+                             rule_text(b, syntax->closer, b->end));
+    return rule_text(b, syntax->opener, rule_once(b, call, more));
 }
 
 static void build(job *j, void *context)

@@ -178,6 +178,13 @@ static bool start_call(reply_parser *p, size_t at, place next)
     return move_to(p, next);
 }
 
+static bool start_next_call(reply_parser *p)
+{
+    call_start_next(&p->call);
+    p->announced = false;
+    return true;
+}
+
 static bool step_thought(reply_parser *p, slice text)
 {
     if (!route_to_sign(p, &p->thinking, text))
@@ -194,7 +201,7 @@ static bool step_trial_call(reply_parser *p, slice text)
         return false;
     p->at += p->call.at;
     if (outcome == CALL_COMPLETE)
-        return move_to(p, AFTER_TRIAL_CALL);
+        return p->call.has_next ? start_next_call(p) : move_to(p, AFTER_TRIAL_CALL);
     route(p, &p->thinking, p->at);
     return move_to(p, IN_THINKING);
 }
@@ -343,7 +350,7 @@ static bool complete_call(reply_parser *p)
     emit(p, REPLY_CALL_END, slice_of(""));
     p->routed += p->call.at;
     drop_spaces(p, &p->answer);
-    return move_to(p, IN_ANSWER);
+    return p->call.has_next ? start_next_call(p) : move_to(p, IN_ANSWER);
 }
 
 static bool fail_call(reply_parser *p, size_t end)
@@ -411,8 +418,10 @@ static bool ends_in_trial_calls(const reply_parser *p)
 
 size_t reply_open_call(const reply_parser *p, reply_call *call)
 {
-    /* Only its closing tag tells a bare call in JSON from an answer. */
-    if (p->place != IN_CALL || !(p->call.meant || (p->call.begun && p->call.is_xml)))
+    /* Only its closing tag tells a bare call in JSON from an answer. A listed call may have its
+     * arguments behind it by the time that it has a name. */
+    if (p->place != IN_CALL || p->call.listed ||
+        !(p->call.meant || (p->call.begun && p->call.is_xml)))
         return 0;
     *call = call_so_far(&p->call, input_between(p, p->routed, p->input.length));
     return p->routed + 1;

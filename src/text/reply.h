@@ -4,8 +4,9 @@
  * part of a character, a tag or a stop string, and every event holds valid UTF-8. White space
  * around thinking and around calls is dropped.
  *
- * Both forms of call are read: Qwen's XML, whose values get their types from the tool's schema,
- * and <tool_call>{"name": ..., "arguments": ...}</tool_call>. A tag inside Markdown's code is text.
+ * Three forms of call are read: Qwen's XML, whose values get their types from the tool's schema;
+ * <tool_call>{"name": ..., "arguments": ...}</tool_call>; and Granite's <tool_call>[{...}, ...].
+ * A tag inside Markdown's code is text.
  * docs/api.md lists the slips that are mended. */
 #pragma once
 #include <json.h>

@@ -1,7 +1,8 @@
 /* strict_calls.h - holds a model to the schemas of strict tools, in a reply that is otherwise free.
  *
  * The reply parser says when such a call has opened, and its grammar masks tokens until it closes.
- * A call that shows itself only afterwards, as one inside thinking does, is judged whole. */
+ * A call that shows itself only afterwards, as one inside thinking or in a list does, is judged
+ * whole. */
 #pragma once
 #include "text/grammar.h"
 #include "text/reply.h"
