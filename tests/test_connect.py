@@ -92,6 +92,21 @@ def test_the_key_is_used_but_never_printed(keyed, monkeypatch, variable, value):
     assert exported(*port)["ANTHROPIC_AUTH_TOKEN"] == KEY
 
 
+def test_ps_shows_what_stop_puts_to_sleep(keyed, closed_port):
+    address = ("--port", keyed.port, "--api-key", KEY)
+
+    def row():
+        return hearth("ps", *address).stdout.decode().splitlines()[1].split()[:5]
+
+    assert "the server holds quick, not starter" in refusal("stop", "starter", *address)
+    assert row() == ["quick", "awake", "99", "0", "0"]
+    hearth("stop", "quick", *address)
+    assert row()[:2] == ["quick", "asleep"]
+    hearth("stop", *address)
+    assert "wants its key" in refusal("stop", "--port", keyed.port)
+    assert "start `hearth serve` first" in refusal("ps", "--port", closed_port)
+
+
 def test_with_no_server_the_context_must_be_given(closed_port):
     assert "start `hearth serve` first" in refusal("connect", "codex", "--port", closed_port)
     given = exported("--port", closed_port, "--host", "::1", "--max-context", 70000)

@@ -48,8 +48,9 @@ def pull(*args):
 
 
 def stored():
-    """The names of all files under the home folder, less the index of links."""
-    return sorted(p.name for p in Path.home().rglob("*") if p.is_file() and not p.is_symlink())
+    """The names of all files under the home folder, less the receipts and the index of links."""
+    files = [p for p in Path.home().rglob("*") if p.is_file() and not p.is_symlink()]
+    return sorted(p.name for p in files if p.suffix != ".pulled")
 
 
 def drop(after, **how):
@@ -86,7 +87,97 @@ def test_a_model_is_fetched_once(hub):
     hub.requests.clear()
     assert pull("acme/m") == pull("acme/m:Q8_0") == path
     assert pull("https://huggingface.co/acme/m") == pull("hf.co/acme/m:Q8_0") == path
-    assert hub.requests == []
+    assert not [request for request in hub.requests if "/resolve/" in request.path]
+
+
+def test_an_update_fetches_what_has_changed(hub, tmp_path):
+    hub.upload("acme/m", shards(tmp_path, "m-Q8_0", "old"))
+    first = pull("acme/m")
+    hearth("pack", "acme/m")
+    new = shards(tmp_path, "m-Q8_0", "new")
+    hub.upload("acme/m", new | {"m-Q4_K_M.gguf": MODEL})
+    hub.requests.clear()
+    assert pull("acme/m") == first
+    assert {p.name: p.read_bytes() for p in first.parent.iterdir() if p.suffix != ".pulled"} == new
+    assert [Path(request.path).name for request in hub.downloads()] == [first.name]
+    hub.upload("acme/m", {"renamed-Q8_0.gguf": OTHER})
+    assert pull("acme/m").read_bytes() == OTHER
+    assert sorted(os.listdir(first.parent)) == ["renamed-Q8_0.gguf", "renamed-Q8_0.gguf.pulled"]
+
+
+def test_a_model_outlives_an_update_that_fails(hub):
+    path = pull("acme/m")
+    hub.upload("acme/m", {"m-Q8_0.gguf": OTHER})
+    hub.api_faults = [status(404)]
+    assert b"cannot look for an update" in hearth("pull", "acme/m").stderr
+    hub.faults = [drop(HALF), status(404)]
+    refusal("pull", "acme/m")
+    hub.upload("acme/m", {"m-Q8_0.gguf": b"GGUF" + bytes(99)})
+    assert "the model is left as it is" in refusal("pull", "acme/m")
+    assert path.read_bytes() == MODEL
+    hearth("rm", "acme/m")
+    assert stored() == []
+
+
+def test_a_converted_model_follows_its_checkpoint(hub, tmp_path):
+    files = checkpoint_files(Checkpoint(tmp_path / "m", "qwen35moe-tiny"))
+    hub.upload("acme/m", files)
+    path = pull("acme/m")
+    hub.upload("acme/m", files | {"README.md": b"news"})
+    assert b"up to date" in hearth("pull", "acme/m").stderr
+    hub.upload("acme/m", files | {"chat_template.jinja": b"a new template"})
+    assert pull("acme/m") == path and b"a new template" in path.read_bytes()
+    assert sorted(os.listdir(path.parent)) == [path.name, path.name + ".pulled"]
+
+
+def listed_names():
+    return [row.split()[0] for row in hearth("list").stdout.decode().splitlines()[1:]]
+
+
+def test_list_names_what_rm_removes(hub, tmp_path):
+    assert listed_names() == []
+    hub.upload("HuggingFaceTB/SmolLM2-135M-Instruct", shards(tmp_path, "m-Q8_0"))
+    commit = hub.heads["acme/m"]
+    for name in ["acme/m", "tiny", f"hf.co/acme/m/tree/{commit}"]:
+        pull(name)
+    hearth("pack", "tiny")
+    names = sorted(listed_names())
+    assert names == ["acme/m:q8_0", f"acme/m:q8_0@{commit}", "tiny"]
+    while names:
+        hearth("info", names[-1], "--device", "cpu")
+        hearth("rm", names.pop())
+        assert sorted(listed_names()) == names
+    assert os.listdir(Path.home() / ".local/share/hearth/models") == [".index"]
+    assert "`hearth list` names those that are" in refusal("rm", "tiny")
+
+
+def test_rm_takes_only_what_pull_has_put_there(hub, tmp_path):
+    path = pull("acme/m")
+    for name in [path, "../models", "acme/m:..", "acme/m:q8_0@../.."]:
+        assert "cannot remove" in refusal("rm", name)
+    path.write_bytes(OTHER + b"edited")
+    assert "is left alone" in refusal("rm", "acme/m")
+    assert path.read_bytes() == OTHER + b"edited"
+    pull("acme/m")
+    mine = ["m-Q8_0.gguf.pack", "mtp-mine.gguf", "notes.part", "notes.pulled"]
+    for name in mine:
+        (path.parent / name).write_text("mine")
+    assert b"what hearth did not put there" in hearth("rm", "acme/m").stderr
+    assert sorted(os.listdir(path.parent)) == mine
+
+
+def test_rm_leaves_links_and_what_they_lead_to(hub, tmp_path):
+    path = pull("acme/m")
+    path.parent.rename(tmp_path / "other disk")
+    path.parent.symlink_to(tmp_path / "other disk")
+    Path(f"{path}.pulled").unlink()
+    path.rename(tmp_path / "mine.gguf")
+    path.symlink_to(tmp_path / "mine.gguf")
+    assert "is left alone" in refusal("rm", "acme/m")
+    assert b"up to date" in hearth("pull", "acme/m").stderr
+    hearth("rm", "acme/m")
+    assert path.parent.is_symlink() and os.listdir(path.parent) == []
+    assert (tmp_path / "mine.gguf").read_bytes() == MODEL
 
 
 def test_a_damaged_model_is_fetched_again(hub, tmp_path, monkeypatch):
@@ -145,8 +236,8 @@ def test_a_pasted_address_names_its_model(address, hub, tmp_path):
     hub.upload("acme/m", files | {"m-Q8_0.gguf": MODEL, "big one2/m-Q4_0.gguf": MODEL})
     path = pull(address)
     assert path.read_bytes() == files["big one/m-Q6_K-00001-of-00002.gguf"]
-    hub.requests.clear()
     assert pull(address) == path
+    hub.requests.clear()
     hearth("run", address, "--device", "cpu", "--pool-workers", 1, "-p", "hi", "-n", 1)
     assert hub.requests == []
 
@@ -179,7 +270,7 @@ def test_short_names_bring_the_draft_and_share_the_table(hub, tmp_path):
     first, second = pull("flash-next-iq3_xxs"), pull("flash-next-iq3_s")
     assert first.name == "Qwen3.8-Flash-Next-GSQ-RCO-IQ3_XXS-00001-of-00002.gguf"
     assert (second.parent / DRAFT).read_bytes() == OTHER
-    tables = [next(path.parent.glob("*-00002-of-*")) for path in (first, second)]
+    tables = [next(path.parent.glob("*-00002-of-*.gguf")) for path in (first, second)]
     assert tables[0].samefile(tables[1])
     assert len(hub.downloads()) == 4
     rows = hearth("pull", "--list").stdout.decode().splitlines()
@@ -197,7 +288,7 @@ def test_any_flash_next_gets_the_draft_file_if_that_fits(hub):
     assert (pull("acme/m").parent / DRAFT).read_bytes() == draft
     hub.requests.clear()
     pull("acme/m")
-    assert hub.requests == []
+    assert hub.downloads() == hub.head_ranges() == []
 
 
 def test_shards_come_side_by_side(hub, tmp_path):
@@ -360,12 +451,12 @@ def test_content_that_changes_midway_is_never_kept(wrong, hub):
 def test_shards_of_two_uploads_never_meet(hub, tmp_path):
     hub.upload("acme/m", shards(tmp_path, "m-Q8_0", "old"))
     first = pull("acme/m")
-    next(first.parent.glob("*-00002-of-*")).unlink()
+    next(first.parent.glob("*-00002-of-*.gguf")).unlink()
     (first.parent / f"{first.name}.0123456789abcdef.part").write_text("stale")
     new = shards(tmp_path, "m-Q8_0", "new")
     hub.upload("acme/m", new)
     pull("acme/m")
-    assert {path.name: path.read_bytes() for path in first.parent.iterdir()} == new
+    assert {name: (first.parent / name).read_bytes() for name in stored()} == new
 
 
 @pytest.mark.parametrize("spoilt", [False, True])
@@ -662,7 +753,7 @@ def test_a_model_that_is_here_is_chosen_again(catalog):
     assert choose(32, "--yes") == "q2_0"
     catalog.requests.clear()
     assert choose(64) == "q2_0"
-    assert catalog.requests == []
+    assert catalog.downloads() == catalog.head_ranges() == []
 
 
 def test_a_command_with_no_model_runs_the_starter(catalog):

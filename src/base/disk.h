@@ -47,6 +47,7 @@ bool folder_create(const char *path, error *err);     /* and its parents; it may
 bool folder_create_for(const char *file, error *err); /* the one that is to hold the file */
 void file_touch(const char *path);                    /* dates it now, if possible */
 void file_remove(const char *path);                   /* a file or an empty folder, if possible */
+void folder_remove(const char *path); /* if it is empty; never a link that leads to one */
 
 /* Each replaces `name` with another name of the file `target`, and is false if it cannot.
  * file_share makes a hard link where it can; file_point always makes a symbolic one. */

@@ -1,7 +1,6 @@
 /* connect.c - points a coding agent at a server: `hearth connect` prints the settings, and
  * `hearth launch` starts the agent with them. A key is never printed, nor put on a command line;
  * the settings take it from a variable. */
-#include <curl/curl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +9,9 @@
 #include "base/process.h"
 #include "base/system.h"
 #include "cli/cli.h"
-#include "format/json_file.h"
+#include "cli/client.h"
 
-enum { ANSWER_LIMIT = 1 << 20, TIMEOUT_SECONDS = 10, AMPLE_CONTEXT = 65536 };
+enum { AMPLE_CONTEXT = 65536 };
 
 typedef struct {
     char url[PATH_BYTES];
@@ -97,67 +96,15 @@ static void write_for_claude(buffer *out, const target *t)
 
 /* ---- The server */
 
-static size_t on_body(char *data, size_t size, size_t count, void *context)
+static bool ask_for_context(target *t, const options *o, error *err)
 {
-    buffer *body = context;
-    buffer_append(body, data, size * count);
-    return body->length > ANSWER_LIMIT ? 0 : size * count;
-}
-
-static bool fetch_model(const target *t, buffer *body, error *err)
-{
-    char url[PATH_BYTES];
-    if (!path_format(url, err, "%s/v1/models/hearth", t->url))
-        return false;
-    CURL *h = curl_easy_init();
-    if (!h)
-        return error_set(err, "cannot start libcurl");
-    curl_easy_setopt(h, CURLOPT_URL, url);
-    curl_easy_setopt(h, CURLOPT_PROXY, "");
-    curl_easy_setopt(h, CURLOPT_TIMEOUT, (long)TIMEOUT_SECONDS);
-    curl_easy_setopt(h, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(h, CURLOPT_WRITEDATA, body);
-    if (t->key) {
-        curl_easy_setopt(h, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-        curl_easy_setopt(h, CURLOPT_XOAUTH2_BEARER, t->key);
-    }
-    long status = 0;
-    CURLcode result = curl_easy_perform(h);
-    curl_easy_getinfo(h, CURLINFO_RESPONSE_CODE, &status);
-    curl_easy_cleanup(h);
-    if (result)
-        return error_set(err, "%s: %s; start `hearth serve` first, or check --host and --port",
-                         t->url, curl_easy_strerror(result));
-    if (status == 401)
-        return error_set(err, "%s wants its key; set HEARTH_API_KEY", t->url);
-    if (status == 403)
-        return error_set(err, "%s refuses that name; give the server --allow-host", t->url);
-    return true;
-}
-
-static bool ask_for_context(target *t, error *err)
-{
-    buffer body = {0};
     uint64_t context = 0;
-    bool ok = fetch_model(t, &body, err);
-    json_object *model = ok ? document_parse(buffer_slice(&body), err) : NULL;
-    if (ok && !count_from(member_of(model, "max_input_tokens"), INT_MAX / 2, &context))
-        ok = error_set(err, "%s does not answer as hearth does; check --host and --port", t->url);
+    json_object *model = client_get(o, "/v1/models/hearth", err);
+    bool ok = model && (count_from(member_of(model, "max_input_tokens"), INT_MAX / 2, &context) ||
+                        client_met_stranger(o, err));
     t->context = (int)context;
     json_object_put(model);
-    buffer_free(&body);
     return ok;
-}
-
-/* The address goes into a shell's, TOML's and JSON's quotes as it is. */
-static bool set_url(target *t, const options *o, error *err)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.:_-";
-    const char *colon = strchr(o->host, ':');
-    if (!*o->host || o->host[strspn(o->host, plain)] || (colon && !strchr(colon + 1, ':')))
-        return error_set(err, "--host takes a name or an address alone, not \"%s\"", o->host);
-    return path_format(t->url, err, colon ? "http://[%s]:%d" : "http://%s:%d", o->host, o->port);
 }
 
 static bool find_server(target *t, const options *o, error *err)
@@ -166,7 +113,7 @@ static bool find_server(target *t, const options *o, error *err)
     *t = (target){.key = o->keys.at[0],
                   .key_variable = is_stratas ? "STRATA_API_KEY" : "HEARTH_API_KEY",
                   .context = MIN(o->max_context, INT_MAX / 2)};
-    if (!set_url(t, o, err) || (t->context == AUTO && !ask_for_context(t, err)))
+    if (!client_address(o, t->url, err) || (t->context == AUTO && !ask_for_context(t, o, err)))
         return false;
     if (t->context < AMPLE_CONTEXT)
         fprintf(stderr, "note     %d tokens are few for an agent; see the server's --max-context\n",

@@ -38,10 +38,42 @@ static bool fetch_model(pull *p, const options *o, char path[PATH_BYTES], error 
     return pull_fetch(p, path, err);
 }
 
-static bool pull_model(const model_name *name, const options *o, char path[PATH_BYTES], error *err)
+/* Without the hub, the model that is here will do. */
+static bool update_model(pull *p, const options *o, char path[PATH_BYTES], error *err)
+{
+    if (!pull_choose(p, err)) {
+        fprintf(stderr, "note     cannot look for an update: %s\n", err->text);
+        return true;
+    }
+    uint64_t bytes = pull_compare(p);
+    if (!bytes) {
+        log_line("up to date");
+        return true;
+    }
+    if (!p->is_checkpoint && !preview(p, o, err))
+        return error_prefix(err, "the model is left as it is");
+    fprintf(stderr, "updating %s, %.1f GB\n", p->name->repository, (double)bytes / 1e9);
+    return pull_update(p, path, err);
+}
+
+/* A name with no QUANT keeps to the one that is here, whatever the hub has gained since. */
+static bool find_and_narrow(model_name *name, char path[PATH_BYTES])
+{
+    for (size_t i = 0; model_name_quant(name, i); i++) {
+        model_name narrowed = *name;
+        snprintf(narrowed.quant, sizeof narrowed.quant, "%s", model_name_quant(name, i));
+        if (model_name_find(&narrowed, path)) {
+            *name = narrowed;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool pull_model(model_name *name, const options *o, char path[PATH_BYTES], error *err)
 {
     pull p = {.name = name, .progress = progress_show, .log = log_line};
-    bool ok = (model_name_find(name, path) || fetch_model(&p, o, path, err)) &&
+    bool ok = (find_and_narrow(name, path) ? update_model : fetch_model)(&p, o, path, err) &&
               pull_fetch_draft(&p, path, err);
     progress_end();
     pull_free(&p);

@@ -18,12 +18,21 @@ typedef struct {
 
 _Static_assert(sizeof(header) == 32, "the header is stored as it lies in memory");
 
+#define PACK_SUFFIX ".pack"
 #define MAGIC_TEXT "hearthpk"
 static const char MAGIC[8] = MAGIC_TEXT;
 
 bool pack_default_path(const model *m, char path[PATH_BYTES], error *err)
 {
-    return path_format(path, err, "%s.pack", m->file->shards[0].path);
+    return path_format(path, err, "%s" PACK_SUFFIX, m->file->shards[0].path);
+}
+
+void pack_remove_beside(const char *shard)
+{
+    char path[PATH_BYTES];
+    if (path_format(path, &(error){0}, "%s" PACK_SUFFIX, shard) &&
+        file_starts_with(path, slice_of(MAGIC_TEXT)))
+        file_remove(path);
 }
 
 size_t pack_record_bytes(const expert_set *set)

@@ -18,6 +18,7 @@ typedef struct {
 } expert_pack;
 
 bool pack_default_path(const model *m, char path[PATH_BYTES], error *err);
+void pack_remove_beside(const char *shard); /* the one at that path, if there is one */
 bool pack_write(const model *m, const char *path, progress_report *progress, error *err);
 
 /* Borrows the path. It checks all but the records, and reports progress if it has no receipt.

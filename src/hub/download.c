@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "hub/receipt.h"
+
 enum { HASH_STEP = 16 << 20, NAME_LIMIT = 200, ROUNDS = 2 };
 
 #define PART_SUFFIX ".%.16s.part"
@@ -82,11 +84,18 @@ static bool index_path(const download *d, const hub_file *f, char path[PATH_BYTE
     return path_format(path, &unused, "%s/%s", d->index, f->hash);
 }
 
+bool download_is_current(const char *path, const hub_file *f, progress_report *progress)
+{
+    if (receipt_matches(path, NULL))
+        return receipt_matches(path, f->hash);
+    return is_copy_of(path, f, progress) && receipt_write(path, f->hash, &(error){0});
+}
+
 /* Leaves at `path` either the right content or nothing, so old and new shards never meet. */
 static bool find_on_this_machine(const download *d, const hub_file *f, const char *path)
 {
     char other[PATH_BYTES];
-    if (is_copy_of(path, f, d->progress))
+    if (download_is_current(path, f, d->progress))
         return true;
     file_remove(path);
     bool found = (index_path(d, f, other) && is_copy_of(other, f, d->progress)) ||
@@ -121,7 +130,7 @@ static bool prepare(const download *d, pending_file *p, error *err)
         return false;
     if (find_on_this_machine(d, f, p->path)) {
         temp_file_discard(&p->part);
-        return true;
+        return receipt_write(p->path, f->hash, err);
     }
     return repository_route(d->source, f, &p->route, err) &&
            (p->part.bytes <= f->bytes || temp_file_empty(&p->part, err));
@@ -148,6 +157,11 @@ static bool fetch_the_rest(const download *d, pending_file *pending, size_t coun
     return ok;
 }
 
+static bool put_in_place(pending_file *p, error *err)
+{
+    return temp_file_commit(&p->part, p->path, err) && receipt_write(p->path, p->file->hash, err);
+}
+
 /* A file that fails its check is fetched once more from the top: the fault may lie in what an
  * earlier run left. */
 static bool fetch_and_check(const download *d, pending_file *pending, size_t count, error *err)
@@ -161,8 +175,7 @@ static bool fetch_and_check(const download *d, pending_file *pending, size_t cou
             if (!p->part.is_open)
                 continue;
             bool is_right = is_copy_of(p->part.path, p->file, d->progress);
-            if (is_right ? !temp_file_commit(&p->part, p->path, err)
-                         : !temp_file_empty(&p->part, err))
+            if (is_right ? !put_in_place(p, err) : !temp_file_empty(&p->part, err))
                 return false;
             wrong = is_right ? wrong : p->file;
         }

@@ -1,5 +1,5 @@
 /* download.h - files of a repository into a folder, each under its own name only once its hash is
- * right.
+ * right, and with a receipt.
  *
  * A file on its way is NAME.HASH.part, so a later run resumes it only if the hub still has the same
  * content. Before any download, a copy on this machine is looked for: in the folder, among other
@@ -24,6 +24,9 @@ typedef struct {
 } download;
 
 bool download_files(const download *d, const file_choice *wanted, error *err);
+
+/* Whether `path` has the hub's content: by its receipt, or else by its hash, which earns it one. */
+bool download_is_current(const char *path, const hub_file *f, progress_report *progress);
 
 /* Refuses a file with an unsafe name, no checksum or no content, as download_files does. */
 bool download_check_listing(const repository *r, const hub_file *f, error *err);

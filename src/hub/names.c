@@ -9,8 +9,6 @@
 #include "format/gguf_name.h"
 #include "hub/http.h"
 
-const char *const usual_quants[USUAL_QUANTS] = {"q4_k_m", CONVERTED_TYPE, SOLE_MODEL};
-
 /* ---- Names */
 
 /* The length of the word at `text`. A word is safe as a folder's name and within a URL. */
@@ -44,6 +42,34 @@ static bool set_quant(model_name *name, const char *quant, error *err)
         return error_set(err, "the name asks for %s, so it cannot be %s too", name->quant, lower);
     memcpy(name->quant, lower, sizeof lower);
     return true;
+}
+
+/* The revision starts `text`, and one of `ends` follows it. */
+static bool set_revision(model_name *name, const char *text, const char *ends, error *err)
+{
+    size_t length = word_length(text);
+    if (!length || length >= REVISION_BYTES || !strchr(ends, text[length]))
+        return error_set(err, "\"%.*s\" is no plain branch, tag or commit",
+                         (int)strcspn(text, ends), text);
+    snprintf(name->revision, sizeof name->revision, "%.*s", (int)length, text);
+    return true;
+}
+
+/* `text` follows the colon. */
+static bool read_tag(model_name *name, const char *text, error *err)
+{
+    char quant[PATH_BYTES];
+    size_t length = strcspn(text, "@");
+    return path_format(quant, err, "%.*s", (int)length, text) && set_quant(name, quant, err) &&
+           (!text[length] || set_revision(name, text + length + 1, "", err));
+}
+
+const char *model_name_quant(const model_name *name, size_t i)
+{
+    static const char *const usual[] = {"q4_k_m", CONVERTED_TYPE, SOLE_MODEL};
+    if (*name->quant)
+        return i ? NULL : name->quant;
+    return i < COUNT_OF(usual) ? usual[i] : NULL;
 }
 
 /* ---- Addresses, as people paste them from the hub's pages */
@@ -91,12 +117,9 @@ static bool read_address(model_name *name, const char *rest, error *err)
     const char *shown = strstr(rest, shown_file);
     bool is_folder = skip(&rest, "/tree/");
     if (is_folder || skip(&rest, "/blob/") || skip(&rest, "/resolve/")) {
-        size_t length = word_length(rest);
-        if (!length || length >= REVISION_BYTES || !strchr("/?#", rest[length]))
-            return error_set(err, "\"%.*s\" is no plain branch, tag or commit",
-                             (int)strcspn(rest, "/?#"), rest);
-        snprintf(name->revision, sizeof name->revision, "%.*s", (int)length, rest);
-        rest += length;
+        if (!set_revision(name, rest, "/?#", err))
+            return false;
+        rest += strlen(name->revision);
         if (!shown && skip(&rest, "/") && (is_folder || strstr(rest, ".gguf")))
             return set_place(name, rest, err);
     }
@@ -121,7 +144,7 @@ bool model_name_parse(model_name *name, const char *text, const char *type, erro
         return error_set(err, "\"%.200s\" is neither owner/repo nor a name in `hearth pull --list`",
                          text);
     return set_quant(name, name->entry ? name->entry->quant : NULL, err) &&
-           (*rest == ':' ? set_quant(name, rest + 1, err) : read_address(name, rest, err)) &&
+           (*rest == ':' ? read_tag(name, rest + 1, err) : read_address(name, rest, err)) &&
            set_quant(name, type, err);
 }
 
@@ -167,10 +190,8 @@ static bool find_quant(const model_name *name, const char *quant, char path[PATH
 
 bool model_name_find(const model_name *name, char path[PATH_BYTES])
 {
-    if (*name->quant)
-        return find_quant(name, name->quant, path);
-    for (size_t i = 0; i < USUAL_QUANTS; i++)
-        if (find_quant(name, usual_quants[i], path))
+    for (size_t i = 0; model_name_quant(name, i); i++)
+        if (find_quant(name, model_name_quant(name, i), path))
             return true;
     return false;
 }

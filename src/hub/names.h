@@ -1,20 +1,21 @@
 /* names.h - models by name, kept in $XDG_DATA_HOME/hearth/models/OWNER/REPO/QUANT/, or in
  * QUANT@REVISION/ if they are not of the main branch.
  *
- * The files are the only record: a model is there if all its shards open. Nothing here uses the
- * network. */
+ * A model is there if all its shards open. Nothing here uses the network. */
 #pragma once
 #include "base/disk.h"
 #include "hub/catalog.h"
 
-enum { REPOSITORY_BYTES = 200, QUANT_BYTES = 200, REVISION_BYTES = 41, USUAL_QUANTS = 3 };
+enum { REPOSITORY_BYTES = 200, QUANT_BYTES = 200, REVISION_BYTES = 41 };
+enum { MODEL_NAME_BYTES = REPOSITORY_BYTES + QUANT_BYTES + REVISION_BYTES };
 
 #define MAIN_BRANCH "main"
 #define CONVERTED_TYPE "q8_0"
 #define SOLE_MODEL "default" /* the folder of a repository's only GGUF, whatever its name */
 
-/* What a name with no QUANT means, best first. */
-extern const char *const usual_quants[USUAL_QUANTS];
+/* Within a model's folder, while a pull is under way. */
+#define CHECKPOINT_FOLDER "checkpoint"
+#define UPDATE_FOLDER "update"
 
 typedef struct {
     char repository[REPOSITORY_BYTES];
@@ -24,13 +25,16 @@ typedef struct {
     const catalog_entry *entry;    /* or NULL */
 } model_name;
 
-/* `text` is a short name or owner/repo, either with an optional :QUANT; or the address of a
- * repository, a folder or a GGUF on the hub. `type` may be NULL, and is another way to give QUANT.
- */
+/* `text` is a short name or owner/repo, either with an optional :QUANT or :QUANT@REVISION; or the
+ * address of a repository, a folder or a GGUF on the hub. `type` may be NULL, and is another way to
+ * give QUANT. */
 bool model_name_parse(model_name *name, const char *text, const char *type, error *err);
 
 /* Parses a MODEL operand, unless that is a path or looks like a GGUF's. */
 bool model_name_is_meant(model_name *name, const char *text);
+
+/* The quantisations that the name may mean, best first. NULL after the last. */
+const char *model_name_quant(const model_name *name, size_t i);
 
 bool model_name_folder(const model_name *name, const char *quant, char path[PATH_BYTES],
                        error *err);

@@ -1,16 +1,21 @@
 #include "hub/pull.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/user_folder.h"
 #include "convert/convert.h"
+#include "format/gguf_name.h"
 #include "format/mistakes.h"
 #include "hub/choice.h"
 #include "hub/heads.h"
+#include "hub/receipt.h"
 #include "text/tokenizer.h"
 
 enum { OTHERS_TRIED = 4 }; /* each costs its headers */
+enum { SUM_BYTES = 17 };
 
 /* ---- Choosing */
 
@@ -47,8 +52,7 @@ bool pull_choose(pull *p, error *err)
     const char *asked = p->name->quant;
     if (!repository_list(&p->source, p->name->repository, p->name->revision, p->log, err))
         return false;
-    for (size_t i = 0; i < (*asked ? 1 : USUAL_QUANTS); i++) {
-        p->quant = *asked ? asked : usual_quants[i];
+    for (size_t i = 0; (p->quant = model_name_quant(p->name, i)); i++) {
         if (!choose_gguf(p, err))
             return false;
         if (p->weights.count)
@@ -219,14 +223,35 @@ static bool fetch_gguf(const pull *p, const char *folder, char path[PATH_BYTES],
            first_shard_of(first, path, err);
 }
 
+/* The source of a converted model, for its receipt. */
+static const char *sum_of_checkpoint(const pull *p, char text[SUM_BYTES])
+{
+    uint64_t sum = 0;
+    const file_choice *groups[] = {&p->settings, &p->weights};
+    for (size_t g = 0; g < COUNT_OF(groups); g++)
+        for (size_t i = 0; i < groups[g]->count; i++) {
+            const char *hash = groups[g]->files[i]->hash;
+            sum = XXH3_64bits_withSeed(hash, strlen(hash), sum);
+        }
+    snprintf(text, SUM_BYTES, "%016" PRIx64, sum);
+    return text;
+}
+
+static bool converted_path(const pull *p, const char *folder, char path[PATH_BYTES], error *err)
+{
+    return path_format(path, err, "%s/%s-%s.gguf", folder, path_name(p->name->repository),
+                       p->quant);
+}
+
 /* The settings come first, so that a model that cannot be converted costs no large download. */
 static bool fetch_and_convert(const pull *p, const char *folder, char path[PATH_BYTES], error *err)
 {
     const char *name = path_name(p->name->repository), *type = p->quant;
-    char checkpoint[PATH_BYTES];
-    if (!path_format(checkpoint, err, "%s/checkpoint", folder) ||
-        !path_format(path, err, "%s/%s-%s.gguf", folder, name, type))
+    char checkpoint[PATH_BYTES], sum[SUM_BYTES];
+    if (!path_format(checkpoint, err, "%s/" CHECKPOINT_FOLDER, folder) ||
+        !converted_path(p, folder, path, err))
         return false;
+    receipt_remove(path);
     conversion job = {checkpoint, path, type, name, p->progress};
     download_tidy(checkpoint, "", &p->weights);
     if (!fetch(p, &p->source, checkpoint, &p->settings, 0, err) ||
@@ -236,8 +261,8 @@ static bool fetch_and_convert(const pull *p, const char *folder, char path[PATH_
         !convert_checkpoint(&job, err))
         return false;
     download_tidy(checkpoint, "", &(file_choice){0});
-    file_remove(checkpoint);
-    return true;
+    folder_remove(checkpoint);
+    return receipt_write(path, sum_of_checkpoint(p, sum), err);
 }
 
 bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err)
@@ -246,6 +271,88 @@ bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err)
     return model_name_folder(p->name, p->quant, folder, err) &&
            (p->is_checkpoint ? fetch_and_convert : fetch_gguf)(p, folder, path, err);
 }
+
+/* ---- Updating. New files gather in a folder of their own, so the old model works until all have
+ * come. */
+
+static bool place_of(const hub_file *f, const char *folder, char path[PATH_BYTES], error *err)
+{
+    return path_format(path, err, "%s/%s", folder, path_name(f->path));
+}
+
+uint64_t pull_compare(pull *p)
+{
+    char folder[PATH_BYTES], path[PATH_BYTES], sum[SUM_BYTES];
+    error unused;
+    bool is_here = model_name_folder(p->name, p->quant, folder, &unused);
+    if (p->is_checkpoint) {
+        bool is_current = is_here && converted_path(p, folder, path, &unused) &&
+                          receipt_matches(path, sum_of_checkpoint(p, sum));
+        return is_current ? 0 : pull_bytes(p);
+    }
+    for (size_t i = 0; i < p->weights.count; i++) {
+        const hub_file *f = p->weights.files[i];
+        if (!is_here || !place_of(f, folder, path, &unused) ||
+            !download_is_current(path, f, p->progress))
+            p->changed.files[p->changed.count++] = f;
+    }
+    return bytes_of(&p->changed);
+}
+
+static bool stays(const pull *p, const char *path)
+{
+    bool is_kept = !gguf_named_as_model(path);
+    for (size_t i = 0; i < p->weights.count; i++)
+        is_kept |= !strcmp(path_name(path), path_name(p->weights.files[i]->path)) &&
+                   receipt_matches(path, p->weights.files[i]->hash);
+    return is_kept;
+}
+
+static bool remove_old_shards(const pull *p, const char *folder, error *err)
+{
+    arena memory = {0};
+    char **paths;
+    int count;
+    bool ok = folder_list(folder, ".gguf", &memory, &paths, &count, err);
+    for (int i = 0; ok && i < count; i++)
+        if (!stays(p, paths[i]))
+            receipt_remove(paths[i]);
+    arena_free(&memory);
+    return ok;
+}
+
+static bool update_gguf(const pull *p, const char *folder, const char *update,
+                        char path[PATH_BYTES], error *err)
+{
+    char from[PATH_BYTES], to[PATH_BYTES];
+    download_tidy(update, ".part", &p->changed);
+    if (!fetch(p, &p->source, update, &p->changed, 0, err) || !remove_old_shards(p, folder, err))
+        return false;
+    for (size_t i = 0; i < p->changed.count; i++)
+        if (!place_of(p->changed.files[i], update, from, err) ||
+            !place_of(p->changed.files[i], folder, to, err) || !receipt_move(from, to, err))
+            return false;
+    return fetch_gguf(p, folder, path, err); /* which finds them all, and indexes them */
+}
+
+static bool update_converted(const pull *p, const char *folder, const char *update,
+                             char path[PATH_BYTES], error *err)
+{
+    char from[PATH_BYTES];
+    return fetch_and_convert(p, update, from, err) && remove_old_shards(p, folder, err) &&
+           converted_path(p, folder, path, err) && receipt_move(from, path, err);
+}
+
+bool pull_update(const pull *p, char path[PATH_BYTES], error *err)
+{
+    char folder[PATH_BYTES], update[PATH_BYTES];
+    return model_name_folder(p->name, p->quant, folder, err) &&
+           path_format(update, err, "%s/" UPDATE_FOLDER, folder) &&
+           (p->is_checkpoint ? update_converted : update_gguf)(p, folder, update, path, err) &&
+           receipt_clear_folder(update, err);
+}
+
+/* ---- The draft file */
 
 static bool lacks_draft(const pull *p, const char *path)
 {

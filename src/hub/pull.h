@@ -1,6 +1,7 @@
 /* pull.h - brings a named model to this machine.
  *
  *   choose -> preview -> fetch -> fetch the draft file
+ *   choose -> compare -> preview -> update -> fetch the draft file
  *
  * Nothing large comes before the fetch. A failure keeps what has arrived for the next time. */
 #pragma once
@@ -18,6 +19,7 @@ typedef struct {
     const char *quant;
     file_choice weights;  /* a GGUF's shards, or a checkpoint's safetensors */
     file_choice settings; /* a checkpoint's other files */
+    file_choice changed;  /* from pull_compare: the shards that differ from those here */
     bool is_checkpoint;
 } pull;
 
@@ -31,6 +33,11 @@ model *pull_preview(const pull *p, const char *draft, error *err);
 
 /* Fetches what is missing, converts a checkpoint, and gives the first shard's path. */
 bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err);
+
+/* For a model that is here. The first gives the bytes that are new on the hub, or 0. The second
+ * replaces the model once they have all come, and gives the first shard's path. */
+uint64_t pull_compare(pull *p);
+bool pull_update(const pull *p, char path[PATH_BYTES], error *err);
 
 /* Puts Flash-Next's draft file beside the model at `path`, if that lacks one and can use it. This
  * needs no choice before it. */

@@ -70,7 +70,7 @@ bool api_keys_gather(options *o, const char *in_config, error *err)
         {.name = "STRATA_API_KEY", .text = environment("STRATA_API_KEY"), .separators = ","},
         {.name = "the config's api_key", .text = in_config, .separators = ","},
     };
-    if (o->help || !(o->command & (CMD_SERVE | CMD_CONNECT | CMD_LAUNCH)))
+    if (o->help || !(o->command & HAS_ADDRESS))
         return true;
     for (size_t i = 0; i < COUNT_OF(sources) && !o->keys.count; i++) {
         if (!sources[i].text)

@@ -21,6 +21,10 @@ typedef enum {
     CMD_REFERENCE = 1 << 11,
     CMD_LAUNCH = 1 << 12,
     CMD_CACHE = 1 << 13,
+    CMD_LIST = 1 << 14,
+    CMD_RM = 1 << 15,
+    CMD_PS = 1 << 16,
+    CMD_STOP = 1 << 17,
     LIBRARY_MODEL = 1 << 20, /* hearth_model_open */
     LIBRARY_REPLY = 1 << 21, /* hearth_generate and hearth_complete */
 } command_id;
@@ -139,7 +143,7 @@ enum {
     PLANS = LOADS | CMD_INFO,
     MODEL_COMMANDS = PLANS & ~LIBRARY_MODEL,
     ALL_COMMANDS = LIBRARY_MODEL - 1,
-    HAS_ADDRESS = CMD_SERVE | CMD_CONNECT | CMD_LAUNCH,
+    HAS_ADDRESS = CMD_SERVE | CMD_CONNECT | CMD_LAUNCH | CMD_PS | CMD_STOP,
     SAMPLES = CMD_RUN | LIBRARY_REPLY,
     UNLISTED = 1 << 29,    /* accepted, but left out of --help and the reference */
     FROM_STRATA = 1 << 30, /* MODEL_COMMANDS all accept it, if only to say that it does nothing */

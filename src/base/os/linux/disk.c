@@ -140,6 +140,11 @@ void file_remove(const char *path)
     (void)remove(path);
 }
 
+void folder_remove(const char *path)
+{
+    (void)rmdir(path);
+}
+
 bool file_share(const char *target, const char *name)
 {
     file_remove(name);
