@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/system.h"
 #include "bench/report.h"
 #include "cli/cli.h"
 #include "instance/instance.h"
@@ -14,19 +13,7 @@ static bool cache_folder(const options *o, char path[PATH_BYTES], error *err)
            error_prefix(err, "with no --cache-dir or --cache-disk-mib 0");
 }
 
-/* Half of the RAM that the model leaves; if it leaves little, enough for a few checkpoints. */
-static size_t cache_ram(const options *o, const instance *inst)
-{
-    if (o->cache_ram_mib != AUTO)
-        return (size_t)o->cache_ram_mib * MIB;
-    const memory_plan *p = engine_plan(inst->engine);
-    size_t available = ram_available();
-    size_t taken = model_count_bytes(inst->model).experts + p->host_kv + p->inputs;
-    size_t spare = (available - MIN(taken, available)) / 2;
-    return MIN(MAX(spare, MIN(GIB, available / 4)), 8 * GIB);
-}
-
-static server_config config_of(const options *o, const instance *inst, const char *folder)
+static server_config config_of(const options *o, const char *folder)
 {
     return (server_config){
         .host = o->host,
@@ -38,8 +25,10 @@ static server_config config_of(const options *o, const instance *inst, const cha
         .parallel = o->parallel,
         .queue = o->queue,
         .timeout = o->client_timeout,
-        .cache = {o->prompt_cache, cache_ram(o, inst), (size_t)o->cache_disk_mib * MIB, folder,
-                  o->display.log},
+        .cache = {.checkpoints = o->prompt_cache,
+                  .disk_limit = (size_t)o->cache_disk_mib * MIB,
+                  .folder = folder,
+                  .log = o->display.log},
         .log = o->display.log,
     };
 }
@@ -50,9 +39,9 @@ static void announce(const instance *inst, const server_config *c, int port)
     bool is_ipv6 = strchr(c->host, ':');
     if (c->cache.checkpoints && c->cache.disk_limit)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM, and %zu MiB in %s\n",
-                c->cache.ram_limit / MIB, c->cache.disk_limit / MIB, c->cache.folder);
+                inst->cache_ram / MIB, c->cache.disk_limit / MIB, c->cache.folder);
     else if (c->cache.checkpoints)
-        fprintf(stderr, "prompts  kept in %zu MiB of RAM\n", c->cache.ram_limit / MIB);
+        fprintf(stderr, "prompts  kept in %zu MiB of RAM\n", inst->cache_ram / MIB);
     if (isfinite(instance_idle_seconds(inst)))
         fprintf(stderr, "sleep    after %g idle seconds\n", instance_idle_seconds(inst));
     if (o->keys.count)
@@ -63,23 +52,15 @@ static void announce(const instance *inst, const server_config *c, int port)
             port);
 }
 
-static bool serve(const options *o, instance *inst, const char *folder, error *err)
+static bool serve(server *s, const options *o, error *err)
 {
-    server_config config = config_of(o, inst, folder);
-    server *s = server_new(&config, inst, err);
-    if (!s)
-        return false;
-    announce(inst, &config, server_port(s));
-    bool ok = instance_start(inst, err) && server_open(s, err);
-    if (ok) {
-        o->display.log("ready");
-        ok = server_run(s, err);
-        if (inst->engine)
-            instance_log_notices(inst);
-        o->display.log("stopping");
-    }
-    server_free(s);
-    if (ok && o->profile)
+    o->display.log("ready");
+    bool ok = server_run(s, err);
+    const instance *inst = server_instance(s);
+    if (inst && inst->engine)
+        instance_log_notices(inst);
+    o->display.log("stopping");
+    if (ok && inst && o->profile)
         profile_print(stderr, inst->engine, "all requests", 1, 0);
     return ok;
 }
@@ -87,10 +68,14 @@ static bool serve(const options *o, instance *inst, const char *folder, error *e
 bool command_serve(const options *o, error *err)
 {
     char folder[PATH_BYTES] = "";
-    instance inst = {0};
-    bool ok = (!o->prompt_cache || !o->cache_disk_mib || cache_folder(o, folder, err)) &&
-              instance_open(&inst, o->operands[0], o, o->parallel, err) &&
-              serve(o, &inst, folder, err);
-    instance_close(&inst);
+    if (o->prompt_cache && o->cache_disk_mib && !cache_folder(o, folder, err))
+        return false;
+    server_config config = config_of(o, folder);
+    server *s = server_new(&config, o, err);
+    if (!s)
+        return false;
+    announce(server_instance(s), &config, server_port(s));
+    bool ok = server_open(s, err) && serve(s, o, err);
+    server_free(s);
     return ok;
 }

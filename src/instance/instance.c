@@ -183,7 +183,7 @@ static engine_config config_of(const instance *inst)
         .kv = kv_type_named(o->kv),
         .kv_resident = o->kv_resident == AUTO ? KV_RESIDENT_AUTO : o->kv_resident,
         .draft_vocab =
-            strcmp(o->draft_vocab, "all") && !o->dump_draft_logits ? o->draft_vocab : NULL,
+            strcmp(o->draft_vocab, "all") != 0 && !o->dump_draft_logits ? o->draft_vocab : NULL,
         .hc_q8 = o->hc_q8,
         .profile = o->profile,
         .routing_log = o->dump_routing,
@@ -211,6 +211,18 @@ static bool replan_as_tuned(instance *inst, error *err)
         return false;
     engine_config config = config_of(inst);
     return tuning_is_empty(&inst->tuned) || engine_replan(inst->engine, &config, err);
+}
+
+/* Half of the RAM that the model leaves; if it leaves little, enough for a few checkpoints. */
+static size_t cache_ram(const instance *inst)
+{
+    if (inst->options.cache_ram_mib != AUTO)
+        return (size_t)inst->options.cache_ram_mib * MIB;
+    const memory_plan *p = engine_plan(inst->engine);
+    size_t available = ram_available();
+    size_t taken = model_count_bytes(inst->model).experts + p->host_kv + p->inputs;
+    size_t spare = (available - MIN(taken, available)) / 2;
+    return MIN(MAX(spare, MIN(GIB, available / 4)), 8 * GIB);
 }
 
 /* ---- Opening and closing */
@@ -265,6 +277,7 @@ bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, erro
         return false;
     }
     inst->context = engine_plan(inst->engine)->context;
+    inst->cache_ram = o->command == CMD_SERVE ? cache_ram(inst) : 0;
     inst->device = *engine_device_facts(inst->engine);
     return true;
 }

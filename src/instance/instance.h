@@ -17,6 +17,7 @@ typedef struct {
     tokenizer *tokenizer;
     reply_style style;
     int n_seqs, context;
+    size_t cache_ram;    /* for the prompt cache, as of the first plan */
     device_facts device; /* as of the first plan */
 
     engine *engine;          /* NULL while asleep */

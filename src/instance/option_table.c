@@ -74,6 +74,8 @@ const option option_table[] = {
      "requests that run at once; each has a context of its own"},
     {"--idle-sleep", "S|auto|off", CMD_SERVE, OPT_REAL, AT(idle_sleep), "auto", 0, 1e9,
      "free the card after S seconds without a request; 0 is off; auto is 900, or off with no card"},
+    {"--one-model", NULL, CMD_SERVE, OPT_FLAG, AT(one_model), NULL, 0, 0,
+     "answer every request with MODEL, and offer none of the others that `hearth list` shows"},
     {"--no-api-key", NULL, CMD_SERVE, OPT_FLAG, AT(no_api_key), NULL, 0, 0,
      "let other machines use the server without a key"},
     {"--allow-host", "LIST", CMD_SERVE, OPT_TEXT, AT(allow_host), NULL, 0, 0,

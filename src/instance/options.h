@@ -86,7 +86,7 @@ typedef struct {
 
     const char *host, *api_key, *allow_host, *allow_origin, *cache_dir;
     api_keys keys; /* from --api-key or elsewhere */
-    bool no_api_key;
+    bool no_api_key, one_model;
     float idle_sleep;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 

@@ -44,6 +44,10 @@ typedef struct {
 } answer;
 
 struct dialect {
+    /* A route that asks for no reply of the model has only this and write_refusal. It runs on a
+     * preparer's thread. */
+    void (*query)(request *r, buffer *out);
+
     void (*read)(request *r);
     void (*write_refusal)(buffer *out, const refusal *why);
     void (*write_whole)(answer *a);
@@ -61,6 +65,7 @@ struct dialect {
 };
 
 extern const dialect chat_dialect, completions_dialect, responses_dialect, messages_dialect;
+extern const dialect count_dialect;
 
 void answer_begin(answer *a, const request *r, const dialect *d);
 news_reader answer_reader(answer *a);

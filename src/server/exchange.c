@@ -7,6 +7,9 @@
  * Each arrow back is the event `wake`. Only the HTTP thread frees an exchange, and only when no
  * other thread has it; if the client goes away before that, the exchange runs on without it.
  *
+ * Only the body tells which model is wanted. If the exchange does not hold that one, it waits for
+ * its turn with nothing but the body, and is then prepared again.
+ *
  * While a client is behind with its stream, news stays in the generation's mailbox, where a token
  * takes a few bytes and not the hundreds of an event. The engine never waits for a client. */
 #include <stdio.h>
@@ -22,7 +25,8 @@ static const size_t ROOM_FOR_RULES = 256 * MIB, FEW_RULES = MIB;
 typedef struct {
     http_call call;
     const dialect *dialect;
-    bool only_counts, submitted;
+    claim claim;
+    bool has_chosen, needs_turn, submitted;
     bool held_back; /* news waits for the client to catch up */
     double arrived;
     buffer body;
@@ -38,7 +42,7 @@ typedef struct {
 static void exchange_free(http_exchange *x)
 {
     server *s = x->call.server;
-    --*(x->only_counts ? &s->counting : &s->generating);
+    --*(x->dialect->query ? &s->querying : &s->generating);
     s->body_bytes -= x->body_bytes;
     s->rule_bytes -= x->rule_bytes;
     buffer_free(&x->body);
@@ -51,6 +55,7 @@ static void exchange_free(http_exchange *x)
     answer_free(&x->answer);
     generation_free(&x->generation);
     request_free(&x->request);
+    claim_end(&s->roster, &x->claim);
     free(x);
 }
 
@@ -59,18 +64,43 @@ static void wake(void *context)
     event_active(((http_exchange *)context)->wake, 0, 0);
 }
 
+/* Whether the exchange holds the model that it wants. If not, it is refused or needs a turn. */
+static bool has_model(http_exchange *x)
+{
+    request *r = &x->request;
+    if (!x->has_chosen)
+        roster_choose(&x->call.server->roster, r->model, &x->claim.wanted);
+    x->has_chosen = true;
+    if (is_hosted(x->claim.model, &x->claim.wanted))
+        return true;
+    r->in.refusal = roster_check(&x->claim.wanted);
+    x->needs_turn = !is_refused(r);
+    return false;
+}
+
+static void read_request(http_exchange *x)
+{
+    request *r = &x->request;
+    buffer_free(&x->body);
+    request_bind(r, &x->claim.model->served);
+    if (x->dialect->query) {
+        x->dialect->query(r, &x->answer.out);
+        return;
+    }
+    x->dialect->read(r);
+    request_finish(r);
+    request_check_length(r);
+    if (!is_refused(r))
+        generation_start(&x->generation, r, wake, x);
+}
+
 static void prepare(void *context)
 {
     http_exchange *x = context;
     request *r = &x->request;
-    request_start(r, &x->call.server->served, buffer_slice(&x->body));
-    buffer_free(&x->body);
-    x->dialect->read(r);
-    request_finish(r);
-    if (!x->only_counts)
-        request_check_length(r);
-    if (!x->only_counts && !is_refused(r))
-        generation_start(&x->generation, r, wake, x);
+    request_start(r, buffer_slice(&x->body));
+    if (!is_refused(r) && has_model(x))
+        read_request(x);
     request_settle(r);
     wake(x);
 }
@@ -113,7 +143,11 @@ static void on_client_change(void *context)
 {
     http_exchange *x = context;
     if (x->submitted && !x->call.request)
-        scheduler_cancel(x->call.server->instance->scheduler, &x->generation.submitted);
+        scheduler_cancel(x->claim.model->instance.scheduler, &x->generation.submitted);
+    if (x->claim.waits && !x->call.request) {
+        claim_end(&x->call.server->roster, &x->claim);
+        wake(x);
+    }
     if (x->held_back)
         wake(x);
 }
@@ -206,6 +240,18 @@ static bool reserve_rules(http_exchange *x)
     return true;
 }
 
+static void take_turn(void *context, const refusal *why)
+{
+    http_exchange *x = context;
+    x->needs_turn = false;
+    request_free(&x->request);
+    x->request = (request){.in.refusal = *why};
+    if (why->status)
+        wake(x);
+    else
+        work_queue_add(x->call.server->preparers, &x->preparation);
+}
+
 static bool take_prepared(http_exchange *x)
 {
     server *s = x->call.server;
@@ -213,10 +259,10 @@ static bool take_prepared(http_exchange *x)
         return false;
     if (is_refused(&x->request)) {
         send_refusal(x, &x->request.in.refusal);
-    } else if (x->only_counts) {
-        buffer json = {0};
-        json_write(&json, "{'input_tokens':%d}", (int)x->request.prompt.count);
-        http_send_json(s, call_release(&x->call), 200, &json);
+    } else if (x->needs_turn) {
+        claim_wait(&s->roster, &x->claim);
+    } else if (x->dialect->query) {
+        http_send_json(s, call_release(&x->call), 200, &x->answer.out);
     } else if (!reserve_rules(x)) {
         refusal why = refusal_of(429, "the schemas under way fill the %zu MiB that they may hold",
                                  ROOM_FOR_RULES / MIB);
@@ -226,9 +272,9 @@ static bool take_prepared(http_exchange *x)
         flush(x);
         x->submitted = true;
         event_add(x->progress, &PROGRESS);
-        scheduler_submit(s->instance->scheduler, &x->generation.submitted);
+        scheduler_submit(x->claim.model->instance.scheduler, &x->generation.submitted);
     }
-    return x->submitted;
+    return x->submitted || x->claim.waits;
 }
 
 static void on_wake(evutil_socket_t unused, short what, void *context)
@@ -239,15 +285,15 @@ static void on_wake(evutil_socket_t unused, short what, void *context)
         exchange_free(x);
 }
 
-static http_exchange *exchange_new(server *s, http_request *q, const dialect *d, bool only_counts)
+static http_exchange *exchange_new(server *s, http_request *q, const dialect *d)
 {
     http_exchange *x = calloc(1, sizeof *x);
     if (!x)
         return NULL;
-    ++*(only_counts ? &s->counting : &s->generating);
+    ++*(d->query ? &s->querying : &s->generating);
     x->call = (http_call){.server = s, .request = q, .on_change = on_client_change, .context = x};
     x->dialect = d;
-    x->only_counts = only_counts;
+    x->claim = (claim){.on_turn = take_turn, .context = x};
     x->arrived = clock_seconds();
     x->preparation = (queued_task){.run = prepare, .context = x};
     x->body = http_take_body(q);
@@ -261,19 +307,20 @@ static http_exchange *exchange_new(server *s, http_request *q, const dialect *d,
     return NULL;
 }
 
-refusal exchange_check_room(const server *s, bool only_counts)
+refusal exchange_check_room(const server *s, const dialect *d)
 {
     const server_config *c = &s->config;
-    if (only_counts ? s->counting >= MAX_COUNTING : s->generating >= c->parallel + c->queue)
+    if (d->query ? s->querying >= MAX_QUERIES : s->generating >= c->parallel + c->queue)
         return refusal_of(429, "the queue is full; see --queue and --parallel");
     return (refusal){0};
 }
 
-void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts)
+void exchange_start(server *s, http_request *q, const dialect *d)
 {
-    http_exchange *x = exchange_new(s, q, d, only_counts);
+    http_exchange *x = exchange_new(s, q, d);
     if (x) {
         call_hold(&x->call);
+        claim_at_once(&s->roster, &x->claim);
         work_queue_add(s->preparers, &x->preparation);
         return;
     }

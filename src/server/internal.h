@@ -3,12 +3,13 @@
 #include <event2/event.h>
 
 #include "server/answer.h"
+#include "server/roster.h"
 #include "server/server.h"
 
 enum {
     MAX_BODY_BYTES = 64 << 20,
     MAX_HEADER_BYTES = 64 << 10,
-    MAX_COUNTING = 32,
+    MAX_QUERIES = 32,
     MAX_SWITCHING = 32
 };
 
@@ -26,13 +27,10 @@ typedef struct {
 
 struct server {
     server_config config;
-    instance *instance;
-    served_model served;
+    roster roster;
     router router;
-    uint64_t started; /* Unix time */
 
-    _Atomic server_state
-        state; /* the instance has its scheduler once this has left SERVER_LOADING */
+    _Atomic server_state state; /* the held model has a scheduler once this has left loading */
     work_queue *preparers, *looper;
     queued_task loop;
 
@@ -47,11 +45,9 @@ struct server {
     size_t rule_bytes; /* of the grammars of all requests that wait or run */
     double log_second; /* when the second began in which log_lines were due */
     int log_lines;
-    int generating, counting; /* exchanges under way */
+    int generating, querying; /* exchanges under way */
     int switching;            /* requests for sleep or waking under way */
     uint64_t replies[6];      /* by the first digit of their status */
-    double next_page_check;
-    bool *paged_out; /* for each routed expert; made when the page first asks */
 };
 
 /* ---- connection.c */
@@ -98,11 +94,11 @@ http_request *call_release(http_call *c); /* for a plain reply */
  * headers that are due. The status is 0 if the request may pass. */
 refusal guard_request(const server *s, http_request *q, bool is_public);
 
-/* ---- exchange.c: a request for a reply, or only for the count of its prompt's tokens */
+/* ---- exchange.c: a request for a reply, or a query, such as for a count of tokens */
 
 refusal refusal_for_outcome(const engine_request *t); /* any but REQUEST_DONE */
-refusal exchange_check_room(const server *s, bool only_counts);
-void exchange_start(server *s, http_request *q, const dialect *d, bool only_counts);
+refusal exchange_check_room(const server *s, const dialect *d);
+void exchange_start(server *s, http_request *q, const dialect *d);
 
 /* ---- sleep.c. Each answers once it has happened. */
 

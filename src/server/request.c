@@ -38,16 +38,21 @@ static const unsupported_field FOREIGN[] = {
     {"documents", "put their text in a message"},
     {0}};
 
-void request_start(request *r, const served_model *m, slice body)
+void request_start(request *r, slice body)
 {
     error err;
-    r->served = m;
     r->body = parse_object(&r->in, body, &err);
     if (!r->body)
         refuse(&r->in, "body", "%s", err.text);
+    snprintf(r->model, sizeof r->model, "%s", field_label(&r->in, r->body, "model"));
+}
+
+void request_bind(request *r, const served_model *m)
+{
+    r->served = m;
     r->kwargs = json_object_new_object();
-    const char *name = field_label(&r->in, r->body, "model");
-    snprintf(r->model, sizeof r->model, "%s", *name ? name : m->name);
+    if (!*r->model)
+        snprintf(r->model, sizeof r->model, "%s", m->name);
     r->stream = field_flag(&r->in, r->body, "stream", false);
     r->sends_usage = member_is_true(member_of(r->body, "stream_options"), "include_usage");
     r->max_tokens = r->thinking_budget = INT_MAX;

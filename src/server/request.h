@@ -55,8 +55,9 @@ typedef struct {
     logit_bias *biases;
 } request;
 
-/* Parses the body. `r` starts zeroed and needs request_free either way. */
-void request_start(request *r, const served_model *m, slice body);
+/* Parses the body, which names the model. `r` starts zeroed and needs request_free either way. */
+void request_start(request *r, slice body);
+void request_bind(request *r, const served_model *m); /* before the dialect reads it */
 void request_finish(request *r);
 void request_check_length(request *r);
 void request_settle(request *r);

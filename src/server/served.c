@@ -1,15 +1,12 @@
 #include "server/served.h"
 
-#include <stdio.h>
-
-#include "format/gguf_name.h"
-
-bool served_open(served_model *m, const instance *inst, error *err)
+bool served_open(served_model *m, const instance *inst, const char *name, response_store *responses,
+                 error *err)
 {
     const model *weights = inst->model;
     const tokenizer *t = inst->tokenizer;
-    slice stem = gguf_name_of(path_name(weights->file->path)).stem;
-    snprintf(m->name, sizeof m->name, "%.*s", (int)stem.length, stem.data);
+    m->name = name;
+    m->responses = responses;
     m->context = inst->context;
     m->vocabulary = weights->shape.vocabulary;
     m->tokenizer = t;
@@ -20,12 +17,11 @@ bool served_open(served_model *m, const instance *inst, error *err)
     m->think = tokenizer_find(t, "<think>");
     m->tool_call = tokenizer_find(t, "<tool_call>");
     m->index = token_index_new(t, err);
-    return m->index && (m->responses = response_store_new(err));
+    return m->index;
 }
 
 void served_close(served_model *m)
 {
     chat_template_free(m->template);
-    response_store_free(m->responses);
     token_index_free(m->index);
 }

@@ -6,7 +6,7 @@
 #include "text/grammar.h"
 
 typedef struct {
-    char name[128];
+    const char *name;
     int context, vocabulary;
     const tokenizer *tokenizer;
     chat_template *template;
@@ -20,7 +20,8 @@ typedef struct {
     response_store *responses;
 } served_model;
 
-/* Borrows the instance, but never its engine. `m` starts zeroed and needs served_close either way.
- */
-bool served_open(served_model *m, const instance *inst, error *err);
+/* Borrows all that it is given, but never the instance's engine. `m` starts zeroed and needs
+ * served_close either way. */
+bool served_open(served_model *m, const instance *inst, const char *name, response_store *responses,
+                 error *err);
 void served_close(served_model *m);

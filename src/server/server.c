@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/listen.h"
 #include "server/internal.h"
@@ -22,7 +21,6 @@ typedef struct {
     route_access access;
     void (*get)(server *s, http_request *q);
     const dialect *post;
-    bool only_counts;
     void (*act)(server *s, http_request *q); /* for a POST that asks for no reply of the model */
 } route;
 
@@ -31,7 +29,7 @@ static const route routes[] = {
     {"/v1/completions", WHEN_LOADED, .post = &completions_dialect},
     {"/v1/responses", WHEN_LOADED, .post = &responses_dialect},
     {"/v1/messages", WHEN_LOADED, .post = &messages_dialect},
-    {"/v1/messages/count_tokens", ANY_TIME, .post = &messages_dialect, .only_counts = true},
+    {"/v1/messages/count_tokens", ANY_TIME, .post = &count_dialect},
     {"/sleep", WHEN_LOADED, .act = serve_sleep},
     {"/wake", WHEN_LOADED, .act = serve_wake},
     {"/v1/models", ANY_TIME, .get = serve_models},
@@ -80,7 +78,7 @@ static refusal check_route(const server *s, http_request *q, const route *r)
         return refusal_of(503, "the model is still loading");
     if (s->state == SERVER_STOPPING && !r->get)
         return refusal_of(503, "the server is stopping");
-    return r->post ? exchange_check_room(s, r->only_counts) : (refusal){0};
+    return r->post ? exchange_check_room(s, r->post) : (refusal){0};
 }
 
 static refusal admit(server *s, http_request *q)
@@ -112,7 +110,7 @@ static void answer_request(server *s, http_request *q)
     if (why.status)
         refuse_request(s, q, &why);
     else if (r->post) /* NOLINT(clang-analyzer-core.NullDereference): no route is a refusal */
-        exchange_start(s, q, r->post, r->only_counts);
+        exchange_start(s, q, r->post);
     else
         (r->get ? r->get : r->act)(s, q);
 }
@@ -127,7 +125,7 @@ static void on_signal(evutil_socket_t signal, short what, void *context)
     for (size_t i = 0; i < COUNT_OF(s->signals); i++)
         event_del(s->signals[i]);
     s->state = SERVER_STOPPING;
-    scheduler_stop(s->instance->scheduler);
+    roster_stop(&s->roster);
 }
 
 /* Ends the loop a moment after the last exchange, so that its last bytes get out. */
@@ -135,8 +133,9 @@ static void on_closing(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     server *s = context;
+    roster_stop(&s->roster);
     connections_nudge(s);
-    if (s->generating || s->counting || s->switching)
+    if (s->generating || s->querying || s->switching)
         event_add(s->closer, &MOMENT);
     else
         event_base_loopexit(s->events, &MOMENT);
@@ -157,7 +156,7 @@ static bool make_events(server *s, error *err)
     return true;
 }
 
-server *server_new(const server_config *config, instance *inst, error *err)
+server *server_new(const server_config *config, const options *o, error *err)
 {
     server *s = calloc(1, sizeof *s);
     if (!s) {
@@ -165,20 +164,14 @@ server *server_new(const server_config *config, instance *inst, error *err)
         return NULL;
     }
     s->config = *config;
-    s->instance = inst;
     s->router = (router){.admit = admit, .answer = answer_request, .refuse = refuse_request};
-    s->started = (uint64_t)time(NULL);
     s->loop = (queued_task){.run = run_loop, .context = s};
-    if (!make_events(s, err) || !connections_start(s, err) || !served_open(&s->served, inst, err) ||
-        !(s->preparers = work_queue_new(PREPARERS, err)) || !(s->looper = work_queue_new(1, err))) {
+    if (!make_events(s, err) || !roster_open(&s->roster, o, &config->cache, s->events, err) ||
+        !connections_start(s, err) || !(s->preparers = work_queue_new(PREPARERS, err)) ||
+        !(s->looper = work_queue_new(1, err))) {
         server_free(s);
         return NULL;
     }
-    if (!s->served.template)
-        config->log(s->served.no_template.text);
-    else if (!chat_template_has_calls(s->served.template))
-        config->log(
-            "note     this model cannot drive a coding agent: its template has no <tool_call>");
     work_queue_add(s->looper, &s->loop);
     return s;
 }
@@ -188,9 +181,14 @@ int server_port(const server *s)
     return s->config.port;
 }
 
+instance *server_instance(server *s)
+{
+    return s->roster.running ? &s->roster.running->instance : NULL;
+}
+
 bool server_open(server *s, error *err)
 {
-    if (!instance_schedule(s->instance, &s->config.cache, err))
+    if (!roster_load(&s->roster, err))
         return false;
     s->state = SERVER_OPEN;
     for (size_t i = 0; i < COUNT_OF(s->signals); i++)
@@ -200,7 +198,7 @@ bool server_open(server *s, error *err)
 
 bool server_run(server *s, error *err)
 {
-    bool ok = scheduler_run(s->instance->scheduler, err);
+    bool ok = roster_run(&s->roster, err);
     s->state = SERVER_STOPPING;
     return ok;
 }
@@ -218,9 +216,8 @@ void server_free(server *s)
         if (events[i])
             event_free(events[i]);
     connections_end(s);
+    roster_close(&s->roster);
     if (s->events)
         event_base_free(s->events);
-    served_close(&s->served);
-    free(s->paged_out);
     free(s);
 }

@@ -14,18 +14,22 @@ typedef struct {
     int n_keys;
     const char *allowed_hosts, *allowed_origins; /* separated by commas, or NULL */
     int parallel, queue;                         /* requests on the engine, and waiting for it */
-    int timeout; /* seconds for a request to arrive, or a reply to go unread */
-    prefix_cache_config cache;
+    int timeout;                   /* seconds for a request to arrive, or a reply to go unread */
+    prefix_cache_config cache;     /* each model sets its own limit on RAM */
     void (*log)(const char *line); /* called from any thread */
 } server_config;
 
 typedef struct server server;
 
-/* Starts to listen, and answers 503 while the instance is being loaded, which it borrows. */
-server *server_new(const server_config *config, instance *inst, error *err);
+/* Opens the model that the options name, starts to listen, and answers 503 until server_open has
+ * loaded it. It borrows the options. */
+server *server_new(const server_config *config, const options *o, error *err);
 int server_port(const server *s);
 
-/* Call the first once the engine is loaded. The second serves until SIGINT or SIGTERM. */
+/* For the thread that runs the engine: the model that is open now, or NULL. */
+instance *server_instance(server *s);
+
+/* The first loads the model. The second serves until SIGINT or SIGTERM. */
 bool server_open(server *s, error *err);
 bool server_run(server *s, error *err);
 

@@ -1,5 +1,7 @@
 /* status.c - what the server says about itself. None of it waits for the engine, or wakes it. */
+#include <curl/curl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/calendar.h"
@@ -15,14 +17,15 @@ static const char *status_of(const server *s)
     server_state state = s->state;
     if (state != SERVER_OPEN)
         return state == SERVER_LOADING ? "loading" : "stopping";
-    return names[scheduler_report(s->instance->scheduler).state];
+    return names[roster_report(&s->roster).state];
 }
 
 static void write_status(buffer *json, const server *s, const char *status)
 {
     json_write(json, "'status':%s", status);
+    const hosted_model *h = s->roster.held ? s->roster.held : s->roster.coming;
     if (is_one_of(status, "loading|waking"))
-        json_write(json, ",'progress':%f", (double)s->instance->progress);
+        json_write(json, ",'progress':%f", (double)h->instance.progress);
 }
 
 /* A server whose model sleeps or wakes is healthy, since it takes requests. */
@@ -36,33 +39,48 @@ void serve_health(server *s, http_request *q)
     http_send_json(s, q, is_one_of(status, "loading|stopping") ? 503 : 200, &json);
 }
 
-/* With the members that either SDK wants. */
-static void write_model(buffer *json, const server *s)
+typedef struct {
+    const server *server;
+    buffer json;
+    char last[MODEL_NAME_BYTES];
+} model_list;
+
+/* With the members that either SDK wants. Only a plan tells a model's context. */
+static void write_model(void *context, const local_model *m)
 {
+    model_list *list = context;
+    const roster *r = &list->server->roster;
     char date[32];
-    calendar_format_utc(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", (time_t)s->started);
-    json_write(json,
-               "{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
-               "'display_name':%s,'created_at':%s,'max_input_tokens':%d}",
-               s->served.name, s->started, s->served.name, date, s->served.context);
+    calendar_format_utc(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", m->written);
+    json_write(&list->json,
+               "%,{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
+               "'display_name':%s,'created_at':%s,'max_input_tokens':",
+               m->name, (uint64_t)m->written, m->name, date);
+    int tokens = roster_context(r, m);
+    json_write(&list->json, tokens ? "%d}" : "null}", tokens);
+    memcpy(list->last, m->name, sizeof list->last);
 }
 
 void serve_models(server *s, http_request *q)
 {
-    buffer json = {0};
-    json_write(&json, "{'object':'list','has_more':false,'first_id':%s,'last_id':%s,'data':[",
-               s->served.name, s->served.name);
-    write_model(&json, s);
-    json_write(&json, "]}");
-    http_send_json(s, q, 200, &json);
+    model_list list = {.server = s};
+    json_write(&list.json, "{'object':'list','data':[");
+    roster_each(&s->roster, write_model, &list);
+    json_write(&list.json, "],'has_more':false,'first_id':%s,'last_id':%s}", s->roster.usual.name,
+               list.last);
+    http_send_json(s, q, 200, &list.json);
 }
 
-/* Any name means the one model, as it does in a request. */
+/* The name means what it does in a request. */
 void serve_model(server *s, http_request *q)
 {
-    buffer json = {0};
-    write_model(&json, s);
-    http_send_json(s, q, 200, &json);
+    model_list list = {.server = s};
+    local_model m;
+    char *name = curl_easy_unescape(NULL, http_path(q) + strlen("/v1/models/"), 0, NULL);
+    roster_choose(&s->roster, name ? name : "", &m);
+    curl_free(name);
+    write_model(&list, &m);
+    http_send_json(s, q, 200, &list.json);
 }
 
 typedef struct {
@@ -74,7 +92,7 @@ typedef void metric_writer(buffer *out, const metric *m);
 
 static void write_metrics(buffer *out, server *s, metric_writer *write)
 {
-    scheduler_stats f = scheduler_report(s->instance->scheduler);
+    scheduler_stats f = roster_report(&s->roster);
     const metric metrics[] = {
         {"prompt_tokens_total", "Prompt tokens that were read", (double)f.prompt_tokens},
         {"cached_tokens_total", "Prompt tokens that came from the cache", (double)f.cached_tokens},
@@ -124,27 +142,27 @@ static void write_member(buffer *out, const metric *m)
 
 /* The system decides which of the experts that are only mapped are in RAM. One page
  * speaks for each. */
-static void check_pages(server *s)
+static void check_pages(hosted_model *h)
 {
-    bool *paged_out = s->paged_out;
-    for (int layer = 0; layer < model_blocks(s->instance->model); layer++)
-        for (int i = 0; i < s->instance->model->experts[layer].count; i++) {
-            matrix down = expert_at(&s->instance->model->experts[layer], i).down;
+    bool *paged_out = h->paged_out;
+    for (int layer = 0; layer < model_blocks(h->instance.model); layer++)
+        for (int i = 0; i < h->instance.model->experts[layer].count; i++) {
+            matrix down = expert_at(&h->instance.model->experts[layer], i).down;
             *paged_out++ = !mapping_is_in_ram(down.data + matrix_bytes(down) / 2);
         }
-    s->next_page_check = clock_seconds() + PAGE_CHECK_SECONDS;
+    h->next_page_check = clock_seconds() + PAGE_CHECK_SECONDS;
 }
 
 /* A string for each layer, with a letter for each expert: v, r or s for VRAM, RAM or SSD. */
-static void write_places(buffer *json, server *s, uint8_t *places)
+static void write_places(buffer *json, hosted_model *h, uint8_t *places)
 {
     static const uint8_t letters[] = {
         [EXPERT_IN_VRAM] = 'v', [EXPERT_IN_RAM] = 'r', [EXPERT_ON_DISK] = 's'};
-    const model *m = s->instance->model;
-    if (clock_seconds() > s->next_page_check)
-        check_pages(s);
+    const model *m = h->instance.model;
+    if (clock_seconds() > h->next_page_check)
+        check_pages(h);
     for (size_t i = 0, count = routed_experts(m); i < count; i++)
-        places[i] = places[i] == EXPERT_MAPPED ? (s->paged_out[i] ? 's' : 'r') : letters[places[i]];
+        places[i] = places[i] == EXPERT_MAPPED ? (h->paged_out[i] ? 's' : 'r') : letters[places[i]];
     for (int layer = 0; layer < model_blocks(m); places += m->experts[layer++].count)
         json_write(json, "%,%S", (slice){(const char *)places, (size_t)m->experts[layer].count});
 }
@@ -159,19 +177,19 @@ static void write_uses(buffer *json, const model *m, const uint32_t *uses)
     }
 }
 
-static void write_experts(buffer *json, server *s)
+static void write_experts(buffer *json, hosted_model *h)
 {
-    size_t count = routed_experts(s->instance->model);
-    if (count && !s->paged_out)
-        s->paged_out = calloc(count, sizeof *s->paged_out);
-    uint8_t *places = count && s->paged_out ? malloc(count) : NULL;
+    size_t count = h ? routed_experts(h->instance.model) : 0;
+    if (count && !h->paged_out)
+        h->paged_out = calloc(count, sizeof *h->paged_out);
+    uint8_t *places = count && h->paged_out ? malloc(count) : NULL;
     uint32_t *uses = places ? malloc(count * sizeof *uses) : NULL;
     json_write(json, ",'experts':[");
     if (uses) {
-        scheduler_expert_map(s->instance->scheduler, places, uses);
-        write_places(json, s, places);
+        scheduler_expert_map(h->instance.scheduler, places, uses);
+        write_places(json, h, places);
         json_write(json, "],'expert_uses':[");
-        write_uses(json, s->instance->model, uses);
+        write_uses(json, h->instance.model, uses);
     }
     json_write(json, "]");
     free(places);
@@ -181,11 +199,15 @@ static void write_experts(buffer *json, server *s)
 void serve_status(server *s, http_request *q)
 {
     buffer json = {0};
-    json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b,", s->served.name,
-               s->instance->device.name, s->served.context, s->served.style->can_think);
+    const roster *r = &s->roster;
+    hosted_model *h = r->held;
+    const local_model *m = h ? &h->about : r->coming ? &r->coming->about : &r->usual;
+    json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b,", m->name,
+               h ? h->instance.device.name : "", roster_context(r, m),
+               h && h->served.style->can_think);
     write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
-    write_experts(&json, s);
+    write_experts(&json, h);
     json_write(&json, "}");
     http_send_json(s, q, 200, &json);
 }

@@ -18,7 +18,7 @@ static const served_model *served(void)
         inst.model = (model *)tiny_model();
         inst.tokenizer = (tokenizer *)tiny_tokenizer();
         REQUIRE(reply_style_open(&inst.style, inst.model->file, inst.tokenizer, &err) &&
-                served_open(&m, &inst, &err) &&
+                served_open(&m, &inst, "tiny", response_store_new(&err), &err) && m.responses &&
                 file_read_text(TESTS "/templates/agent.jinja", MIB, &source, &err));
         chat_template_free(m.template);
         m.template = chat_template_new(buffer_slice(&source), &err);
@@ -89,7 +89,8 @@ void fuzz_one(unsigned switches, slice input)
     request r = {0};
     generation g = {0};
     answer a = {0};
-    request_start(&r, served(), take_text(&input));
+    request_start(&r, take_text(&input));
+    request_bind(&r, served());
     d->read(&r);
     request_finish(&r);
     request_check_length(&r);

@@ -172,3 +172,12 @@ const dialect messages_dialect = {.read = messages_read,
                                   .end = end,
                                   .cut = cut,
                                   .fail = fail};
+
+static void count_tokens(request *r, buffer *out)
+{
+    messages_read(r);
+    request_finish(r);
+    json_write(out, "{'input_tokens':%d}", (int)r->prompt.count);
+}
+
+const dialect count_dialect = {.query = count_tokens, .write_refusal = write_refusal};
