@@ -35,7 +35,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.81 libcrypto
-    libevent libevent_pthreads libxxhash liburing)
+    libevent libevent_pthreads libxxhash liburing libedit)
 find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
 
 # Everything up to src/instance, but for the GPU modules.

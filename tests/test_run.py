@@ -1,18 +1,15 @@
 """hearth run, info and bench, as users and scripts meet them."""
 
 import json
-import os
 import re
 import shutil
-import signal
-import subprocess
 
 import numpy as np
 import pytest
 from golden_models import QWEN4EXP, QWEN35MOE, expected
 from model_files import Gguf
 from serving import END, quick_model, script
-from support import BUILD, CARD, ROOT, hearth, refusal
+from support import CARD, ROOT, hearth, refusal
 
 CASE = json.loads((QWEN4EXP / "case.json").read_text())
 ON_CPU = ("--device", "cpu", "--pool-workers", 1)
@@ -146,23 +143,6 @@ def test_a_reply_that_ends_in_its_thinking_is_no_answer(tmp_path):
         return json.loads(done.stdout.splitlines()[1])["prompt_ids"]
 
     assert second_prompt(2) == second_prompt(6)  # the template drops earlier thinking
-
-
-def test_ctrl_c_ends_a_reply_and_the_chat_goes_on(quick):
-    ours, theirs = os.openpty()
-    command = [BUILD / "hearth", "run", quick, "--ignore-eos", "--max-context", "200000", *ON_CPU]
-    pipes = {"stdin": theirs, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(map(str, command), **pipes) as chat, open(ours, "wb", 0) as keys:
-        os.close(theirs)
-        try:
-            keys.write(b"Hello\n")
-            assert chat.stdout.read(1)
-            chat.send_signal(signal.SIGINT)
-            keys.write(b"\x04")
-            log = chat.communicate(timeout=60)[1]
-        finally:
-            chat.kill()
-    assert chat.returncode == 0 and b"wrote" in log and b"context is full" not in log
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ want_build_tools() {
     want ninja-build has ninja
     want pkg-config has pkg-config
     want libcurl4-openssl-dev pkg-config libcurl
+    want libedit-dev pkg-config libedit
     want libevent-dev pkg-config libevent libevent_pthreads
     want libhttp-parser-dev cc -E -include http_parser.h -x c /dev/null
     want libhwloc-dev pkg-config hwloc

@@ -1,5 +1,6 @@
-/* cache.c - `hearth cache clear`: removes the saved conversations. */
+/* cache.c - `hearth cache clear`: removes the saved conversations, and the terminal's history. */
 #include "base/user_folder.h"
+#include "cli/chat.h"
 #include "cli/cli.h"
 #include "scheduler/checkpoint_files.h"
 
@@ -11,8 +12,10 @@ bool prompts_folder(const options *o, char path[PATH_BYTES], error *err)
 
 bool command_cache(const options *o, error *err)
 {
-    char folder[PATH_BYTES];
+    char folder[PATH_BYTES], history[PATH_BYTES];
     size_t bytes;
+    if (!o->cache_dir && chat_history_path(history, err))
+        file_remove(history);
     if (!prompts_folder(o, folder, err) || !cache_folder_clear(folder, &bytes, err))
         return false;
     if (bytes)

@@ -11,5 +11,19 @@ bool client_address(const options *o, char url[PATH_BYTES], error *err);
 json_object *client_get(const options *o, const char *route, error *err);
 json_object *client_post(const options *o, const char *route, error *err); /* with no body */
 
+/* As client_get, and tells whether anything answered at all. */
+json_object *client_probe(const options *o, const char *route, bool *answered, error *err);
+
+typedef struct {
+    void (*take)(void *context, json_object *event);
+    bool (*goes_on)(void *context); /* asked at least once a second */
+    void *context;
+} event_reader;
+
+/* Posts `body`, and passes on each event of the reply. A refusal or an error is passed on too, and
+ * is then a failure. It is none if the reader gives up. */
+bool client_stream(const options *o, const char *route, const char *body, event_reader to,
+                   error *err);
+
 bool client_met_stranger(const options *o,
                          error *err); /* false, for an answer that is not hearth's */

@@ -17,7 +17,7 @@ static bool command_bench(const options *o, error *err)
 
 const command command_table[] = {
     {"run", "MODEL", CMD_RUN, 1, 1, command_run,
-     "chat, a line for each message; or answer once, with -p TEXT or --tokens FILE"},
+     "chat in the terminal; or answer once, with -p TEXT or --tokens FILE"},
     {"serve", "MODEL", CMD_SERVE, 1, 1, command_serve,
      "serve the OpenAI and Anthropic APIs, and a page to chat in"},
     {"launch", "codex|claude|opencode", CMD_LAUNCH, 1, 1, command_launch,
@@ -46,7 +46,7 @@ const command command_table[] = {
     {"stop", "[NAME]", CMD_STOP, 0, 1, command_stop,
      "put the running server's model to sleep, which frees the card"},
     {"cache", "clear", CMD_CACHE, 1, 1, command_cache,
-     "remove the conversations that servers have saved"},
+     "remove the conversations that servers have saved, and the history of `run`"},
     {"reference", "markdown|man|bash", CMD_REFERENCE, 1, 1, command_reference,
      "print all commands and options, as a page or as the shell's completion"},
 };

@@ -1,4 +1,4 @@
-/* run.c - `hearth run`: where the prompts come from. */
+/* run.c - `hearth run`: where the prompts come from, and who answers them. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,10 +6,9 @@
 #include "base/terminal.h"
 #include "base/text_input.h"
 #include "cli/cli.h"
+#include "cli/remote.h"
 #include "cli/turn.h"
-#include "instance/transcript.h"
-
-static const size_t MAX_INPUT = 64 * MIB;
+#include "format/json_file.h"
 
 static bool parse_ids(slice text, token_list *ids, error *err)
 {
@@ -38,12 +37,6 @@ static bool read_ids(const char *path, token_list *ids, error *err)
     return ok;
 }
 
-static void drop_line_ends(buffer *text)
-{
-    while (text->length && strchr("\r\n", text->data[text->length - 1]))
-        buffer_truncate(text, text->length - 1);
-}
-
 /* An argument is often "$(cat FILE)", which keeps the file's mark and every CR. */
 static bool read_argument(const char *name, const char *given, buffer *text, error *err)
 {
@@ -69,48 +62,40 @@ static bool read_message(const char *given, buffer *message, error *err)
     return ok && buffer_ok(message, err);
 }
 
-static bool next_prompt(const turn *t, transcript *script, slice said, token_list *prompt,
-                        error *err)
+/* ---- With a model of its own */
+
+typedef struct {
+    turn turn;
+    transcript script;
+    token_list prompt;
+} own_model;
+
+/* Without a template, a message is a prompt by itself. */
+static bool make_prompt(own_model *own, error *err)
 {
+    const turn *t = &own->turn;
+    json_object *last = item_of(own->script.messages, items_in(own->script.messages) - 1);
     if (t->options->raw)
-        return raw_prompt(t->instance, said, prompt, err);
-    transcript_add(script, "user", said);
-    return transcript_prompt(script, t->options->no_think, prompt, err);
+        return raw_prompt(t->instance, slice_of_string(member_of(last, "content")), &own->prompt,
+                          err);
+    return transcript_prompt(&own->script, t->options->no_think, &own->prompt, err);
 }
 
-/* At a terminal, Ctrl-C ends the reply and not the chat. */
-static bool take_turn(turn *t, const token_list *prompt, error *err)
+static answer_outcome answer_here(void *context, json_object *messages, reply_text *reply,
+                                  error *err)
 {
-    if (!stream_is_terminal(stdin))
-        return turn_take(t, prompt, err);
-    interrupt_catch(true);
-    bool ok = turn_take(t, prompt, err);
-    interrupt_catch(false);
-    return ok;
-}
-
-static bool chat(turn *t, transcript *script, token_list *prompt, error *err)
-{
-    buffer line = {0};
-    bool ok = true;
-    fputs("Type a message; Ctrl-C ends a reply, and Ctrl-D the chat.\n", stderr);
-    for (size_t number = 1; ok && !feof(stdin); number++) {
-        fputs("> ", stderr);
-        buffer_truncate(&line, 0);
-        ok = text_read_stream(stdin, '\n', MAX_INPUT, number, &line, err) ||
-             error_prefix(err, "standard input");
-        drop_line_ends(&line);
-        if (ok && slice_trim(buffer_slice(&line)).length) {
-            ok = next_prompt(t, script, buffer_slice(&line), prompt, err) &&
-                 take_turn(t, prompt, err);
-            transcript_add_reply(script, &t->parsed);
-        }
-        if (ok) /* a chat often ends with its terminal */
-            instance_save_profile(t->instance);
-    }
-    fputs("\n", stderr);
-    buffer_free(&line);
-    return ok;
+    own_model *own = context;
+    turn *t = &own->turn;
+    json_object_put(own->script.messages);
+    own->script.messages = json_object_get(messages);
+    if (!make_prompt(own, err))
+        return own->prompt.count > (size_t)t->instance->context ? TOO_LONG : REFUSED;
+    if (!turn_take(t, &own->prompt, err))
+        return BROKEN;
+    *reply = t->parsed;
+    t->parsed = (reply_text){0};
+    instance_save_profile(t->instance); /* a chat often ends with its terminal */
+    return ANSWERED;
 }
 
 static bool open_dumps(turn *t, error *err)
@@ -125,46 +110,70 @@ static bool open_dumps(turn *t, error *err)
 }
 
 /* All that can be wrong with the input is found before the weights are loaded. */
-static bool run(turn *t, slice system, slice message, transcript *script, token_list *prompt,
-                error *err)
+static bool load_and_answer(own_model *own, const char *system, slice message, error *err)
 {
+    turn *t = &own->turn;
     const options *o = t->options;
-    bool once = o->prompt || o->tokens_file;
-    if (o->system)
-        transcript_add(script, "system", system);
-    if (!o->raw && !o->tokens_file && !transcript_read_template(script, err))
+    if (system)
+        transcript_add(&own->script, "system", slice_of(system));
+    transcript_add(&own->script, "user", message);
+    if (!o->raw && !o->tokens_file && !transcript_read_template(&own->script, err))
         return false;
-    if (o->tokens_file &&
-        !(read_ids(o->tokens_file, prompt, err) && prompt_fits(t->instance, prompt, err)))
+    if (o->tokens_file && !(read_ids(o->tokens_file, &own->prompt, err) &&
+                            prompt_fits(t->instance, &own->prompt, err)))
         return false;
-    if (o->prompt && !next_prompt(t, script, message, prompt, err))
+    if (o->prompt && !make_prompt(own, err))
         return false;
-    if (!open_dumps(t, err) || !instance_start(t->instance, err))
+    if (!open_dumps(t, err) || !instance_start(t->instance, err) ||
+        !(t->sequence = sequence_new(t->instance->engine, err)))
         return false;
-    t->sequence = sequence_new(t->instance->engine, err);
-    return t->sequence && (once ? turn_take(t, prompt, err) : chat(t, script, prompt, err));
+    if (o->prompt || o->tokens_file)
+        return turn_take(t, &own->prompt, err);
+    return chat_with((responder){.answer = answer_here, .context = own}, system, err);
+}
+
+static bool run_here(const options *o, const char *system, slice message, error *err)
+{
+    instance inst = {0};
+    own_model own = {.turn = {.instance = &inst, .options = o}, .script = transcript_new(&inst)};
+    error later;
+    bool ok = instance_open(&inst, o->operands[0], o, 1, err) &&
+              load_and_answer(&own, system, message, err);
+    ok = npy_close(&own.turn.logits, ok ? err : &later) && ok;
+    ok = npy_close(&own.turn.draft_logits, ok ? err : &later) && ok;
+
+    token_list_free(&own.prompt);
+    transcript_free(&own.script);
+    turn_free(&own.turn);
+    instance_close(&inst);
+    return ok;
+}
+
+/* ---- Or with a server's */
+
+/* A script's answers must not depend on whether a server happens to run, nor on its settings. */
+static bool run(const options *o, const char *system, slice message, error *err)
+{
+    bool must = !strcmp(o->server, "on");
+    bool may = !strcmp(o->server, "auto") && !o->prompt && stream_is_terminal(stdin);
+    remote server = {0};
+    if ((must || may) && remote_find(&server, o, err))
+        return o->prompt ? chat_once(remote_responder(&server), system, message, err)
+                         : chat_with(remote_responder(&server), system, err);
+    if (must)
+        return error_prefix(err, "--server on");
+    if (may && server.is_running)
+        fprintf(stderr, "note     the model is loaded here, since %s\n", err->text);
+    return run_here(o, system, message, err);
 }
 
 bool command_run(const options *o, error *err)
 {
-    instance inst = {0};
-    turn t = {.instance = &inst, .options = o};
-    transcript script = transcript_new(&inst);
-    token_list prompt = {0};
-    error later;
     buffer system = {0}, message = {0};
     bool ok = (!o->system || read_argument("--system", o->system, &system, err)) &&
               (!o->prompt || read_message(o->prompt, &message, err)) &&
-              instance_open(&inst, o->operands[0], o, 1, err) &&
-              run(&t, buffer_slice(&system), buffer_slice(&message), &script, &prompt, err);
-    ok = npy_close(&t.logits, ok ? err : &later) && ok;
-    ok = npy_close(&t.draft_logits, ok ? err : &later) && ok;
-
+              run(o, o->system ? buffer_slice(&system).data : NULL, buffer_slice(&message), err);
     buffer_free(&system);
     buffer_free(&message);
-    token_list_free(&prompt);
-    transcript_free(&script);
-    turn_free(&t);
-    instance_close(&inst);
     return ok;
 }

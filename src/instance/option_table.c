@@ -56,6 +56,8 @@ const option option_table[] = {
      "divide the logit of each token in the reply by X"},
     {"--seed", "S", SAMPLES | CMD_BENCH, OPT_SEED, AT(seed), NULL, 0, 0x1p63,
      "the sampler's seed; the same seed gives the same text"},
+    {"--server", "auto|on|off", CMD_RUN, OPT_CHOICE, AT(server), "auto", 0, 0,
+     "let the server at --host and --port answer; auto does so for a chat at a terminal, if it can"},
     {"--raw", NULL, CMD_RUN, OPT_FLAG, AT(raw), NULL, 0, 0,
      "use no chat template, and parse special tokens in the prompt"},
     {"--tokens", "FILE", CMD_RUN, OPT_TEXT, AT(tokens_file), NULL, 0, 0,

@@ -180,6 +180,23 @@ void options_start(options *o, command_id command)
         option_set(o, opt, opt->commands & presets ? opt->preset : NULL, &unused);
 }
 
+bool option_is_changed(const options *o, const option *opt)
+{
+    static const size_t bytes[] = {[OPT_FLAG] = sizeof(bool),
+                                   [OPT_TEXT] = sizeof(char *),
+                                   [OPT_CHOICE] = sizeof(char *),
+                                   [OPT_DEVICE] = sizeof(char *),
+                                   [OPT_INTEGER] = sizeof(int),
+                                   [OPT_SEED] = sizeof(int64_t),
+                                   [OPT_REAL] = sizeof(float),
+                                   [OPT_LIST] = sizeof(number_list),
+                                   [OPT_NEEDLESS] = 0};
+    options usual;
+    options_start(&usual, o->command);
+    return memcmp((const char *)o + opt->offset, (const char *)&usual + opt->offset,
+                  bytes[opt->kind]) != 0;
+}
+
 void options_note(options *o, const char *format, ...)
 {
     error line; /* whose text is always one line */

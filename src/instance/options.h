@@ -78,7 +78,7 @@ typedef struct {
     bool hc_q8;
     bool profile, json, ignore_eos;
 
-    const char *prompt, *tokens_file, *system, *dump_logits, *dump_draft_logits;
+    const char *prompt, *tokens_file, *system, *server, *dump_logits, *dump_draft_logits;
     bool raw, no_think;
     int max_tokens, top_k;
     float temperature, top_p, min_p, presence_penalty, frequency_penalty, repeat_penalty;
@@ -143,7 +143,7 @@ enum {
     PLANS = LOADS | CMD_INFO,
     MODEL_COMMANDS = PLANS & ~LIBRARY_MODEL,
     ALL_COMMANDS = LIBRARY_MODEL - 1,
-    HAS_ADDRESS = CMD_SERVE | CMD_CONNECT | CMD_LAUNCH | CMD_PS | CMD_STOP,
+    HAS_ADDRESS = CMD_RUN | CMD_SERVE | CMD_CONNECT | CMD_LAUNCH | CMD_PS | CMD_STOP,
     SAMPLES = CMD_RUN | LIBRARY_REPLY,
     UNLISTED = 1 << 29,    /* accepted, but left out of --help and the reference */
     FROM_STRATA = 1 << 30, /* MODEL_COMMANDS all accept it, if only to say that it does nothing */
@@ -187,3 +187,4 @@ bool is_one_of(const char *word, const char *words); /* separated by bars */
 
 /* A NULL text marks the option as not given. `o` borrows the text. */
 bool option_set(options *o, const option *opt, const char *text, error *err);
+bool option_is_changed(const options *o, const option *opt); /* from what options_start gives */

@@ -54,8 +54,8 @@ static void write_model(void *context, const local_model *m)
     calendar_format_utc(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", m->written);
     json_write(&list->json,
                "%,{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
-               "'display_name':%s,'created_at':%s,'max_input_tokens':",
-               m->name, (uint64_t)m->written, m->name, date);
+               "'display_name':%s,'created_at':%s,'size':%u,'max_input_tokens':",
+               m->name, (uint64_t)m->written, m->name, date, m->bytes);
     int tokens = roster_context(r, m);
     json_write(&list->json, tokens ? "%d}" : "null}", tokens);
     memcpy(list->last, m->name, sizeof list->last);
