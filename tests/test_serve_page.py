@@ -284,6 +284,20 @@ def test_chats_are_imported_found_exported_and_shared_by_tabs(page, server):
     expect(other.locator("#list a, .answer")).to_have_count(0)
 
 
+def test_the_picker_changes_the_model(page, quick, tmp_path):
+    other = tmp_path / "hearth/models/acme/other/q8_0/m.gguf"
+    other.parent.mkdir(parents=True)
+    shutil.copy(quick, other)
+    with Server(quick, tmp_path, "--cache-disk-mib", 0, env={"XDG_DATA_HOME": tmp_path}) as server:
+        page.goto(server.url)
+        page.select_option("#model", "acme/other:q8_0")
+        send(page, says("Hello"))
+        wait_for_reply(page)
+        assert server.figure("model") == "acme/other:q8_0"
+        page.reload()
+        expect(page.locator("#model")).to_have_value("acme/other:q8_0")
+
+
 def test_key_is_asked_for_and_a_refused_message_is_kept(page, quick, tmp_path):
     with Server(quick, tmp_path, "--api-key", "sesame", "--cache-disk-mib", 0) as server:
         page.goto(server.url)

@@ -73,7 +73,7 @@ function showStatus(now) {
     listModels();
   }
   byId("effort").hidden = !now.thinks;
-  showState(`${now.device} · ${activity(now)}`);
+  showState([now.device, activity(now)].filter(Boolean).join(" · "));
   showSpeed(now);
   showTable("memory", {
     "VRAM in use": now.vram_bytes && size(now.vram_bytes),
