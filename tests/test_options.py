@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from golden_models import QWEN4EXP
-from serving import Server
+from serving import CHAT, Server, body_for, script, thought
 from support import ROOT, hearth, refusal
 
 MODEL = QWEN4EXP / "model.gguf"
@@ -60,6 +60,31 @@ def test_a_command_line_of_stratas_runs(line, tmp_path):
     assert b"context  300 tokens" in done.stderr
 
 
+def test_a_command_line_of_llama_servers_runs(quick, tmp_path):
+    line = "-a mine -c 2k -np 2 -t 1 -ngl 99 -ncmoe 30 -fa -ub 64 -b 2048 -ctk q8_0 -ctv q8_0"
+    line += " --jinja --no-mmap -n -1 -s -1 --temp 0.5 --reasoning-budget -1 --fit on"
+    with Server(f"-m={quick}", tmp_path, *line.split()) as server:
+        model = server.ask("/v1/models")["data"][0]
+    assert (model["id"], model["max_input_tokens"]) == ("mine", 2048)
+    assert "KV in int8" in server.log() and "batches of 64" in server.log()
+    assert server.log().count(" is needless: ") == 7
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("-ctk q8_0", "--kv fp16"),
+        ("-ctv q4_0 -ctk q8_0", "--kv k8v4"),
+        ("-ctk q4_0 -ctv iq4_nl", "--kv q4_0"),
+        ("-ctk q4_0 -ctv q4_0 --kv int8", "--kv int8"),
+        ("-c 99 --ctx-size=0 -fa on", ""),
+        ("--device emu -ngl 0", ""),
+    ],
+)
+def test_llama_cpps_values_mean_the_same(theirs, ours):
+    assert info(MODEL, *theirs.split())[0] == info(MODEL, *ours.split())[0]
+
+
 def test_what_does_nothing_gets_one_line():
     _, notes = info(MODEL, "--no-spec-split", "--prompt-cache", 2, STRATA_Q8_PACKED="1")
     assert [note.split()[1:4] for note in notes] == [
@@ -87,6 +112,8 @@ def test_a_variable_is_its_flag(value, is_on):
     [
         (["--max-contxt", 9], {}, "unknown option --max-contxt; did you mean --max-context?"),
         (["--stream-experts", "--resident-experts"], {}, "give one"),
+        (["--rope-scaling", "linear"], {}, '--rope-scaling takes yarn, not "linear"'),
+        (["-c", "9999999k"], {}, "--max-context takes a whole number"),
         (["--hc-q8=1"], {}, "--hc-q8 takes no value"),
         ([], {"STRATA_HC_Q8": "maybe"}, 'STRATA_HC_Q8 takes 0 or 1, not "maybe"'),
         ([], {"STRATA_ROUTE_TAIL_SKIP": "99"}, "STRATA_ROUTE_TAIL_SKIP: --route-tail-skip takes"),
@@ -105,6 +132,27 @@ def test_the_command_line_beats_the_config_which_beats_the_shell(config):
     plan, notes = info("--max-context", 200, *file, STRATA_HC_Q8="1")
     assert "context  200 tokens, KV in int8" in plan and "requantised" not in plan
     assert notes == ["note     ignored: exe, STRATA_X"]
+
+
+def test_a_config_may_have_plain_keys(config, tmp_path):
+    (tmp_path / "m.gguf").symlink_to(MODEL)
+    keys = {"model": "m.gguf", "max-context": "1k", "hc_q8": True, "stream-experts": False}
+    file = config(keys | {"kv": "q4_0", "mtp": "none", "prefill": None, "args": ["--kv", "int8"]})
+    typed = ["--max-context", 1024, "--hc-q8", "--kv", "int8", "--mtp", "none"]
+    assert info(*file) == info(MODEL, *typed)
+
+
+def test_stratas_keys_set_up_a_server(config, quick, tmp_path):
+    keys = {"model_name": "mine", "idle_unload_s": 77, "reasoning_budget_tokens": 0, "exe": "x"}
+    keys |= {"sampling": {"temperature": 0.25, "top_k": 3, "typical_p": 1}, "cors_origins": []}
+    file = config(keys | {"allowed_hosts": ["a.example", "b.example"]})
+    with Server(quick, tmp_path, *file, "--max-context", 999) as server:
+        body = body_for(CHAT, script(thought("Hm.", "Yes.")))
+        reply = server.ask(CHAT, body, headers={"Host": "b.example"})
+        assert server.last_prompt()["sampling"][::2] == [0.25, 3]
+    assert reply["model"] == "mine"
+    assert reply["choices"][0]["message"]["reasoning_content"] == "Hm."
+    assert "ignored: exe, typical_p\n" in server.log() and "after 77 idle" in server.log()
 
 
 def test_a_config_as_notepad_saves_it(config, tmp_path):
@@ -133,6 +181,9 @@ def test_stratas_private_files_are_left_out(config, tmp_path):
     [
         ({"args": ["--pack", "pack"]}, "names no model here; give the GGUF"),
         ({"args": ["--spek", 4]}, "unknown option --spek; did you mean --spec?"),
+        ({"max-contxt": 9}, "unknown option --max-contxt; did you mean --max-context?"),
+        ({"hc-q8": "maybe"}, '"hc-q8" must be true or false'),
+        ({"kv": {"a": 1}}, "--kv takes fp16"),
         ({"args": ["--spec"]}, "--spec needs a value"),
         ({"args": "--spec 4"}, '"args" must be a list'),
         ({"args": [["--spec"]]}, 'item 1 of "args"'),

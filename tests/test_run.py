@@ -217,7 +217,7 @@ def test_a_reply_ends_where_the_context_does(tmp_path, tokens, spec):
         (["run", QWEN35MOE, "--pcie-frac", 1.5], "from 0 to 1"),
         (["run", QWEN35MOE, "--device", "gpu"], "cuda"),
         (["run", QWEN35MOE, "--depth", 1], "unknown option --depth: it belongs to another"),
-        (["run", QWEN35MOE, "-c", 9], "did you mean --max-context?"),
+        (["run", QWEN35MOE, "-c", 1], "--max-context takes a whole number from 2"),
         (["run", QWEN35MOE, "-x"], "unknown option -x; --help lists them"),
         (["run", QWEN35MOE, "-p", "a", "--tokens", "ids.txt"], "--tokens"),
         (["bench", QWEN35MOE, "--steps", 0], "--steps"),

@@ -9,6 +9,11 @@
 #include "instance/api_key.h"
 #include "instance/options.h"
 
+enum { KEY_BYTES = 64 };
+
+static const char *const OFF[] = {"0", "off", "false", "no"};
+static const char *const ON[] = {"1", "on", "true", "yes"};
+
 /* ---- Variables */
 
 static bool is_among(const char *word, const char *const words[4])
@@ -21,8 +26,6 @@ static bool is_among(const char *word, const char *const words[4])
 
 static bool apply_variable(options *o, const variable *v, const char *given, error *err)
 {
-    static const char *const off[] = {"0", "off", "false", "no"};
-    static const char *const on[] = {"1", "on", "true", "yes"};
     if (v->needless) {
         options_note(o, "%s is needless: %s", v->name, v->needless);
         return true;
@@ -35,11 +38,11 @@ static bool apply_variable(options *o, const variable *v, const char *given, err
     if (!text)
         return false;
     if (!v->on)
-        return option_set(o, opt, is_among(text, off) ? "0" : text, err) ||
+        return option_set(o, opt, is_among(text, OFF) ? "0" : text, err) ||
                error_prefix(err, "%s", v->name);
-    if (!is_among(text, on) && !is_among(text, off))
+    if (!is_among(text, ON) && !is_among(text, OFF))
         return error_set(err, "%s takes 0 or 1, not \"%s\"", v->name, text);
-    return option_set(o, opt, is_among(text, on) ? v->on : v->off, err);
+    return option_set(o, opt, is_among(text, ON) ? v->on : v->off, err);
 }
 
 static void list_name(buffer *list, const char *name, size_t length)
@@ -47,12 +50,18 @@ static void list_name(buffer *list, const char *name, size_t length)
     buffer_printf(list, "%s%.*s", list->length ? ", " : "", (int)length, name);
 }
 
-static bool apply_variables(options *o, buffer *ignored, error *err)
+static bool apply_variables(options *o, error *err)
 {
     const variable *end = variable_table + variable_count;
     for (const variable *v = variable_table; v < end; v++)
         if (environment(v->name) && !apply_variable(o, v, environment(v->name), err))
             return false;
+    return true;
+}
+
+static void list_other_variables(buffer *ignored)
+{
+    const variable *end = variable_table + variable_count;
     for (char *const *entry = environment_entries(); *entry; entry++) {
         slice name = {*entry, strcspn(*entry, "=")};
         const variable *v = variable_table;
@@ -61,7 +70,6 @@ static bool apply_variables(options *o, buffer *ignored, error *err)
         if (v == end && !strncmp(*entry, "STRATA_", 7) && !slice_is(name, "STRATA_API_KEY"))
             list_name(ignored, name.data, name.length);
     }
-    return true;
 }
 
 /* ---- The file */
@@ -108,20 +116,90 @@ static bool apply_args(options *o, const json_object *list, const char *path, er
     return options_apply(o, (int)items_in(list), words, path, err);
 }
 
-static bool open_config(options *o, const char *path, json_object **config, buffer *ignored,
-                        error *err)
+/* A list of words is joined by commas, and an object stays JSON. */
+static void write_value(buffer *out, json_object *value)
+{
+    if (json_object_is_type(value, json_type_object))
+        buffer_text(out, json_object_to_json_string(value));
+    else if (word_of(value))
+        buffer_text(out, word_of(value));
+    for (size_t i = 0; i < items_in(value); i++) {
+        buffer_text(out, i ? "," : "");
+        write_value(out, item_of(value, i));
+    }
+}
+
+/* As if it were typed: "max_context": 9 is --max-context 9. An empty value is none. */
+static bool apply_key(options *o, const option *opt, char *name, json_object *value,
+                      const char *path, error *err)
+{
+    buffer text = {0};
+    write_value(&text, value);
+    slice trimmed = slice_trim(buffer_slice(&text));
+    char *words[] = {name, arena_text(&o->memory, trimmed.data, trimmed.length, err)};
+    bool ok = words[1] && buffer_ok(&text, err);
+    buffer_free(&text);
+    if (!ok || !*words[1])
+        return ok;
+    if (opt->commands & VALUE_OPTIONAL && !is_one_of(words[1], opt->value))
+        return options_apply(o, 1, words, path, err);
+    if (opt->value)
+        return options_apply(o, 2, words, path, err);
+    if (!is_among(words[1], ON) && !is_among(words[1], OFF))
+        return error_set(err, "\"%s\" must be true or false", name + 2);
+    return is_among(words[1], OFF) || options_apply(o, 1, words, path, err);
+}
+
+typedef struct {
+    const char *path;
+    buffer *ignored;
+    int known; /* keys so far */
+} key_reader;
+
+/* Strata's other keys are passed over. None of them has a hyphen, so such a key is a slip. */
+static bool apply_keys(options *o, const json_object *object, key_reader *r, error *err)
+{
+    for (const member_link *m = first_member(object); m; m = m->next) {
+        const char *key = member_key(m);
+        char name[KEY_BYTES];
+        snprintf(name, sizeof name, "--%s", key);
+        for (char *c = strchr(name, '_'); c; c = strchr(c, '_'))
+            *c = '-';
+        bool is_ours = is_one_of(key, "args|env|api_key|sampling");
+        const option *opt = is_ours || strchr(key, '=') ? NULL : option_find(name, PLANS, err);
+        r->known += is_ours || opt;
+        if (!strcmp(key, "sampling") && !apply_keys(o, member_value(m), r, err))
+            return false;
+        if (opt && !apply_key(o, opt, name, member_value(m), r->path, err))
+            return false;
+        if (!is_ours && !opt && strchr(key, '-') && !strchr(key, '='))
+            return false;
+        if (!is_ours && !opt)
+            list_name(r->ignored, key, strlen(key));
+    }
+    return true;
+}
+
+static bool apply_config(options *o, const json_object *config, const char *path, buffer *ignored,
+                         error *err)
+{
+    key_reader keys = {.path = path, .ignored = ignored};
+    if (!apply_keys(o, config, &keys, err))
+        return false;
+    if (!keys.known)
+        return error_set(err, "a config is an object with \"args\", \"env\", or options such as "
+                              "\"model\" for keys");
+    return apply_args(o, member_of(config, "args"), path, err);
+}
+
+static bool open_config(options *o, const char *path, json_object **config, error *err)
 {
     *config = document_read(path, err);
     if (!*config)
         return false;
     json_object *key = member_of(*config, "api_key");
-    if (!member_of(*config, "args") && !member_of(*config, "env") && !key)
-        return error_set(err, "%s: a config is an object with \"args\", \"env\" or both", path);
     if (key && !json_object_is_type(key, json_type_string))
         return error_set(err, "%s: \"api_key\" must be a string", path);
-    for (const member_link *m = first_member(*config); m; m = m->next)
-        if (!is_one_of(member_key(m), "args|env|api_key"))
-            list_name(ignored, member_key(m), strlen(member_key(m)));
     return export_variables(o, member_of(*config, "env"), err) || error_prefix(err, "%s", path);
 }
 
@@ -181,10 +259,10 @@ bool options_gather(options *o, command_id command, int count, char **args, erro
     json_object *config = NULL;
     buffer ignored = {0};
     bool ok =
-        (!path || open_config(o, path, &config, &ignored, err)) &&
-        apply_variables(o, &ignored, err) &&
-        (apply_args(o, member_of(config, "args"), path, err) || error_prefix(err, "%s", path)) &&
+        (!path || open_config(o, path, &config, err)) && apply_variables(o, err) &&
+        (!path || apply_config(o, config, path, &ignored, err) || error_prefix(err, "%s", path)) &&
         options_apply(o, count, args, NULL, err);
+    list_other_variables(&ignored);
     const char *key = member_text(config, "api_key");
     ok = ok && api_keys_gather(o, *key ? key : NULL, err);
     if (ok && ignored.length)

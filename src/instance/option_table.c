@@ -7,6 +7,10 @@
 
 #define AT(member) offsetof(options, member)
 
+#define FOREIGN (MODEL_COMMANDS | UNLISTED)
+#define LLAMA_KV_TYPES "f32|f16|bf16|q8_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"
+#define PLANNED "hearth plans what the card holds; --vram-budget-mib limits it"
+
 /* clang-format off */
 const option option_table[] = {
     /* name, value, commands, kind, member, default, range, help */
@@ -38,6 +42,10 @@ const option option_table[] = {
      "the system message"},
     {"--no-think", NULL, SAMPLES, OPT_FLAG, AT(no_think), NULL, 0, 0,
      "answer without thinking first"},
+    {"--effort", "none|low|medium|high|xhigh", CMD_SERVE, OPT_CHOICE, AT(effort), NULL, 0, 0,
+     "how hard the model thinks (default: as its template has it)"},
+    {"--thinking-budget", "N", CMD_SERVE, OPT_INTEGER, AT(thinking_budget), NULL, 0, INT_MAX,
+     "the most tokens of thinking, after which the model has to answer"},
     {"-n", "N", SAMPLES, OPT_INTEGER, AT(max_tokens), NULL, 0, INT_MAX,
      "the most tokens in a reply"},
     {"--temp", "T", SAMPLES, OPT_REAL, AT(temperature), NULL, 0, 100,
@@ -76,6 +84,8 @@ const option option_table[] = {
      "requests that run at once; each has a context of its own"},
     {"--idle-sleep", "S|auto|off", CMD_SERVE, OPT_REAL, AT(idle_sleep), "auto", 0, 1e9,
      "free the card after S seconds without a request; 0 is off; auto is 900, or off with no card"},
+    {"--alias", "NAME", CMD_SERVE, OPT_TEXT, AT(alias), NULL, 0, 0,
+     "the name under which clients see MODEL"},
     {"--one-model", NULL, CMD_SERVE, OPT_FLAG, AT(one_model), NULL, 0, 0,
      "answer every request with MODEL, and offer none of the others that `hearth list` shows"},
     {"--no-api-key", NULL, CMD_SERVE, OPT_FLAG, AT(no_api_key), NULL, 0, 0,
@@ -104,8 +114,10 @@ const option option_table[] = {
      "plan, list or choose for a machine with this much free RAM"},
     {"--type", "f16|q8_0|q4_0", CMD_CONVERT | CMD_PULL, OPT_CHOICE, AT(type), NULL, 0, 0,
      "the type of converted matrices"},
-    {"--template", "FILE", CMD_PROMPT, OPT_TEXT, AT(template_file), NULL, 0, 0,
-     "the Jinja chat template to render"},
+    {"--template", "FILE", CMD_PROMPT | CMD_SERVE, OPT_TEXT, AT(template_file), NULL, 0, 0,
+     "the Jinja chat template; a server takes it in place of MODEL's own"},
+    {"--template-kwargs", "JSON", CMD_SERVE, OPT_TEXT, AT(template_kwargs), NULL, 0, 0,
+     "an object of variables for the template, as in a request's chat_template_kwargs"},
     {"--rope-scale", "F", PLANS, OPT_REAL, AT(rope_scale), NULL, 1, 64,
      "stretch the context F times with YaRN; changes answers (default: the file's own, or 1)"},
     {"--native", "FILE", MODEL_COMMANDS, OPT_TEXT, AT(native), NULL, 0, 0,
@@ -212,6 +224,28 @@ const option option_table[] = {
      "the n-gram table is found among the model's shards"},
     {"--no-spec-split", NULL, PLANS | UNLISTED, OPT_NEEDLESS, 0, NULL, 0, 0,
      "a window is always verified as one group"},
+
+    /* llama.cpp's, which have no single counterpart or change nothing here */
+    {"--cache-type-k", LLAMA_KV_TYPES, FOREIGN, OPT_CHOICE, AT(key_type), NULL, 0, 0, "see --kv"},
+    {"--cache-type-v", LLAMA_KV_TYPES, FOREIGN, OPT_CHOICE, AT(value_type), NULL, 0, 0, "see --kv"},
+    {"--n-gpu-layers", "N", FOREIGN, OPT_NEEDLESS, .help = PLANNED},
+    {"--n-cpu-moe", "N", FOREIGN, OPT_NEEDLESS, .help = PLANNED},
+    {"--cpu-moe", NULL, FOREIGN, OPT_NEEDLESS, .help = PLANNED},
+    {"--override-tensor", "RULES", FOREIGN, OPT_NEEDLESS, .help = PLANNED},
+    {"--fit", "on|off", FOREIGN | VALUE_OPTIONAL, OPT_NEEDLESS, .help = PLANNED},
+    {"--no-mmap", NULL, FOREIGN, OPT_NEEDLESS, .help = "the plan decides which weights RAM holds"},
+    {"--mlock", NULL, FOREIGN, OPT_NEEDLESS, .help = "the plan decides which weights RAM holds"},
+    {"--batch-size", "N", FOREIGN, OPT_NEEDLESS, .help = "a prompt has one size of batch, --prefill"},
+    {"--threads-batch", "N", FOREIGN, OPT_NEEDLESS, .help = "--pool-workers serve prompts too"},
+    {"--flash-attn", "on|off|auto", FOREIGN | VALUE_OPTIONAL, OPT_NEEDLESS, .help = "attention is always fused"},
+    {"--rope-scaling", "yarn", FOREIGN, OPT_NEEDLESS, .help = "--rope-scale always means YaRN"},
+    {"--yarn-orig-ctx", "N", FOREIGN, OPT_NEEDLESS, .help = "--rope-scale stretches the model's own context"},
+    {"--reasoning", "on|off|auto", FOREIGN, OPT_NEEDLESS, .help = "a model that can think does so"},
+    {"--reasoning-format", "auto|deepseek", FOREIGN, OPT_NEEDLESS, .help = "thinking always has a field of its own"},
+    {"--jinja", NULL, FOREIGN, OPT_NEEDLESS, .help = "the model's template is always used"},
+    {"--cont-batching", NULL, FOREIGN, OPT_NEEDLESS, .help = "requests always share their steps"},
+    {"--no-context-shift", NULL, FOREIGN, OPT_NEEDLESS, .help = "a prompt is never cut"},
+    {"--metrics", NULL, FOREIGN, OPT_NEEDLESS, .help = "/metrics is always served"},
 };
 
 const variable variable_table[] = {
@@ -231,15 +265,50 @@ const variable variable_table[] = {
 };
 
 const counterpart counterpart_table[] = {
-    {"-m|--model", "--native"},
-    {"-md|--model-draft", "--mtp"},
-    {"-c|--ctx-size", "--max-context"},
-    {"--rope-scaling|--rope-freq-scale|--yarn-orig-ctx", "--rope-scale"},
-    {"-t|--threads", "--pool-workers"},
-    {"-np", "--parallel"},
-    {"-ub|--ubatch-size", "--prefill"},
-    {"-ctk|-ctv|--cache-type-k|--cache-type-v", "--kv"},
-    {"-ngl|--n-gpu-layers|-ncmoe|--n-cpu-moe|--cpu-moe", "--vram-budget-mib"},
+    /* llama.cpp's */
+    {"-m|--model|-hf|--hf-repo", .ours = "--native"},
+    {"-md|--model-draft", .ours = "--mtp"},
+    {"-a", .ours = "--alias"},
+    {"-c|--ctx-size", .ours = "--max-context"},
+    {"-c|--ctx-size", "--max-context", .values = "0"},
+    {"-t|--threads", .ours = "--pool-workers"},
+    {"-t|--threads", "--pool-workers", .values = "-1"},
+    {"-np", .ours = "--parallel"},
+    {"-np|--parallel", "--parallel", .values = "-1"},
+    {"-ub|--ubatch-size", .ours = "--prefill"},
+    {"--predict|--n-predict|--max-tokens", .ours = "-n"},
+    {"--predict|--n-predict|--max-tokens|-n", "-n", .values = "-1"},
+    {"-s", .ours = "--seed"},
+    {"-s|--seed", "--seed", .values = "-1"},
+    {"--temperature", .ours = "--temp"},
+    {"--reasoning-budget", .ours = "--thinking-budget"},
+    {"--reasoning-budget", "--thinking-budget", .values = "-1"},
+    {"--reasoning", "--effort", .values = "off", .means = "none"},
+    {"--chat-template-file", .ours = "--template"},
+    {"--chat-template-kwargs", .ours = "--template-kwargs"},
+    {"--sleep-idle-seconds", .ours = "--idle-sleep"},
+    {"--sleep-idle-seconds", "--idle-sleep", .values = "-1", .means = "off"},
+    {"-ngl|--gpu-layers", .ours = "--n-gpu-layers"},
+    {"-ngl|--gpu-layers|--n-gpu-layers", "--device", .values = "0", .means = "cpu"},
+    {"-ctk", .ours = "--cache-type-k"},
+    {"-ctv", .ours = "--cache-type-v"},
+    {"-ncmoe", .ours = "--n-cpu-moe"},
+    {"-cmoe", .ours = "--cpu-moe"},
+    {"-ot", .ours = "--override-tensor"},
+    {"-b", .ours = "--batch-size"},
+    {"-tb", .ours = "--threads-batch"},
+    {"-fa", .ours = "--flash-attn"},
+    {"-cb", .ours = "--cont-batching"},
+
+    /* Strata's server's, and the keys of its config */
+    {"--model-name", .ours = "--alias"},
+    {"--repetition-penalty", .ours = "--repeat-penalty"},
+    {"--reasoning-effort", .ours = "--effort"},
+    {"--reasoning-budget-tokens", .ours = "--thinking-budget"},
+    {"--reasoning-budget-tokens", "--thinking-budget", .values = "0"},
+    {"--idle-unload|--idle-unload-s", .ours = "--idle-sleep"},
+    {"--allowed-hosts", .ours = "--allow-host"},
+    {"--cors-origins", .ours = "--allow-origin"},
 };
 /* clang-format on */
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,8 +11,9 @@
 #include "base/disk.h"
 #include "base/libc.h"
 #include "base/system.h"
+#include "format/json_file.h"
 
-enum { NAME_BYTES = 64 };
+enum { NAME_BYTES = 64, MAX_ALIAS_BYTES = 256 };
 
 /* ---- One option */
 
@@ -31,6 +33,10 @@ static bool set_number(void *member, const option *opt, const char *text, error 
     errno = 0;
     long long whole = opt->kind == OPT_REAL ? 0 : strtoll(text, &end, 10);
     double number = opt->kind == OPT_REAL ? number_parse(text, &end) : (double)whole;
+    if (opt->high == INT_MAX && end > text && text_is_nocase(end, "k")) {
+        number *= 1024;
+        end++;
+    }
     if (end == text || *end || errno || !(number >= opt->low && number <= opt->high))
         return error_set(err, "%s takes a %s from %.10g to %.10g, not \"%s\"", opt->name,
                          opt->kind == OPT_REAL ? "number" : "whole number", opt->low, opt->high,
@@ -40,7 +46,7 @@ static bool set_number(void *member, const option *opt, const char *text, error 
     else if (opt->kind == OPT_SEED)
         *(int64_t *)member = whole;
     else
-        *(int *)member = (int)whole;
+        *(int *)member = (int)number;
     return true;
 }
 
@@ -76,12 +82,14 @@ static bool names_a_device(const char *text, const char *kinds)
 bool option_set(options *o, const option *opt, const char *text, error *err)
 {
     void *member = (char *)o + opt->offset;
+    bool has_choices = opt->kind == OPT_CHOICE || (opt->kind == OPT_NEEDLESS && opt->value &&
+                                                   islower((unsigned char)*opt->value));
+    if (has_choices && text && !is_one_of(text, opt->value))
+        return error_set(err, "%s takes %s, not \"%s\"", opt->name, opt->value, text);
     if (opt->kind == OPT_NEEDLESS)
         return true;
     if (opt->kind == OPT_LIST)
         return set_list(member, opt, text, err);
-    if (opt->kind == OPT_CHOICE && text && !is_one_of(text, opt->value))
-        return error_set(err, "%s takes %s, not \"%s\"", opt->name, opt->value, text);
     if (opt->kind == OPT_DEVICE && text && !names_a_device(text, opt->value))
         return error_set(err, "%s takes %s, or a card such as cuda:1, not \"%s\"", opt->name,
                          opt->value, text);
@@ -121,6 +129,9 @@ static int distance(const char *word, const char *name)
 
 static const option *named(const char *name, unsigned commands)
 {
+    for (const counterpart *c = counterpart_table; c < counterpart_table + counterpart_count; c++)
+        if (!c->values && is_one_of(name, c->theirs))
+            name = c->ours;
     EACH_OPTION(opt, commands)
         if (!strcmp(name, opt->name))
             return opt;
@@ -130,9 +141,6 @@ static const option *named(const char *name, unsigned commands)
 /* What someone who types `name` may mean, or NULL. */
 static const option *meant_by(const char *name, unsigned commands)
 {
-    for (size_t i = 0; i < counterpart_count; i++)
-        if (is_one_of(name, counterpart_table[i].theirs))
-            return named(counterpart_table[i].ours, commands);
     const option *nearest = NULL;
     int least = (int)MIN(DIV_UP(strlen(name), 2), 4);
     EACH_OPTION(opt, commands) {
@@ -243,20 +251,50 @@ static bool set_path(options *o, const option *opt, const char *text, const char
     return text && option_set(o, opt, text, err);
 }
 
+/* The smallest of our types that keeps as many bits as llama.cpp's two, which are F16 unless given.
+ */
+static const char *kv_covering(const char *keys, const char *values)
+{
+    static const char floats[] = "f32|f16|bf16", four_bits[] = "q4_0|q4_1|iq4_nl";
+    if (!keys || !values || is_one_of(keys, floats) || is_one_of(values, floats))
+        return "fp16";
+    if (!is_one_of(values, four_bits))
+        return "int8";
+    return is_one_of(keys, four_bits) ? "q4_0" : "k8v4";
+}
+
 static bool apply(options *o, const option *opt, const char *text, const char *file, error *err)
 {
-    if (opt->kind == OPT_NEEDLESS)
-        options_note(o, "%s is needless: %s", opt->name, opt->help);
-    else if (!(opt->commands & o->command))
+    if (!(opt->commands & o->command)) {
         options_note(o, "%s does nothing in this command", opt->name);
-    else if (file && !strcmp(opt->name, "--config"))
+        return true;
+    }
+    if (file && !strcmp(opt->name, "--config"))
         return error_set(err, "a config cannot name another");
-    else if (takes_path(opt))
+    if (takes_path(opt))
         return (text = options_expand_home(o, text, err)) &&
                (file ? set_path(o, opt, text, file, err) : option_set(o, opt, text, err));
-    else
-        return option_set(o, opt, text, err);
+    if (!option_set(o, opt, text, err))
+        return false;
+    if (opt->kind == OPT_NEEDLESS)
+        options_note(o, "%s is needless: %s", opt->name, opt->help);
+    if (is_one_of(opt->name, "--cache-type-k|--cache-type-v"))
+        o->kv = kv_covering(o->key_type, o->value_type);
     return true;
+}
+
+/* `word` is the option as it was typed. */
+static bool apply_as_typed(options *o, const option *opt, const char *word, const char *text,
+                           const char *file, error *err)
+{
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    for (const counterpart *c = counterpart_table; c < counterpart_table + counterpart_count; c++)
+        if (text && is_one_of(name, c->theirs) && is_one_of(text, c->values)) {
+            const option *ours = named(c->ours, ~0u);
+            return apply(o, ours, c->means ? c->means : ours->preset, file, err);
+        }
+    return apply(o, opt, text, file, err);
 }
 
 /* After `launch AGENT`, hearth's options end at "--" or at the first word that is none of them. */
@@ -289,9 +327,13 @@ bool options_apply(options *o, int count, char *const *args, const char *file, e
             return false;
         if (!opt->value && joined)
             return error_set(err, "%s takes no value", opt->name);
-        if (opt->value && !joined && i + 1 == count)
+        const char *word = args[i], *text = !opt->value ? "" : joined ? joined + 1 : NULL;
+        bool is_optional = opt->commands & VALUE_OPTIONAL;
+        if (!text && i + 1 < count && (!is_optional || is_one_of(args[i + 1], opt->value)))
+            text = args[++i];
+        if (!text && !is_optional)
             return error_set(err, "%s needs a value: %s", opt->name, opt->value);
-        if (!apply(o, opt, !opt->value ? "" : joined ? joined + 1 : args[++i], file, err))
+        if (!apply_as_typed(o, opt, word, text, file, err))
             return false;
     }
     return true;
@@ -323,6 +365,20 @@ static bool check_together(const options *o, error *err)
     return true;
 }
 
+static bool check_texts(const options *o, error *err)
+{
+    if (o->alias && (!*o->alias || strlen(o->alias) > MAX_ALIAS_BYTES))
+        return error_set(err, "--alias takes a name of 1 to %d bytes", MAX_ALIAS_BYTES);
+    if (!o->template_kwargs)
+        return true;
+    json_object *kwargs = document_parse(slice_of(o->template_kwargs), err);
+    bool is_object = json_object_is_type(kwargs, json_type_object);
+    json_object_put(kwargs);
+    return is_object ||
+           error_set(
+               err, "--template-kwargs takes a JSON object, such as {\"preserve_thinking\": true}");
+}
+
 bool options_finish(options *o, error *err)
 {
     if (o->native && o->n_operands < (o->command == CMD_EVAL ? 2 : 1)) {
@@ -330,7 +386,7 @@ bool options_finish(options *o, error *err)
         o->operands[0] = o->native;
         o->n_operands++;
     }
-    return check_together(o, err) && buffer_ok(&o->notes, err);
+    return check_together(o, err) && check_texts(o, err) && buffer_ok(&o->notes, err);
 }
 
 void options_free(options *o)

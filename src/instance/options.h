@@ -64,6 +64,7 @@ typedef struct {
     bool choose, yes;
 
     const char *device, *affinity, *cpu_kernels, *kv, *mtp, *draft_vocab;
+    const char *key_type, *value_type; /* llama.cpp's, which set `kv` */
     int max_context, workers, vram_budget_mib, vram_reserve_mib, kv_resident, prefill;
     int expert_cache, adapt_swaps;
     float pcie_frac, rope_scale;
@@ -80,11 +81,12 @@ typedef struct {
 
     const char *prompt, *tokens_file, *system, *server, *dump_logits, *dump_draft_logits;
     bool raw, no_think;
-    int max_tokens, top_k;
+    const char *effort, *template_kwargs;
+    int max_tokens, thinking_budget, top_k;
     float temperature, top_p, min_p, presence_penalty, frequency_penalty, repeat_penalty;
     int64_t seed;
 
-    const char *host, *api_key, *allow_host, *allow_origin, *cache_dir;
+    const char *host, *alias, *api_key, *allow_host, *allow_origin, *cache_dir;
     api_keys keys; /* from --api-key or elsewhere */
     bool no_api_key, one_model;
     float idle_sleep;
@@ -131,11 +133,11 @@ typedef enum {
     OPT_TEXT,    /* const char * */
     OPT_CHOICE,  /* const char *, one of the words of `value` */
     OPT_DEVICE,  /* the same, but an emulator will do, and a colon and a card's number may follow */
-    OPT_INTEGER, /* int; AUTO for "auto", if `value` offers that */
+    OPT_INTEGER, /* int; AUTO for "auto", if `value` offers that. With no limit, 8k is 8192 */
     OPT_SEED,    /* int64_t */
     OPT_REAL,    /* float; NaN for "auto" and 0 for "off", if `value` offers those */
     OPT_LIST,    /* number_list, separated by commas */
-    OPT_NEEDLESS, /* no member: a flag of Strata's, whose `help` says why it does nothing */
+    OPT_NEEDLESS, /* no member: another program's flag, whose `help` says why it does nothing */
 } option_kind;
 
 enum {
@@ -144,8 +146,9 @@ enum {
     MODEL_COMMANDS = PLANS & ~LIBRARY_MODEL,
     ALL_COMMANDS = LIBRARY_MODEL - 1,
     HAS_ADDRESS = CMD_RUN | CMD_SERVE | CMD_CONNECT | CMD_LAUNCH | CMD_PS | CMD_STOP,
-    SAMPLES = CMD_RUN | LIBRARY_REPLY,
-    UNLISTED = 1 << 29,    /* accepted, but left out of --help and the reference */
+    SAMPLES = CMD_RUN | CMD_SERVE | LIBRARY_REPLY,
+    VALUE_OPTIONAL = 1 << 28, /* the next word is its value only if it is one of those of `value` */
+    UNLISTED = 1 << 29,       /* accepted, but left out of --help and the reference */
     FROM_STRATA = 1 << 30, /* MODEL_COMMANDS all accept it, if only to say that it does nothing */
 };
 
@@ -167,9 +170,11 @@ typedef struct {
     const char *needless;
 } variable;
 
-/* llama.cpp's names, separated by bars, for which an error suggests one of ours. */
+/* Another program's names for one of our options, separated by bars. A row with `values` is for
+ * those alone: they stand for `means`, or without that for our default. */
 typedef struct {
     const char *theirs, *ours;
+    const char *values, *means;
 } counterpart;
 
 extern const option option_table[];
@@ -181,7 +186,8 @@ extern const size_t option_count, variable_count, counterpart_count;
     for (const option *it = option_table; it < option_table + option_count; it++) \
         if (it->commands & (command))
 
-/* The row that `word` names, up to any "=". Otherwise NULL, with the nearest name in `err`. */
+/* The row that `word` names up to any "=", as we or others do. Otherwise NULL, with the nearest
+ * name in `err`. */
 const option *option_find(const char *word, unsigned commands, error *err);
 bool is_one_of(const char *word, const char *words); /* separated by bars */
 

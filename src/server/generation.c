@@ -242,7 +242,7 @@ static int system_end(const request *r, int before)
 void generation_start(generation *g, request *r, void (*wake)(void *context), void *context)
 {
     *g = (generation){.request = r, .wake = wake, .context = context};
-    g->writer = (reply_writer){.style = r->served->style,
+    g->writer = (reply_writer){.style = &r->served->style,
                                .max_tokens = r->max_tokens,
                                .thinking_budget = r->thinking_budget,
                                .on_token = score_and_enforce,

@@ -55,7 +55,8 @@ void request_bind(request *r, const served_model *m)
         snprintf(r->model, sizeof r->model, "%s", m->name);
     r->stream = field_flag(&r->in, r->body, "stream", false);
     r->sends_usage = member_is_true(member_of(r->body, "stream_options"), "include_usage");
-    r->max_tokens = r->thinking_budget = INT_MAX;
+    r->max_tokens = m->options->max_tokens == AUTO ? INT_MAX : m->options->max_tokens;
+    r->thinking_budget = INT_MAX;
     r->top_logprobs = -1;
     field_count(&r->in, r->body, "n", 1, 1, 1);
     field_count(&r->in, r->body, "best_of", 1, 1, 1);
@@ -306,7 +307,7 @@ static void override(request *r, const char *key, double low, double high, float
 static void read_sampling(request *r)
 {
     sampling *how = &r->settings.sampling;
-    r->settings = r->served->defaults[reply_mode_of(r->served->style, r->raw, r->thinking)];
+    r->settings = r->served->defaults[reply_mode_of(&r->served->style, r->raw, r->thinking)];
     override(r, "temperature", 0, 100, &how->temperature);
     override(r, "top_p", 0, 1, &how->top_p);
     override(r, "min_p", 0, 1, &how->min_p);
@@ -321,7 +322,10 @@ static void read_sampling(request *r)
     json_object *seed = member_of(r->body, "seed");
     if (seed && !json_object_is_type(seed, json_type_int))
         refuse(&r->in, "seed", "must be a whole number");
-    how->seed = seed ? (uint64_t)json_object_get_int64(seed) : random_seed();
+    if (seed)
+        how->seed = (uint64_t)json_object_get_int64(seed);
+    else if (r->served->options->seed == AUTO)
+        how->seed = random_seed();
     read_biases(r);
 }
 

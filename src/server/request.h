@@ -41,6 +41,7 @@ typedef struct {
     slice stops[MAX_STOPS]; /* copies */
     int n_stops;
     int max_tokens, thinking_budget; /* INT_MAX for no limit */
+    bool has_budget;                 /* of its own, if only "none" */
     int top_logprobs;                /* -1 for no logprobs at all */
 
     /* What the dialect needs of the body when it answers. */

@@ -40,8 +40,8 @@ void roster_choose(const roster *r, const char *name, local_model *m)
     char bare[MODEL_NAME_BYTES];
     size_t tag = text_ends_with(name, ":latest") ? strlen(":latest") : 0;
     snprintf(bare, sizeof bare, "%.*s", (int)(strlen(name) - tag), name);
-    if (!offers_others(r) || !strcmp(bare, r->usual.name) || !local_find(bare, m) ||
-        !strcmp(m->path, r->usual.path))
+    if (!offers_others(r) || !strcmp(name, r->usual.name) || !strcmp(bare, r->usual.name) ||
+        !local_find(bare, m) || !strcmp(m->path, r->usual.path))
         *m = r->usual;
 }
 
@@ -81,6 +81,7 @@ static options options_for(const roster *r, const local_model *m)
     o.pack = only_if_none(o.pack);
     o.expert_profile = only_if_none(o.expert_profile);
     o.expert_profile_save = only_if_none(o.expert_profile_save);
+    o.template_file = NULL;
     o.rope_scale = NAN;
     return o;
 }
@@ -340,6 +341,8 @@ bool roster_open(roster *r, const options *o, const prefix_cache_config *cache,
     if (!instance_open(&h->instance, o->operands[0], o, o->parallel, err))
         return false;
     local_describe(h->instance.model->file->path, &h->about);
+    if (o->alias)
+        snprintf(h->about.name, sizeof h->about.name, "%s", o->alias);
     r->usual = h->about;
     r->usual_context = h->instance.context;
     return (r->responses = response_store_new(err)) && start_serving(r, h, err);

@@ -7,13 +7,15 @@
 
 typedef struct {
     const char *name;
+    const options *options; /* what a request leaves open, they decide */
     int context, vocabulary;
     const tokenizer *tokenizer;
+    buffer template_source;
     chat_template *template;
     error no_template; /* why, if that is NULL */
     token_index *index;
 
-    const reply_style *style;
+    reply_style style; /* the instance's, as the template has it */
     reply_settings defaults[REPLY_MODES];
     int32_t think, tool_call; /* the opening tags, or -1 */
 

@@ -204,7 +204,7 @@ void serve_status(server *s, http_request *q)
     const local_model *m = h ? &h->about : r->coming ? &r->coming->about : &r->usual;
     json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b,", m->name,
                h ? h->instance.device.name : "", roster_context(r, m),
-               h && h->served.style->can_think);
+               h && h->served.style.can_think);
     write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
     write_experts(&json, h);

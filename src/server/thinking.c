@@ -60,6 +60,7 @@ static void read_type(request *r, json_object *thinking, votes *v)
 static void read_budget(request *r, json_object *from, const char *key)
 {
     int budget = field_count(&r->in, from, key, -1, INT_MAX, -1);
+    r->has_budget |= !!member_of(from, key);
     if (budget >= 0)
         r->thinking_budget = MIN(r->thinking_budget, budget);
 }
@@ -106,13 +107,48 @@ static void read_kwarg_switch(request *r, json_object *kwargs, const char *key)
         refuse(&r->in, "chat_template_kwargs", "%s must be true or false", key);
 }
 
-void read_kwargs(request *r)
+static void put_all(request *r, json_object *kwargs)
 {
-    json_object *kwargs = field_object(&r->in, r->body, "chat_template_kwargs");
     for (const member_link *kwarg = first_member(kwargs); kwarg; kwarg = kwarg->next)
         put_shared(r->kwargs, member_key(kwarg), member_value(kwarg));
+}
+
+static void take_kwargs(request *r, json_object *kwargs, bool is_own)
+{
+    put_all(r, kwargs);
     set_effort(r, slice_of_string(member_of(kwargs, "reasoning_effort")));
     read_kwarg_switch(r, kwargs, "thinking");
     read_kwarg_switch(r, kwargs, "enable_thinking");
-    read_budget(r, kwargs, "thinking_budget");
+    if (is_own || !r->has_budget)
+        read_budget(r, kwargs, "thinking_budget");
+}
+
+/* A request that names an effort wants thinking, and one that wants none has no use for an effort.
+ */
+static void put_settings_beneath(request *r, const options *o)
+{
+    json_object *own = r->kwargs, *wish = member_of(own, "enable_thinking");
+    json_object *given =
+        o->template_kwargs ? document_parse(slice_of(o->template_kwargs), &(error){0}) : NULL;
+    r->kwargs = json_object_new_object();
+    take_kwargs(r, given, false);
+    if (o->effort)
+        set_effort(r, slice_of(o->effort));
+    if (o->no_think)
+        set_thinking(r, false);
+    if (member_of(own, "reasoning_effort"))
+        json_object_object_del(r->kwargs, "enable_thinking");
+    if (wish && !json_object_get_boolean(wish))
+        json_object_object_del(r->kwargs, "reasoning_effort");
+    put_all(r, own);
+    if (!r->has_budget && o->thinking_budget != AUTO)
+        r->thinking_budget = o->thinking_budget;
+    json_object_put(own);
+    json_object_put(given);
+}
+
+void read_kwargs(request *r)
+{
+    take_kwargs(r, field_object(&r->in, r->body, "chat_template_kwargs"), true);
+    put_settings_beneath(r, r->served->options);
 }

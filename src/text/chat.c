@@ -77,6 +77,12 @@ static slice piece_at_key(const gguf *g, const tokenizer *t, const char *key)
     return tokenizer_piece(t, gguf_integer(gguf_find(g, key), 0, &id) ? (int32_t)id : -1);
 }
 
+chat_template *chat_template_for(slice source, const gguf *g, const tokenizer *t, error *err)
+{
+    return template_new(source, piece_at_key(g, t, "tokenizer.ggml.bos_token_id"),
+                        piece_at_key(g, t, "tokenizer.ggml.eos_token_id"), err);
+}
+
 chat_template *chat_template_of(const gguf *g, const tokenizer *t, error *err)
 {
     slice source;
@@ -84,8 +90,7 @@ chat_template *chat_template_of(const gguf *g, const tokenizer *t, error *err)
         error_write(err, "%s has no chat template", g->path);
         return NULL;
     }
-    chat_template *c = template_new(source, piece_at_key(g, t, "tokenizer.ggml.bos_token_id"),
-                                    piece_at_key(g, t, "tokenizer.ggml.eos_token_id"), err);
+    chat_template *c = chat_template_for(source, g, t, err);
     if (!c)
         error_prepend(err, "the chat template of %s", g->path);
     return c;

@@ -10,11 +10,13 @@ enum { CHAT_TEMPLATE_LIMIT = 1 << 20 }; /* bytes of source */
 
 typedef struct chat_template chat_template;
 
-/* Both copy what they need. A template from a model's file also gets bos_token and
+/* All copy what they need. A template from a model's file also gets bos_token and
  * eos_token. On failure: NULL, err set, nothing held. */
 chat_template *chat_template_new(slice source, error *err);
 chat_template *chat_template_of(const gguf *g, const tokenizer *t, error *err);
-void chat_template_free(chat_template *c); /* accepts NULL */
+chat_template *chat_template_for(slice source, const gguf *g, const tokenizer *t,
+                                 error *err); /* in place of the file's own */
+void chat_template_free(chat_template *c);    /* accepts NULL */
 
 typedef enum {
     CALLS_JSON, /* <tool_call>{"name": ..., "arguments": ...}</tool_call> */
