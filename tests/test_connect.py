@@ -12,7 +12,7 @@ from serving import Server
 from support import BUILD, hearth, refusal
 
 KEY = "it's $ecret"
-AGENTS = ["codex", "claude", "opencode"]
+AGENTS = ["codex", "claude", "opencode", "aider"]
 
 
 @pytest.fixture(autouse=True)
@@ -55,8 +55,8 @@ def settings(agent, *args):
     return hearth("connect", agent, *args).stdout.decode()
 
 
-def exported(*args):
-    script = settings("claude", *args) + "env -0"
+def exported(*args, agent="claude"):
+    script = settings(agent, *args) + "env -0"
     lines = subprocess.check_output(["sh", "-c", script], text=True).split("\0")[:-1]
     return dict(line.split("=", 1) for line in lines)
 
@@ -155,6 +155,19 @@ def test_launch_gives_each_agent_its_settings(keyed, stand_ins):
         "baseURL": keyed.url + "/v1",
         "apiKey": "{env:HEARTH_API_KEY}",
     }
+
+
+def test_aider_gets_the_same_from_connect_and_launch(keyed, stand_ins, monkeypatch):
+    others = {"HEARTH_API_KEY": KEY, "OPENAI_BASE_URL": "the cloud's"}
+    for name, value in others.items():
+        monkeypatch.setenv(name, value)
+    port = ("--port", keyed.port)
+    both = [exported(*port, agent="aider"), launched(stand_ins | others, "aider", *port)[1]]
+    first, second = ({k: v for k, v in env.items() if k.startswith("AIDER_")} for env in both)
+    assert first == second and first["AIDER_OPENAI_API_KEY"] == KEY
+    assert first["AIDER_MODEL"] == first["AIDER_WEAK_MODEL"] == "openai/hearth"
+    for env in both:
+        assert env["AIDER_OPENAI_API_BASE"] == env["OPENAI_BASE_URL"] == keyed.url + "/v1"
 
 
 def test_launch_passes_arguments_as_they_are(server, stand_ins):

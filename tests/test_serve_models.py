@@ -73,6 +73,19 @@ def test_the_name_picks_the_model(serve, home):
         assert server.ask(RESPONSES, again)["usage"]["input_tokens_details"]["cached_tokens"] > 400
 
 
+def test_ollamas_routes_load_only_what_they_must(serve):
+    with serve() as server:
+        assert [m["name"] for m in server.ask("/api/tags")["models"]] == list(contexts(server))
+        shown = server.ask("/api/show", {"model": OTHER})
+        assert shown["capabilities"] == ["completion"]
+        assert shown["model_info"]["qwen35moe.context_length"] == 3000
+        assert server.ask("/api/chat", {"model": OTHER, "keep_alive": 0})["done_reason"] == "unload"
+        assert [m["name"] for m in server.ask("/api/ps")["models"]] == ["quick"]
+        assert server.ask("/api/generate", {"model": OTHER})["done_reason"] == "load"
+        assert [m["name"] for m in server.ask("/api/ps")["models"]] == [OTHER]
+        server.ask("/api/show", {"model": DAMAGED}, 500)
+
+
 def test_a_swap_waits_for_running_requests_and_is_not_overtaken(serve):
     with serve("--parallel", 2) as server, ThreadPoolExecutor() as pool:
         waiting = []

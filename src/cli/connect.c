@@ -94,6 +94,30 @@ static void write_for_claude(buffer *out, const target *t)
                   t->context);
 }
 
+/* With AIDER_ before them, these beat the OpenAI variables of a project's .env. Aider knows no
+ * context for the model, so it is told how much history to keep, and not to warn. */
+static const char *const aider_settings[][2] = {{"AIDER_MODEL", "openai/hearth"},
+                                                {"AIDER_WEAK_MODEL", "openai/hearth"},
+                                                {"AIDER_EDITOR_MODEL", "openai/hearth"},
+                                                {"AIDER_SHOW_MODEL_WARNINGS", "false"}};
+
+#define AIDER_ADDRESS "AIDER_OPENAI_API_BASE"
+#define AIDER_KEY "AIDER_OPENAI_API_KEY"
+#define AIDER_HISTORY "AIDER_MAX_CHAT_HISTORY_TOKENS"
+#define BEATS_AIDERS_ADDRESS "OPENAI_BASE_URL"
+
+static void write_for_aider(buffer *out, const target *t)
+{
+    buffer_printf(out,
+                  "export " AIDER_ADDRESS "='%s/v1'\nexport " BEATS_AIDERS_ADDRESS "='%s/v1'\n"
+                  "export " AIDER_KEY "=",
+                  t->url, t->url);
+    write_key_word(out, t);
+    buffer_printf(out, "\nexport " AIDER_HISTORY "=%d\n", DIV_UP(t->context, 4));
+    for (size_t i = 0; i < COUNT_OF(aider_settings); i++)
+        buffer_printf(out, "export %s=%s\n", aider_settings[i][0], aider_settings[i][1]);
+}
+
 /* ---- The server */
 
 static bool ask_for_context(target *t, const options *o, error *err)
@@ -130,13 +154,13 @@ bool command_connect(const options *o, error *err)
     if (!find_server(&t, o, err))
         return false;
     const char *held = environment(t.key_variable);
-    bool is_claude = !strcmp(o->operands[0], "claude");
-    if (t.key && (!held || (is_claude ? !strstr(held, t.key) : strcmp(held, t.key) != 0)))
+    bool is_for_shell = is_one_of(o->operands[0], "claude|aider");
+    if (t.key && (!held || (is_for_shell ? !strstr(held, t.key) : strcmp(held, t.key) != 0)))
         fprintf(stderr, "note     the agent will send %s, which must hold the key and no more\n",
                 t.key_variable);
-    if (is_claude) {
-        fputs("Run this in the shell that starts claude:\n", stderr);
-        write_for_claude(&settings, &t);
+    if (is_for_shell) {
+        fprintf(stderr, "Run this in the shell that starts %s:\n", o->operands[0]);
+        (strcmp(o->operands[0], "aider") ? write_for_claude : write_for_aider)(&settings, &t);
     } else if (!strcmp(o->operands[0], "codex")) {
         fputs("Put this at the top of ~/.codex/config.toml:\n", stderr);
         write_for_codex(&settings, &t);
@@ -165,6 +189,20 @@ static bool export_for_claude(const target *t, error *err)
            environment_set("ANTHROPIC_MODEL", "hearth", err) &&
            environment_set("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context, err) &&
            environment_set(CLAUDE_OBEY_ENVIRONMENT, "1", err);
+}
+
+static bool export_for_aider(const target *t, error *err)
+{
+    char address[PATH_BYTES], history[16];
+    snprintf(history, sizeof history, "%d", DIV_UP(t->context, 4));
+    for (size_t i = 0; i < COUNT_OF(aider_settings); i++)
+        if (!environment_set(aider_settings[i][0], aider_settings[i][1], err))
+            return false;
+    return path_format(address, err, "%s/v1", t->url) &&
+           environment_set(AIDER_ADDRESS, address, err) &&
+           environment_set(BEATS_AIDERS_ADDRESS, address, err) &&
+           environment_set(AIDER_KEY, t->key ? t->key : "none", err) &&
+           environment_set(AIDER_HISTORY, history, err);
 }
 
 /* The server was found without a proxy, and a proxy would see the user's code. */
@@ -213,6 +251,8 @@ bool command_launch(const options *o, error *err)
     bool ok = !t.key || environment_set(t.key_variable, t.key, err);
     if (!strcmp(o->operands[0], "claude")) {
         ok = ok && export_for_claude(&t, err);
+    } else if (!strcmp(o->operands[0], "aider")) {
+        ok = ok && export_for_aider(&t, err);
     } else if (!strcmp(o->operands[0], "codex")) {
         write_for_codex(&overrides, &t);
     } else {

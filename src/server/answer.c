@@ -14,9 +14,10 @@ static void make_id(char id[ID_BYTES])
 
 void answer_begin(answer *a, const request *r, const dialect *d)
 {
-    *a = (answer){.request = r, .dialect = d, .created = (uint64_t)time(NULL)};
+    *a = (answer){
+        .request = r, .dialect = d, .created = (uint64_t)time(NULL), .began = clock_seconds()};
     make_id(a->id);
-    if (r->stream)
+    if (r->stream && d->begin)
         d->begin(a);
 }
 

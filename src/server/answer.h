@@ -7,6 +7,7 @@
  * reply takes a call once it is complete. A stream takes it once it has arguments, and if it is
  * then never completed, sends nothing more but an error. */
 #pragma once
+#include "hub/local.h"
 #include "server/generation.h"
 #include "server/json_write.h"
 
@@ -31,6 +32,7 @@ typedef struct {
     const dialect *dialect;
     char id[ID_BYTES];
     uint64_t created;
+    double began; /* by clock_seconds */
 
     item *items;
     int n_items, n_calls;
@@ -44,15 +46,20 @@ typedef struct {
 } answer;
 
 struct dialect {
-    /* A route that asks for no reply of the model has only this and write_refusal. It runs on a
-     * preparer's thread. */
+    /* A route that asks for no reply of the model has one of these, and write_refusal. The second
+     * needs no loaded model: the request is bound only if it happens to be held, and `context` is 0
+     * if it is not known. */
     void (*query)(request *r, buffer *out);
+    void (*describe)(request *r, const local_model *m, int context, buffer *out);
 
+    request_kind (*kind_of)(const request *r); /* by the body alone; may be NULL */
     void (*read)(request *r);
     void (*write_refusal)(buffer *out, const refusal *why);
     void (*write_whole)(answer *a);
 
-    /* A stream. `open`, `close` and `score` may be NULL, and `cut` where there are no calls. */
+    /* A stream. `begin`, `open`, `close` and `score` may be NULL, and `cut` where there are no
+     * calls. */
+    const char *stream_type; /* NULL for server-sent events */
     void (*begin)(answer *a);
     void (*open)(answer *a, item *it);
     void (*extend)(answer *a, item *it, slice more); /* `it` already has it */
@@ -66,6 +73,13 @@ struct dialect {
 
 extern const dialect chat_dialect, completions_dialect, responses_dialect, messages_dialect;
 extern const dialect count_dialect;
+extern const dialect ollama_chat_dialect, ollama_generate_dialect, ollama_show_dialect;
+extern const dialect infill_dialect, tokenize_dialect, detokenize_dialect;
+
+static inline bool is_query(const dialect *d)
+{
+    return d->query || d->describe;
+}
 
 void answer_begin(answer *a, const request *r, const dialect *d);
 news_reader answer_reader(answer *a);

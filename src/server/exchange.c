@@ -42,7 +42,7 @@ typedef struct {
 static void exchange_free(http_exchange *x)
 {
     server *s = x->call.server;
-    --*(x->dialect->query ? &s->querying : &s->generating);
+    --*(is_query(x->dialect) ? &s->querying : &s->generating);
     s->body_bytes -= x->body_bytes;
     s->rule_bytes -= x->rule_bytes;
     buffer_free(&x->body);
@@ -64,34 +64,48 @@ static void wake(void *context)
     event_active(((http_exchange *)context)->wake, 0, 0);
 }
 
-/* Whether the exchange holds the model that it wants. If not, it is refused or needs a turn. */
-static bool has_model(http_exchange *x)
+static void read_for_reply(http_exchange *x)
 {
     request *r = &x->request;
-    if (!x->has_chosen)
-        roster_choose(&x->call.server->roster, r->model, &x->claim.wanted);
-    x->has_chosen = true;
-    if (is_hosted(x->claim.model, &x->claim.wanted))
-        return true;
-    r->in.refusal = roster_check(&x->claim.wanted);
-    x->needs_turn = !is_refused(r);
-    return false;
+    const char *obstacle = option_against_sleep(r->served->options);
+    if (r->kind == WANTS_REPLY) {
+        x->dialect->read(r);
+        request_finish(r);
+        request_check_length(r);
+    } else {
+        r->stream = false;
+    }
+    if (r->kind == WANTS_SLEEP && obstacle)
+        refuse(&r->in, "keep_alive", "%s records one whole run, so the model cannot sleep",
+               obstacle);
+    if (!is_refused(r))
+        generation_start(&x->generation, r, wake, x);
 }
 
 static void read_request(http_exchange *x)
 {
+    const roster *models = &x->call.server->roster;
+    const dialect *d = x->dialect;
     request *r = &x->request;
-    buffer_free(&x->body);
-    request_bind(r, &x->claim.model->served);
-    if (x->dialect->query) {
-        x->dialect->query(r, &x->answer.out);
-        return;
+    claim *c = &x->claim;
+    if (!x->has_chosen)
+        roster_choose(models, r->model, &c->wanted);
+    x->has_chosen = true;
+    r->kind = d->kind_of ? d->kind_of(r) : WANTS_REPLY;
+    if (is_hosted(c->model, &c->wanted)) {
+        buffer_free(&x->body);
+        request_bind(r, &c->model->served);
     }
-    x->dialect->read(r);
-    request_finish(r);
-    request_check_length(r);
-    if (!is_refused(r))
-        generation_start(&x->generation, r, wake, x);
+    if (d->describe) {
+        d->describe(r, &c->wanted, roster_context(models, c->model, &c->wanted), &x->answer.out);
+    } else if (r->served && d->query) {
+        d->query(r, &x->answer.out);
+    } else if (r->served) {
+        read_for_reply(x);
+    } else if (r->kind != WANTS_SLEEP) {
+        r->in.refusal = roster_check(&c->wanted);
+        x->needs_turn = true;
+    }
 }
 
 static void prepare(void *context)
@@ -99,7 +113,7 @@ static void prepare(void *context)
     http_exchange *x = context;
     request *r = &x->request;
     request_start(r, buffer_slice(&x->body));
-    if (!is_refused(r) && has_model(x))
+    if (!is_refused(r))
         read_request(x);
     request_settle(r);
     wake(x);
@@ -261,8 +275,11 @@ static bool take_prepared(http_exchange *x)
         send_refusal(x, &x->request.in.refusal);
     } else if (x->needs_turn) {
         claim_wait(&s->roster, &x->claim);
-    } else if (x->dialect->query) {
+    } else if (is_query(x->dialect)) {
         http_send_json(s, call_release(&x->call), 200, &x->answer.out);
+    } else if (!x->request.served) { /* it is to sleep, and is not loaded */
+        answer_begin(&x->answer, &x->request, x->dialect);
+        send_ending(x);
     } else if (!reserve_rules(x)) {
         refusal why = refusal_of(429, "the schemas under way fill the %zu MiB that they may hold",
                                  ROOM_FOR_RULES / MIB);
@@ -290,8 +307,9 @@ static http_exchange *exchange_new(server *s, http_request *q, const dialect *d)
     http_exchange *x = calloc(1, sizeof *x);
     if (!x)
         return NULL;
-    ++*(d->query ? &s->querying : &s->generating);
+    ++*(is_query(d) ? &s->querying : &s->generating);
     x->call = (http_call){.server = s, .request = q, .on_change = on_client_change, .context = x};
+    x->call.stream_type = d->stream_type;
     x->dialect = d;
     x->claim = (claim){.on_turn = take_turn, .context = x};
     x->arrived = clock_seconds();
@@ -310,7 +328,7 @@ static http_exchange *exchange_new(server *s, http_request *q, const dialect *d)
 refusal exchange_check_room(const server *s, const dialect *d)
 {
     const server_config *c = &s->config;
-    if (d->query ? s->querying >= MAX_QUERIES : s->generating >= c->parallel + c->queue)
+    if (is_query(d) ? s->querying >= MAX_QUERIES : s->generating >= c->parallel + c->queue)
         return refusal_of(429, "the queue is full; see --queue and --parallel");
     return (refusal){0};
 }

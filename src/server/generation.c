@@ -134,6 +134,9 @@ static bool score_and_enforce(void *context, int32_t token)
 {
     generation *g = context;
     reply_writer *w = &g->writer;
+    const served_model *m = g->request->served;
+    w->turn_ended |= g->request->fills_gap &&
+                     (tokenizer_is_control(m->tokenizer, token) || token == m->fill.next_file);
     if (w->turn_ended)
         return false;
     if (g->request->top_logprobs >= 0 && !reply_parser_status(w->parser).thinking)
@@ -164,7 +167,9 @@ static void take_end(void *context)
                                      .stop = reply_parser_status(w->parser).stop,
                                      .cached_tokens = t->cached,
                                      .output_tokens = w->tokens,
-                                     .thinking_tokens = w->thinking_tokens};
+                                     .thinking_tokens = w->thinking_tokens,
+                                     .prompt_seconds = t->stats.prompt_seconds,
+                                     .decode_seconds = t->stats.decode_seconds};
     if (w->failed) {
         t->outcome = REQUEST_FAILED;
         t->fault = w->fault;
@@ -249,6 +254,7 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
                                .context = g};
     mutex_start(&g->lock);
     engine_request *t = &g->submitted;
+    t->kind = r->kind;
     t->prompt = text_prompt(&r->prompt);
     t->turn_start = turn_start(r);
     t->system_end = system_end(r, t->turn_start);

@@ -12,6 +12,7 @@ typedef struct {
     ending ending;
     int stop; /* which stop string */
     int cached_tokens, output_tokens, thinking_tokens;
+    double prompt_seconds, decode_seconds;
 } reply_summary;
 
 /* A token of the answer, and the likeliest ones in its place. Here `logit` is a log probability,

@@ -115,7 +115,7 @@ void call_stream(http_call *c, buffer *events)
         http_add_header(q, "X-Accel-Buffering", "no");
         if (http_is_1_1(q))
             http_add_header(q, "Transfer-Encoding", "chunked");
-        send_head(c->server, q, 200, "text/event-stream");
+        send_head(c->server, q, 200, c->stream_type ? c->stream_type : "text/event-stream");
         c->streaming = true;
     }
     if (events->failed)

@@ -77,6 +77,7 @@ void http_refuse(server *s, http_request *q, const dialect *d, const refusal *wh
 typedef struct {
     server *server;
     http_request *request;
+    const char *stream_type;
     bool streaming;
     void (*on_change)(void *context); /* the client has gone, or has taken all that was sent */
     void *context;
@@ -112,6 +113,13 @@ void serve_models(server *s, http_request *q);
 void serve_model(server *s, http_request *q);
 void serve_metrics(server *s, http_request *q);
 void serve_status(server *s, http_request *q);
+void serve_props(server *s, http_request *q);
+
+/* ---- api/ollama_models.c */
+
+void serve_ollama_tags(server *s, http_request *q);
+void serve_ollama_ps(server *s, http_request *q);
+void serve_ollama_version(server *s, http_request *q);
 
 /* ---- page.c */
 

@@ -16,6 +16,7 @@ typedef struct {
     field_reader in;
     const served_model *served;
     char model[MAX_NAME_BYTES + 1]; /* as the client names it */
+    request_kind kind;              /* but for a reply, it has no prompt */
     bool stream;
 
     /* Until request_settle. */
@@ -29,7 +30,9 @@ typedef struct {
     bool continues;     /* the last message is the start of the reply */
     bool no_opening;    /* the prompt ends without opening the assistant's turn */
     bool raw;           /* the dialect has made the prompt itself */
-    size_t shown_bytes; /* of the text that short names in the body have brought in */
+    bool fills_gap;     /* and any marker of files or gaps ends the reply */
+    size_t shown_bytes; /* of a raw prompt's text, or of what short names in the body have brought
+                           in */
 
     toolset tools;
     tool_choice choice;

@@ -45,6 +45,13 @@ void roster_choose(const roster *r, const char *name, local_model *m)
         *m = r->usual;
 }
 
+int roster_context(const roster *r, const hosted_model *held, const local_model *m)
+{
+    if (is_hosted(held, m))
+        return held->served.context;
+    return strcmp(m->path, r->usual.path) ? 0 : r->usual_context;
+}
+
 static refusal cannot_load(int status, const local_model *m, const error *fault)
 {
     refusal why = {.status = status, .why = *fault};
@@ -237,13 +244,6 @@ static void add_totals(scheduler_stats *sum, const scheduler_stats *more)
     sum->experts_hit += more->experts_hit;
     sum->experts_missed += more->experts_missed;
     sum->sleeps += more->sleeps;
-}
-
-int roster_context(const roster *r, const local_model *m)
-{
-    if (is_hosted(r->held, m))
-        return r->held->served.context;
-    return strcmp(m->path, r->usual.path) ? 0 : r->usual_context;
 }
 
 scheduler_stats roster_report(const roster *r)

@@ -76,6 +76,9 @@ void roster_close(roster *r);
 void roster_each(const roster *r, local_visitor *visit, void *context); /* the usual one first */
 void roster_choose(const roster *r, const char *name, local_model *m);  /* or else the usual one */
 
+/* 0 unless the model is the held or the usual one: only a plan tells. `held` may be NULL. */
+int roster_context(const roster *r, const hosted_model *held, const local_model *m);
+
 /* Finds what it can of a fault in the files, while that costs the held model nothing. */
 refusal roster_check(const local_model *m);
 
@@ -87,7 +90,6 @@ static inline bool is_hosted(const hosted_model *h, const local_model *m)
 /* ---- On the HTTP thread */
 
 void roster_stop(roster *r);
-int roster_context(const roster *r, const local_model *m); /* 0 until it has a plan */
 scheduler_stats roster_report(const roster *r); /* with totals since the server's start */
 
 bool claim_at_once(roster *r, claim *c); /* takes the held model, if there is one and none waits */

@@ -18,6 +18,12 @@ static bool open_template(served_model *m, const gguf *file, error *err)
     return buffer_ok(&m->template_source, err);
 }
 
+/* In Qwen's spelling, or else in Granite's. */
+static int32_t either(const tokenizer *t, const char *marker, const char *other)
+{
+    return tokenizer_find(t, tokenizer_find(t, marker) >= 0 ? marker : other);
+}
+
 bool served_open(served_model *m, const instance *inst, const char *name, response_store *responses,
                  error *err)
 {
@@ -38,6 +44,10 @@ bool served_open(served_model *m, const instance *inst, const char *name, respon
     for (reply_mode mode = 0; mode < REPLY_MODES; mode++)
         m->defaults[mode] = reply_settings_of(&m->style, mode, m->options);
     m->tool_call = tokenizer_find(t, "<tool_call>");
+    m->fill = (fill_markers){.prefix = either(t, "<|fim_prefix|>", "<fim_prefix>"),
+                             .suffix = either(t, "<|fim_suffix|>", "<fim_suffix>"),
+                             .middle = either(t, "<|fim_middle|>", "<fim_middle>"),
+                             .next_file = either(t, "<|file_sep|>", "<filename>")};
     m->index = token_index_new(t, err);
     return m->index;
 }

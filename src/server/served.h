@@ -5,6 +5,11 @@
 #include "server/response_store.h"
 #include "text/grammar.h"
 
+/* The tokens for filling in the middle of a file. Any may be -1. */
+typedef struct {
+    int32_t prefix, suffix, middle, next_file;
+} fill_markers;
+
 typedef struct {
     const char *name;
     const options *options; /* what a request leaves open, they decide */
@@ -18,6 +23,7 @@ typedef struct {
     reply_style style; /* the instance's, as the template has it */
     reply_settings defaults[REPLY_MODES];
     int32_t think, tool_call; /* the opening tags, or -1 */
+    fill_markers fill;
 
     response_store *responses;
 } served_model;
@@ -27,3 +33,8 @@ typedef struct {
 bool served_open(served_model *m, const instance *inst, const char *name, response_store *responses,
                  error *err);
 void served_close(served_model *m);
+
+static inline bool can_fill(const served_model *m)
+{
+    return m->fill.prefix >= 0 && m->fill.suffix >= 0 && m->fill.middle >= 0;
+}

@@ -22,7 +22,12 @@ typedef struct {
     void (*get)(server *s, http_request *q);
     const dialect *post;
     void (*act)(server *s, http_request *q); /* for a POST that asks for no reply of the model */
+    const char *why_not;                     /* for a route that only other servers have */
 } route;
+
+#define NO_EMBEDDINGS                                                                             \
+    "hearth has no embeddings: it runs only models that write text, whose hidden states are not " \
+    "trained for search. Give your client another server for its embedding model"
 
 static const route routes[] = {
     {"/v1/chat/completions", WHEN_LOADED, .post = &chat_dialect},
@@ -30,6 +35,23 @@ static const route routes[] = {
     {"/v1/responses", WHEN_LOADED, .post = &responses_dialect},
     {"/v1/messages", WHEN_LOADED, .post = &messages_dialect},
     {"/v1/messages/count_tokens", ANY_TIME, .post = &count_dialect},
+    {"/api/chat", WHEN_LOADED, .post = &ollama_chat_dialect},
+    {"/api/generate", WHEN_LOADED, .post = &ollama_generate_dialect},
+    {"/api/show", ANY_TIME, .post = &ollama_show_dialect},
+    {"/api/tags", ANY_TIME, .get = serve_ollama_tags},
+    {"/api/ps", WHEN_LOADED, .get = serve_ollama_ps},
+    {"/api/version", ANY_TIME, .get = serve_ollama_version},
+    {"/api/pull", ANY_TIME,
+     .why_not = "only `hearth pull`, on the server's machine, fetches models"},
+    {"/api/delete", ANY_TIME,
+     .why_not = "only `hearth rm`, on the server's machine, removes models"},
+    {"/infill", WHEN_LOADED, .post = &infill_dialect},
+    {"/tokenize", ANY_TIME, .post = &tokenize_dialect},
+    {"/detokenize", ANY_TIME, .post = &detokenize_dialect},
+    {"/props", WHEN_LOADED, .get = serve_props},
+    {"/v1/embeddings", ANY_TIME, .why_not = NO_EMBEDDINGS},
+    {"/embedding*", ANY_TIME, .why_not = NO_EMBEDDINGS},
+    {"/api/embed*", ANY_TIME, .why_not = NO_EMBEDDINGS},
     {"/sleep", WHEN_LOADED, .act = serve_sleep},
     {"/wake", WHEN_LOADED, .act = serve_wake},
     {"/v1/models", ANY_TIME, .get = serve_models},
@@ -70,6 +92,8 @@ static refusal check_route(const server *s, http_request *q, const route *r)
 {
     if (!r)
         return not_found(http_path(q));
+    if (r->why_not)
+        return refusal_of(400, "%s", r->why_not);
     if (r->get ? !has_method(q, "GET") && !has_method(q, "HEAD") : !has_method(q, "POST")) {
         http_add_header(q, "Allow", r->get ? "GET, HEAD" : "POST");
         return refusal_of(405, "%s takes %s", r->path, r->get ? "GET" : "POST");
@@ -89,13 +113,19 @@ static refusal admit(server *s, http_request *q)
     return why.status || is_preflight ? why : check_route(s, q, r);
 }
 
-static void refuse_request(server *s, http_request *q, const refusal *why)
+static const dialect *dialect_of(const http_request *q)
 {
     const route *r = find_route(http_path(q));
-    const dialect *d = r && r->post                          ? r->post
-                       : http_header(q, "anthropic-version") ? &messages_dialect
-                                                             : &chat_dialect;
-    http_refuse(s, q, d, why);
+    if (r && r->post)
+        return r->post;
+    if (slice_starts_with(slice_of(http_path(q)), "/api/"))
+        return &ollama_chat_dialect;
+    return http_header(q, "anthropic-version") ? &messages_dialect : &chat_dialect;
+}
+
+static void refuse_request(server *s, http_request *q, const refusal *why)
+{
+    http_refuse(s, q, dialect_of(q), why);
 }
 
 static void answer_request(server *s, http_request *q)

@@ -45,7 +45,7 @@ typedef struct {
     char last[MODEL_NAME_BYTES];
 } model_list;
 
-/* With the members that either SDK wants. Only a plan tells a model's context. */
+/* With the members that either SDK wants. */
 static void write_model(void *context, const local_model *m)
 {
     model_list *list = context;
@@ -56,7 +56,7 @@ static void write_model(void *context, const local_model *m)
                "%,{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
                "'display_name':%s,'created_at':%s,'size':%u,'max_input_tokens':",
                m->name, (uint64_t)m->written, m->name, date, m->bytes);
-    int tokens = roster_context(r, m);
+    int tokens = roster_context(r, r->held, m);
     json_write(&list->json, tokens ? "%d}" : "null}", tokens);
     memcpy(list->last, m->name, sizeof list->last);
 }
@@ -196,18 +196,49 @@ static void write_experts(buffer *json, hosted_model *h)
     free(uses);
 }
 
+static const local_model *model_in_view(const roster *r)
+{
+    return r->held ? &r->held->about : r->coming ? &r->coming->about : &r->usual;
+}
+
 void serve_status(server *s, http_request *q)
 {
     buffer json = {0};
     const roster *r = &s->roster;
     hosted_model *h = r->held;
-    const local_model *m = h ? &h->about : r->coming ? &r->coming->about : &r->usual;
+    const local_model *m = model_in_view(r);
     json_write(&json, "{'model':%s,'device':%s,'context':%d,'thinks':%b,", m->name,
-               h ? h->instance.device.name : "", roster_context(r, m),
+               h ? h->instance.device.name : "", roster_context(r, r->held, m),
                h && h->served.style.can_think);
     write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
     write_experts(&json, h);
     json_write(&json, "}");
+    http_send_json(s, q, 200, &json);
+}
+
+/* llama-server's, from which its clients take the context and the template. */
+void serve_props(server *s, http_request *q)
+{
+    buffer json = {0};
+    const roster *r = &s->roster;
+    const local_model *m = model_in_view(r);
+    const served_model *held = r->held ? &r->held->served : NULL;
+    json_write(&json, "{'default_generation_settings':{'n_ctx':%d,'params':{",
+               roster_context(r, r->held, m));
+    if (held) {
+        const sampling *how = &held->defaults[reply_mode_of(&held->style, false, true)].sampling;
+        json_write(&json,
+                   "'temperature':%f,'top_k':%d,'top_p':%f,'min_p':%f,'presence_penalty':%f,"
+                   "'frequency_penalty':%f,'repeat_penalty':%f,'n_predict':%d",
+                   how->temperature, how->top_k, how->top_p, how->min_p, how->presence_penalty,
+                   how->frequency_penalty, how->repeat_penalty, r->options->max_tokens);
+    }
+    json_write(&json,
+               "}},'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%S,"
+               "'modalities':{'vision':false,'audio':false},'is_sleeping':%b}",
+               s->config.parallel, m->name, path_name(m->path),
+               held ? buffer_slice(&held->template_source) : slice_of(""),
+               roster_report(r).state != MODEL_AWAKE);
     http_send_json(s, q, 200, &json);
 }

@@ -20,6 +20,7 @@ static const served_model *served(void)
         REQUIRE(reply_style_open(&inst.style, inst.model->file, inst.tokenizer, &err) &&
                 served_open(&m, &inst, "tiny", response_store_new(&err), &err) && m.responses &&
                 file_read_text(TESTS "/templates/agent.jinja", MIB, &source, &err));
+        m.fill = (fill_markers){.prefix = 296, .suffix = 297, .middle = 298, .next_file = 299};
         chat_template_free(m.template);
         m.template = chat_template_new(buffer_slice(&source), &err);
         REQUIRE(m.template && m.vocabulary <= MOST_VOCABULARY);
@@ -28,9 +29,9 @@ static const served_model *served(void)
     return &m;
 }
 
-static void check_output(const buffer *out, bool is_stream)
+static void check_output(const buffer *out, const dialect *d, bool is_stream)
 {
-    static const char field[] = "data: ";
+    const char *field = d->stream_type ? "" : "data: ";
     REQUIRE(out->length && is_utf8(buffer_slice(out)));
     REQUIRE(is_stream || json_is_valid(slice_trim(buffer_slice(out))));
     for (const char *line = out->data; is_stream && *line; line = strchr(line, '\n') + 1) {
@@ -83,30 +84,39 @@ static void stay_asleep(void *context)
 
 void fuzz_one(unsigned switches, slice input)
 {
-    static const dialect *const dialects[] = {&chat_dialect, &completions_dialect,
-                                              &responses_dialect, &messages_dialect};
+    static const dialect *const dialects[] = {
+        &chat_dialect,        &completions_dialect,     &responses_dialect, &messages_dialect,
+        &ollama_chat_dialect, &ollama_generate_dialect, &infill_dialect,    &count_dialect,
+        &tokenize_dialect,    &detokenize_dialect};
     const dialect *d = dialects[switches % COUNT_OF(dialects)];
     request r = {0};
     generation g = {0};
     answer a = {0};
     request_start(&r, take_text(&input));
     request_bind(&r, served());
-    d->read(&r);
-    request_finish(&r);
-    request_check_length(&r);
-    if (!is_refused(&r))
-        generation_start(&g, &r, stay_asleep, NULL);
+    if (d->query) {
+        d->query(&r, &a.out);
+    } else {
+        request_kind kind = d->kind_of ? d->kind_of(&r) : WANTS_REPLY;
+        d->read(&r);
+        REQUIRE(kind == WANTS_REPLY || !items_in(member_of(r.body, "messages")));
+        request_finish(&r);
+        request_check_length(&r);
+        if (!is_refused(&r))
+            generation_start(&g, &r, stay_asleep, NULL);
+    }
     request_settle(&r);
     if (is_refused(&r)) {
         REQUIRE(r.in.refusal.status / 100 == 4);
+        buffer_free(&a.out);
         d->write_refusal(&a.out, &r.in.refusal);
-    } else {
+    } else if (!d->query) {
         REQUIRE(r.prompt.count > 0 && r.prompt.count <= CONTEXT);
         answer_begin(&a, &r, d);
         generate(&g, &a, input);
         answer_end(&a, &g.summary);
     }
-    check_output(&a.out, r.stream && !is_refused(&r));
+    check_output(&a.out, d, r.stream && !d->query && !is_refused(&r));
     answer_free(&a);
     generation_free(&g);
     request_free(&r);

@@ -9,7 +9,7 @@ import test_grammar
 import test_reply
 import test_templates
 from model_files import Gguf
-from serving import END, ROUTES, TEMPLATE, body_for, call, thought
+from serving import CHAT, END, MESSAGES, ROUTES, TEMPLATE, body_for, call, thought
 from support import GOLDEN
 from test_serve_prompts import one_conversation_three_ways
 
@@ -86,12 +86,39 @@ def request():
     for switches, route in enumerate(ROUTES):
         body = bodies.get(route, body_for(route, "a"))
         yield from (seed(switches, body | extra, text) for extra in extras for text in replies)
+    function = {"name": "read", "arguments": {"path": "a"}}
+    turns = [
+        {"role": "user", "content": "a", "images": ["AAAA"]},
+        {"role": "assistant", "thinking": "Hm.", "tool_calls": [{"function": function}]},
+        {"role": "tool", "tool_name": "read", "content": "b"},
+    ]
+    options = {"seed": 1, "num_predict": 99, "stop": ["s "], "temperature": 0.5}
+    gap = {"input_prefix": "a", "input_suffix": "b", "stop": ["s "], "n_predict": 99}
+    others = [
+        (
+            4,
+            {"messages": turns, "tools": bodies[CHAT]["tools"], "options": options, "think": "low"},
+        ),
+        (4, {"messages": turns[:1], "format": test_grammar.TREE, "keep_alive": "0s"}),
+        (5, {"prompt": "a", "system": "b", "images": ["AAAA"], "format": "json"}),
+        (5, {"prompt": "a", "raw": True, "options": options}),
+        (5, {"prompt": "a", "suffix": "b"}),
+        (6, gap | {"prompt": "c", "input_extra": [{"filename": "d", "text": "e"}]}),
+        (7, bodies[MESSAGES]),
+        (8, {"content": "é<think>", "with_pieces": True, "add_special": True}),
+        (9, {"tokens": [1, 200, 302]}),
+    ]
+    for switches, body in others:
+        for stream in (False, True):
+            yield from (seed(switches, body | {"stream": stream}, text) for text in replies)
 
 
 def stored():
     prediction = struct.pack("<ddii", 2.0, 1.0, 3, 1) + struct.pack("<ii", 3, 3)
     yield seed(0, b"hearthev" + struct.pack("<5Q", 1, 16, 0, 3, 0) + 2 * prediction + bytes(8))
     yield seed(1, {"version": 1, "settings": {"--pool-workers": "7", "--pcie-frac": "0.5"}})
+    keys = {"model": "m.gguf", "max-context": "8k", "no_think": True, "allowed_hosts": ["a", "b"]}
+    yield seed(2, keys | {"sampling": {"top_k": 3}, "template-kwargs": {"a": 1}, "args": ["-fa"]})
     args = ["--native", "a\\m.gguf", "--kv", "int8", "--spec", 4, "--mtp", "D:\\mtp", "--hc-q8"]
     yield seed(2, {"args": args, "env": {"STRATA_IO_PREFETCH": 1, "STRATA_X": "a"}, "port": 1})
     tree = [(1, 0, 0, 8), (2, 1, 8, 20), (3, 1, 8, 12)]  # id, parent, from, to

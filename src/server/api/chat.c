@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "server/api/openai.h"
+#include "server/api/readers.h"
 #include "server/thinking.h"
 
 static const completion_kind CHAT = {"chatcmpl", "chat.completion", "chat.completion.chunk"};
@@ -23,7 +24,7 @@ static void read_function(void *context, json_object *function)
                              .parameters = field_object(&r->in, function, "parameters")});
 }
 
-static void read_tool(void *context, json_object *tool)
+void chat_read_tool(void *context, json_object *tool)
 {
     request *r = context;
     if (has_type(tool, "custom")) {
@@ -122,7 +123,7 @@ static void read_request(request *r)
         refuse(in, "modalities", "this model writes only text");
     if (member_of(r->body, "web_search_options"))
         refuse(in, "web_search_options", "this server cannot search; offer a function instead");
-    each_object(in, r->body, "tools", read_tool, r);
+    each_object(in, r->body, "tools", chat_read_tool, r);
     openai_read_tool_choice(r);
     read_old_functions(r);
     read_messages(r);

@@ -1,17 +1,10 @@
 /* completions.c - OpenAI's POST /v1/completions: a text or token ids, with no template. */
 #include "server/api/openai.h"
+#include "server/raw_prompt.h"
 
 static const completion_kind TEXT_COMPLETION = {"cmpl", "text_completion", "text_completion"};
 
-static const unsupported_field UNSUPPORTED[] = {
-    {"suffix", "write the model's own fill-in-the-middle tokens into the prompt"}, {0}};
-
-static bool encode_text(request *r, slice text, error *err)
-{
-    const tokenizer *t = r->served->tokenizer;
-    return (tokenizer_bos(t) < 0 || token_list_add(&r->prompt, tokenizer_bos(t), err)) &&
-           tokenizer_encode(t, text, true, &r->prompt, err);
-}
+static const unsupported_field UNSUPPORTED[] = {{"suffix", "use /infill"}, {0}};
 
 static bool copy_ids(request *r, json_object *ids, error *err)
 {
@@ -48,12 +41,12 @@ static void read_request(request *r)
     if (items_in(prompt) == 1 && !json_object_is_type(item_of(prompt, 0), json_type_int))
         prompt = item_of(prompt, 0); /* a batch of one */
     error err;
-    r->raw = true;
     refuse_unsupported(&r->in, r->body, UNSUPPORTED);
-    request_check_size(r, slice_of_string(prompt).length);
-    if (!is_refused(r) && !(is_string(prompt) ? encode_text(r, slice_of_string(prompt), &err)
-                                              : copy_ids(r, prompt, &err)))
+    if (is_string(prompt))
+        raw_prompt_of_text(r, slice_of_string(prompt));
+    else if (!copy_ids(r, prompt, &err))
         refuse(&r->in, "prompt", "%s", err.text);
+    r->raw = true;
     request_read_stops(r, "stop");
     request_read_cap(r, "max_tokens");
     json_object *format = field_object(&r->in, r->body, "response_format");

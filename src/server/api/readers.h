@@ -1,4 +1,4 @@
-/* readers.h - the `read` of the two dialects that have a file for each direction. */
+/* readers.h - the readers that another file needs. */
 #pragma once
 #include "server/request.h"
 
@@ -8,3 +8,9 @@ void messages_read(request *r);
  * stored:
  * {"previous": ID, "input": ITEMS, "output": */
 void responses_read(request *r);
+
+void chat_read_tool(void *request, json_object *tool); /* an object_visitor */
+
+void ollama_read_chat(request *r);
+void ollama_read_generate(request *r);
+request_kind ollama_kind_of(const request *r);
