@@ -4,7 +4,7 @@ import json
 
 import pytest
 from serving import CHAT, ENDLESS, MESSAGES, TEXT, Server, body_for, script, thought, user
-from support import refusal
+from support import hearth, refusal
 
 SHOWS_ALL = "{{ [enable_thinking, reasoning_effort, tone] | map('default', '-') | join(' ') }}\n"
 
@@ -62,6 +62,13 @@ def test_a_template_and_its_variables(quick, tmp_path, options, cases):
         server.ask(MESSAGES, {"messages": user("a"), "max_tokens": 1})
         assert server.last_prompt()["text"].startswith("False - ")
         assert not server.figure("thinks")
+
+
+def test_the_terminal_finds_a_model_behind_its_alias(quick, tmp_path):
+    with Server(quick, tmp_path, "--max-context", 99, "--alias", "mine") as server:
+        assert [model["id"] for model in server.ask("/v1/models")["data"]][:1] == ["mine"]
+        hearth("run", quick, "--server", "on", "--port", server.port, "-p", "a", "-n", 1, input=b"")
+        assert server.figure("output_tokens_total") == 1
 
 
 def test_wrong_settings_stop_the_start(quick, tmp_path):

@@ -28,7 +28,7 @@ static bool check_options(const options *o, error *why)
 static bool is_same(json_object *offered, const local_model *m)
 {
     uint64_t bytes, written;
-    return !strcmp(member_text(offered, "id"), m->name) &&
+    return !strcmp(member_text(offered, "root"), m->name) &&
            count_from(member_of(offered, "size"), UINT64_MAX, &bytes) && bytes == m->bytes &&
            count_from(member_of(offered, "created"), UINT64_MAX, &written) &&
            written == (uint64_t)m->written;

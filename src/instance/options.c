@@ -271,7 +271,7 @@ static bool apply(options *o, const option *opt, const char *text, const char *f
     }
     if (file && !strcmp(opt->name, "--config"))
         return error_set(err, "a config cannot name another");
-    if (takes_path(opt))
+    if (text && takes_path(opt))
         return (text = options_expand_home(o, text, err)) &&
                (file ? set_path(o, opt, text, file, err) : option_set(o, opt, text, err));
     if (!option_set(o, opt, text, err))

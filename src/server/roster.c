@@ -341,6 +341,7 @@ bool roster_open(roster *r, const options *o, const prefix_cache_config *cache,
     if (!instance_open(&h->instance, o->operands[0], o, o->parallel, err))
         return false;
     local_describe(h->instance.model->file->path, &h->about);
+    memcpy(r->usual_root, h->about.name, sizeof r->usual_root);
     if (o->alias)
         snprintf(h->about.name, sizeof h->about.name, "%s", o->alias);
     r->usual = h->about;

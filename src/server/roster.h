@@ -41,7 +41,8 @@ typedef struct {
     /* These never change once it is open. */
     const options *options;
     prefix_cache_config cache;
-    local_model usual; /* the one that the server was started with */
+    local_model usual;                 /* the one that the server was started with */
+    char usual_root[MODEL_NAME_BYTES]; /* its name without --alias */
     int usual_context;
     response_store *responses;
     struct event *changed;

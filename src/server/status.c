@@ -54,8 +54,9 @@ static void write_model(void *context, const local_model *m)
     calendar_format_utc(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", m->written);
     json_write(&list->json,
                "%,{'id':%s,'object':'model','created':%u,'owned_by':'hearth','type':'model',"
-               "'display_name':%s,'created_at':%s,'size':%u,'max_input_tokens':",
-               m->name, (uint64_t)m->written, m->name, date, m->bytes);
+               "'display_name':%s,'created_at':%s,'size':%u,'root':%s,'max_input_tokens':",
+               m->name, (uint64_t)m->written, m->name, date, m->bytes,
+               strcmp(m->path, r->usual.path) ? m->name : r->usual_root);
     int tokens = roster_context(r, r->held, m);
     json_write(&list->json, tokens ? "%d}" : "null}", tokens);
     memcpy(list->last, m->name, sizeof list->last);

@@ -9,7 +9,7 @@ void messages_read(request *r);
  * {"previous": ID, "input": ITEMS, "output": */
 void responses_read(request *r);
 
-void chat_read_tool(void *request, json_object *tool); /* an object_visitor */
+void chat_read_tool(void *context, json_object *tool); /* an object_visitor, for a request */
 
 void ollama_read_chat(request *r);
 void ollama_read_generate(request *r);
