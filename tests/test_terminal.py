@@ -168,6 +168,29 @@ def test_a_server_gives_the_same_text(own, quick, server, tmp_path):
     assert "device fault" in refusal("run", *served, "-p", "@fault@" + script("123456789" * 9))
 
 
+def test_a_servers_own_sampling_holds_unless_it_is_given(quick, tmp_path):
+    with Server(quick, tmp_path, "--frequency-penalty", -100, "--cache-disk-mib", 0) as server:
+        run = (
+            "run",
+            quick,
+            "--server",
+            "on",
+            "--port",
+            server.port,
+            "-p",
+            "a",
+            "--temp",
+            0,
+            "-n",
+            20,
+        )
+        theirs, same, other = (
+            hearth(*run, *given).stdout
+            for given in [(), ("--frequency-penalty", -100), ("--frequency-penalty", 0)]
+        )
+    assert theirs == same != other
+
+
 def test_a_server_is_used_only_where_it_can_do_what_was_asked(quick, server, tmp_path):
     twin = shutil.copy(quick, tmp_path)
     os.utime(twin, (1, 1))
