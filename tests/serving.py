@@ -133,6 +133,7 @@ class Server(Client):
         self.folder.mkdir(exist_ok=True)
         self.prompts = self.folder / "prompts.jsonl"
         defaults = ["--port", 0, "--device", "cpu", "--pool-workers", 1, "--cache-dir", folder]
+        defaults += ["--yield-after", "off"]  # else the machine's speed decides who waits
         command = [BUILD / program, "serve", model, *map(str, [*defaults, *options])]
         env = os.environ | {"TEST_PROMPTS": str(self.prompts), "HEARTH_API_KEY": ""} | (env or {})
         with open(self.folder / "log", "w") as log:

@@ -1,6 +1,7 @@
 """A server offers the models on this machine, and swaps to the one that a request names."""
 
 import json
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -134,6 +135,32 @@ def test_the_server_answers_and_stops_during_a_swap(serve, tmp_path):
         assert "stopping" in request.result()["error"]["message"]
         gate.touch()
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("rounds", [15, pytest.param(300, marks=pytest.mark.slow)])
+def test_swaps_among_yields_sleep_and_disconnects(serve, rounds):
+    def body(name):
+        return body_for(CHAT, "a", 40, model=name, seed=1, **ENDLESS)
+
+    def client(seed):
+        rng = random.Random(seed)
+        for _ in range(rounds):
+            name = rng.choice(["quick", OTHER])
+            assert server.ask(CHAT, body(name))["choices"] == alone[name]
+            match rng.randrange(5):
+                case 0:
+                    server.connect(CHAT, body(rng.choice([name, UNFIT]))).close()
+                case 1:
+                    server.ask(rng.choice(["/sleep", "/wake"]), b"")
+                case 2:
+                    server.ask(CHAT, body(UNFIT), 503)
+                case 3:
+                    server.ask(rng.choice(["/status", "/props", "/api/ps", "/v1/models"]))
+
+    options = ["--yield-after", 1e-6, "--cache-disk-mib", 0]
+    with serve(*options, TEST_PROMPTS="") as server, ThreadPoolExecutor(4) as pool:
+        alone = {name: server.ask(CHAT, body(name))["choices"] for name in ["quick", OTHER]}
+        list(pool.map(client, range(4)))
 
 
 def test_a_fetched_model_keeps_its_name_and_may_be_the_only_one(serve, quick, home):

@@ -145,6 +145,17 @@ void sequence_begin_reply(sequence *s, const reply_settings *settings)
     s->replying = s->faulted = false;
 }
 
+void sequence_resume_reply(sequence *s, const reply_settings *settings, int32_t pending,
+                           const reply_stats *so_far)
+{
+    sequence_begin_reply(s, settings);
+    push_token(s, pending);
+    for (int i = s->length - so_far->generated; i < s->length; i++)
+        s->sampler.counts[s->tokens[i]]++;
+    s->stats = *so_far;
+    s->replying = true;
+}
+
 const reply_stats *sequence_stats(const sequence *s)
 {
     return &s->stats;

@@ -114,3 +114,8 @@ void sequence_rewind(sequence *s);
  * read `prompt` up to `position`. The KV entries up to there must be in place: still there, or
  * loaded. */
 void sequence_restore(sequence *s, engine_prompt prompt, int position, const void *recurrent);
+
+/* Takes up a reply again, in a sequence that is restored to where that stood between two steps.
+ * `pending` was its last token then, and `so_far` its stats. */
+void sequence_resume_reply(sequence *s, const reply_settings *settings, int32_t pending,
+                           const reply_stats *so_far);

@@ -373,6 +373,7 @@ bool instance_schedule(instance *inst, const prefix_cache_config *cache, error *
                           .sleep = fall_asleep,
                           .wake = wake_up,
                           .context = inst};
-    inst->scheduler = scheduler_new(inst->engine, inst->n_seqs, cache, &sleep, err);
+    double yield_seconds = inst->options.yield_after > 0 ? inst->options.yield_after : INFINITY;
+    inst->scheduler = scheduler_new(inst->engine, inst->n_seqs, yield_seconds, cache, &sleep, err);
     return inst->scheduler;
 }

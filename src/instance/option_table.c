@@ -82,6 +82,8 @@ const option option_table[] = {
      "the key that clients must send (default: HEARTH_API_KEY or STRATA_API_KEY)"},
     {"--parallel", "N", CMD_SERVE | CMD_INFO | LIBRARY_MODEL, OPT_INTEGER, AT(parallel), "1", 1, 32,
      "requests that run at once; each has a context of its own"},
+    {"--yield-after", "S|off", CMD_SERVE, OPT_REAL, AT(yield_after), "2", 0, 1e9,
+     "a reply that has run for S seconds pauses for a short request that has no other place; 0 is off"},
     {"--idle-sleep", "S|auto|off", CMD_SERVE, OPT_REAL, AT(idle_sleep), "auto", 0, 1e9,
      "free the card after S seconds without a request; 0 is off; auto is 900, or off with no card"},
     {"--alias", "NAME", CMD_SERVE, OPT_TEXT, AT(alias), NULL, 0, 0,

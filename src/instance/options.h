@@ -89,7 +89,7 @@ typedef struct {
     const char *host, *alias, *api_key, *allow_host, *allow_origin, *cache_dir;
     api_keys keys; /* from --api-key or elsewhere */
     bool no_api_key, one_model;
-    float idle_sleep;
+    float idle_sleep, yield_after;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 
     number_list depths, windows;

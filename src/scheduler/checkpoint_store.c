@@ -96,7 +96,7 @@ static void prune(checkpoint_store *s)
 {
     for (int i = s->count; i--;) {
         checkpoint *c = s->all[i];
-        if (can_resume(c) || c->children || c->pinned || c->writing)
+        if (can_resume(c) || c->children || must_stay(c))
             continue;
         remove_part(s, c, PART_CELLS);
         for (int seq_id = 0; seq_id < MAX_STEP_TOKENS; seq_id++)
@@ -265,7 +265,7 @@ static bool drop_least(checkpoint_store *s, double below)
     for (int i = 0; i < s->count; i++) {
         checkpoint *c = s->all[i];
         bool may_go = s->can_write ? can_resume(c) : is_unwritten(c, PART_RECURRENT);
-        if (may_go && !c->pinned && !c->writing && worth(s, c) < below) {
+        if (may_go && !must_stay(c) && worth(s, c) < below) {
             least = c;
             below = worth(s, c);
         }

@@ -18,7 +18,6 @@ typedef struct {
     bool on_disk;
 } stored_part;
 
-typedef struct checkpoint checkpoint;
 struct checkpoint {
     checkpoint *parent;
     int from, to, children;
@@ -28,8 +27,9 @@ struct checkpoint {
     double touched;  /* when a request was last at work here */
     time_t last_use; /* to within an hour; the date of its files */
     stored_part parts[PARTS];
-    bool pinned, writing; /* either keeps it as it is */
-    bool marked;          /* scratch for a walk over the tree */
+    int holds; /* replies that will go on from here */
+    bool pinned, writing;
+    bool marked; /* scratch for a walk over the tree */
     int32_t keys[];
 };
 
@@ -65,6 +65,11 @@ typedef struct {
 static inline bool can_resume(const checkpoint *c)
 {
     return c->parts[PART_RECURRENT].ram || c->parts[PART_RECURRENT].on_disk;
+}
+
+static inline bool must_stay(const checkpoint *c)
+{
+    return c->holds || c->pinned || c->writing;
 }
 
 static inline int end_of(const checkpoint *c)

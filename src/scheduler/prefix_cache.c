@@ -166,7 +166,7 @@ static checkpoint *abandoned_reply(const checkpoint_store *s, const checkpoint *
     for (int i = 0; i < s->count && newest->parent; i++) {
         checkpoint *c = s->all[i];
         if (c != newest && c->parent == newest->parent && c->kind == CHECKPOINT_REPLY &&
-            !c->children && !c->writing)
+            !c->children && !must_stay(c))
             return c;
     }
     return NULL;
@@ -192,7 +192,7 @@ static checkpoint *one_too_many(prefix_cache *c, checkpoint *newest)
     for (int i = 1; i < count; i++) {
         int gap = c->path[i - 1]->to - end_of(i + 1 < count ? c->path[i + 1] : at);
         double loss = (double)gap / (newest->to - c->path[i]->to);
-        if (loss < least && !c->path[i]->writing && i != last_written) {
+        if (loss < least && !must_stay(c->path[i]) && i != last_written) {
             chosen = c->path[i];
             least = loss;
         }
@@ -242,4 +242,32 @@ void prefix_cache_discard(prefix_cache *c, int seq_id, int sound)
     s->bases[seq_id] = NULL;
     sequence_clear(c->sequences[seq_id]);
     checkpoint_store_drop_marked(s);
+}
+
+/* ---- Replies that are set aside */
+
+checkpoint *prefix_cache_hold(prefix_cache *c, int seq_id)
+{
+    prefix_cache_save(c, seq_id, CHECKPOINT_REPLY);
+    checkpoint *place = c->store.bases[seq_id];
+    if (!place || place->to != sequence_position(c->sequences[seq_id]) || !can_resume(place))
+        return NULL;
+    place->holds++;
+    return place;
+}
+
+void prefix_cache_release(checkpoint *held)
+{
+    held->holds--;
+}
+
+int prefix_cache_return(prefix_cache *c, uint32_t free_sequences, checkpoint *held,
+                        engine_prompt text)
+{
+    int seq_id = choose_sequence(c, free_sequences, held, text);
+    prefix_cache_release(held);
+    if (!can_resume(held) || restore(c, seq_id, held, text) != LOADED)
+        return -1;
+    checkpoint_store_use(&c->store, held);
+    return seq_id;
 }

@@ -35,6 +35,7 @@ typedef struct {
 } resumption;
 
 typedef struct prefix_cache prefix_cache;
+typedef struct checkpoint checkpoint;
 
 /* Borrows the sequences, indexed by seq_id, and takes in what the folder holds. */
 prefix_cache *prefix_cache_new(engine *e, sequence *const *sequences,
@@ -51,6 +52,15 @@ resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_
 
 /* Makes a checkpoint where the sequence stands, if there is room. */
 void prefix_cache_save(prefix_cache *c, int seq_id, checkpoint_kind kind);
+
+/* For a reply that gives up its sequence for a while. The first makes a checkpoint that stays until
+ * one of the others is called, and is NULL if there is no room. The last puts it in one of the free
+ * sequences and says which, or -1 if it has been lost. `text` is the prompt and the reply so far.
+ */
+checkpoint *prefix_cache_hold(prefix_cache *c, int seq_id);
+void prefix_cache_release(checkpoint *held);
+int prefix_cache_return(prefix_cache *c, uint32_t free_sequences, checkpoint *held,
+                        engine_prompt text);
 
 /* After a fault: clears the sequence, and drops its checkpoints beyond the position `sound`. */
 void prefix_cache_discard(prefix_cache *c, int seq_id, int sound);

@@ -2,7 +2,10 @@
  *
  * A batch has a large fixed cost, so a prompt is cut only at checkpoints, at the chunk size, and
  * when others are waiting. After each batch the replies under way get decode steps for a share of
- * the time that it took. */
+ * the time that it took.
+ *
+ * If every sequence is taken, a long reply yields to a request with a short prompt, an errand: its
+ * state waits in the prefix cache, and it goes on from there with the same bits. */
 #include "scheduler/scheduler.h"
 
 #include <math.h>
@@ -17,6 +20,9 @@ enum {
     CHECKPOINT_INTERVAL = 4096, /* the least distance of those that cost none */
     WORTH_A_COPY = 64,          /* and of one where a request ends */
     TAIL = 16,                  /* so few pending tokens go before any decode step */
+    ERRAND_PROMPT = 4096,       /* the most tokens of each */
+    ERRAND_REPLY = 1024,
+    MOST_YIELDED = 4, /* each keeps a checkpoint that cannot be dropped */
 };
 
 static const double SHARED_BATCH_SECONDS = 2, DECODE_SHARE = 0.5, SAMPLE_SECONDS = 0.5;
@@ -37,8 +43,18 @@ typedef struct {
     double unsaved_seconds;   /* of reading since then */
     checkpoint_kind ended_as; /* what a checkpoint is where its last request has left it */
     int passed_over;
-    reply_stats counted; /* the part of its stats that is in the scheduler's */
+    reply_stats counted;    /* the part of its stats that is in the scheduler's */
+    double writing_seconds; /* since it got the sequence, or last failed to yield it */
+    bool is_errand;
 } seq_state;
+
+typedef struct {
+    engine_request *request;
+    checkpoint *place;
+    int32_t *tokens; /* of prompt and reply; the last is pending */
+    int length;
+    reply_stats stats;
+} yielded_reply;
 
 struct scheduler {
     engine *engine; /* NULL while the model sleeps */
@@ -50,6 +66,9 @@ struct scheduler {
     int n_seqs;
     seq_state states[MAX_STEP_TOKENS];
     sequence *sequences[MAX_STEP_TOKENS];
+    double yield_seconds;
+    yielded_reply yielded[MOST_YIELDED + 1]; /* oldest first; one more while two change places */
+    int n_yielded;
     double prompt_rate;  /* tokens a second in the last large batch */
     double decode_until; /* replies go before prompts until then */
     double sampled;      /* when the device was last asked for its counters */
@@ -89,8 +108,8 @@ static void free_sequences(scheduler *s)
     }
 }
 
-scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache,
-                         const sleep_config *sleep, error *err)
+scheduler *scheduler_new(engine *e, int n_seqs, double yield_seconds,
+                         const prefix_cache_config *cache, const sleep_config *sleep, error *err)
 {
     size_t n_experts = routed_experts(engine_model(e));
     scheduler *s =
@@ -110,6 +129,7 @@ scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache
     s->sleep = *sleep;
     s->last_busy = clock_seconds();
     s->n_seqs = n_seqs;
+    s->yield_seconds = yield_seconds;
     if (take_sequences(s, err) && (s->cache = prefix_cache_new(e, s->sequences, cache, err)))
         return s;
     scheduler_free(s);
@@ -290,13 +310,14 @@ static bool watch_batch(void *context, int position, double seconds_left)
     return !s->gave_up;
 }
 
-static void start(scheduler *s, engine_request *t)
+static void start(scheduler *s, engine_request *t, bool is_errand)
 {
     resumption r = prefix_cache_resume(s->cache, idle_sequences(s), t->prompt);
     sequence *into = s->sequences[r.seq_id];
     int fork = r.known_as_prompt;
     bool forks = fork >= MAX(r.position, t->system_end) + WORTH_A_BATCH && fork < t->turn_start;
-    s->states[r.seq_id] = (seq_state){.request = t, .fork = forks ? fork : 0, .saved = r.position};
+    s->states[r.seq_id] = (seq_state){
+        .request = t, .fork = forks ? fork : 0, .saved = r.position, .is_errand = is_errand};
     t->read = t->cached = r.position;
     t->known = r.known;
     s->stats.cached_tokens += (uint64_t)r.position;
@@ -331,14 +352,27 @@ static bool should_wait(const scheduler *s, const engine_request *t)
 
 typedef bool request_test(const scheduler *s, const engine_request *t);
 
-/* Takes the first request that passes the test. None overtakes a request for sleep. */
-static engine_request *take_request(scheduler *s, request_test *passes)
+/* The first request that passes the test, or NULL. None overtakes a request for sleep. */
+static engine_request **find_request(scheduler *s, request_test *passes)
 {
-    mutex_lock(&s->lock);
     engine_request **link = &s->queue;
     while (*link && !passes(s, *link) && (*link)->kind != WANTS_SLEEP)
         link = &(*link)->next;
-    engine_request *t = *link && passes(s, *link) ? *link : NULL;
+    return *link && passes(s, *link) ? link : NULL;
+}
+
+static bool has_request(scheduler *s, request_test *passes)
+{
+    mutex_lock(&s->lock);
+    bool found = find_request(s, passes);
+    mutex_unlock(&s->lock);
+    return found;
+}
+
+static engine_request *take_request(scheduler *s, request_test *passes)
+{
+    mutex_lock(&s->lock);
+    engine_request **link = find_request(s, passes), *t = link ? *link : NULL;
     if (t)
         *link = t->next;
     mutex_unlock(&s->lock);
@@ -371,6 +405,103 @@ static bool needs_engine(const scheduler *s, const engine_request *t)
 {
     (void)s;
     return t->kind != WANTS_SLEEP;
+}
+
+/* ---- Yielding */
+
+static bool may_be_errand(const scheduler *s, const engine_request *t)
+{
+    return may_start(s, t) && t->prompt.length <= ERRAND_PROMPT;
+}
+
+static bool yield(scheduler *s, int i)
+{
+    const sequence *q = s->sequences[i];
+    seq_state *state = &s->states[i];
+    size_t bytes = (size_t)sequence_length(q) * sizeof(int32_t);
+    int32_t *tokens = malloc(bytes);
+    checkpoint *place = tokens ? prefix_cache_hold(s->cache, i) : NULL;
+    if (!place) {
+        state->writing_seconds = 0;
+        free(tokens);
+        return false;
+    }
+    s->yielded[s->n_yielded++] =
+        (yielded_reply){.request = state->request,
+                        .place = place,
+                        .tokens = memcpy(tokens, sequence_tokens(q), bytes),
+                        .length = sequence_length(q),
+                        .stats = *sequence_stats(q)};
+    *state = (seq_state){.saved = sequence_position(q), .ended_as = CHECKPOINT_REPLY};
+    s->stats.yields++;
+    return true;
+}
+
+static yielded_reply take_yielded(scheduler *s, int n)
+{
+    yielded_reply y = s->yielded[n];
+    memmove(s->yielded + n, s->yielded + n + 1, (size_t)(--s->n_yielded - n) * sizeof y);
+    return y;
+}
+
+static void end_without_sequence(scheduler *s, const yielded_reply *y, request_outcome outcome)
+{
+    y->request->stats = y->stats;
+    s->stats.running--;
+    publish(s);
+    end_request(y->request, outcome);
+}
+
+static void drop_yielded(scheduler *s, int n, request_outcome outcome)
+{
+    yielded_reply y = take_yielded(s, n);
+    prefix_cache_release(y.place);
+    end_without_sequence(s, &y, outcome);
+    free(y.tokens);
+}
+
+static void resume_oldest(scheduler *s)
+{
+    yielded_reply y = take_yielded(s, 0);
+    engine_request *t = y.request;
+    engine_prompt text = t->prompt;
+    text.tokens = y.tokens;
+    text.length = y.length;
+    int i = prefix_cache_return(s->cache, idle_sequences(s), y.place, text);
+    if (i >= 0) {
+        sequence_resume_reply(s->sequences[i], &t->settings, y.tokens[y.length - 1], &y.stats);
+        s->states[i] = (seq_state){.request = t, .saved = y.length - 1, .counted = y.stats};
+    } else {
+        error_write(&t->fault, "the reply had yielded, and its checkpoint cannot be loaded");
+        end_without_sequence(s, &y, REQUEST_FAILED);
+    }
+    free(y.tokens);
+}
+
+/* An errand that proves long gives its sequence back, and then waits like any reply that has
+ * yielded. */
+static void yield_if_due(scheduler *s)
+{
+    int longest = 0;
+    double most = 0;
+    for (int i = 0; i < s->n_seqs; i++) {
+        seq_state *state = &s->states[i];
+        if (state->is_errand && state->counted.generated >= ERRAND_REPLY) {
+            state->is_errand = false;
+            if (s->n_yielded && yield(s, i))
+                return;
+        }
+        if (!state->is_errand && state->writing_seconds > most) {
+            longest = i;
+            most = state->writing_seconds;
+        }
+    }
+    if (most < s->yield_seconds || s->n_yielded == MOST_YIELDED || !has_request(s, may_be_errand) ||
+        !yield(s, longest))
+        return;
+    engine_request *t = take_request(s, may_be_errand);
+    if (t)
+        start(s, t, true);
 }
 
 /* ---- Sleep and waking */
@@ -537,8 +668,10 @@ static bool step_replies(scheduler *s)
     error fault;
     double started = clock_seconds();
     bool ok = sequences_step(writers, count, &fault);
-    s->stats.decode_seconds += clock_seconds() - started;
+    double seconds = clock_seconds() - started;
+    s->stats.decode_seconds += seconds;
     for (int n = 0; n < count; n++) {
+        s->states[seq_ids[n]].writing_seconds += seconds;
         count_work(s, seq_ids[n]);
         if (!ok || sequence_fault(writers[n]))
             fail(s, seq_ids[n], ok ? sequence_fault(writers[n]) : &fault);
@@ -553,8 +686,15 @@ static void work(scheduler *s)
     for (int i = 0; i < s->n_seqs; i++)
         if (s->states[i].request && s->states[i].request->cancelled)
             finish(s, i, REQUEST_CANCELLED);
+    for (int n = s->n_yielded; n--;)
+        if (s->yielded[n].request->cancelled)
+            drop_yielded(s, n, REQUEST_CANCELLED);
+    if (!idle_sequences(s))
+        yield_if_due(s);
+    while (idle_sequences(s) && s->n_yielded)
+        resume_oldest(s);
     for (engine_request *t; idle_sequences(s) && (t = take_request(s, may_start));)
-        start(s, t);
+        start(s, t, false);
     publish(s);
     int reader = next_reader(s);
     bool replies_first =
@@ -624,6 +764,8 @@ bool scheduler_run(scheduler *s, error *err)
     }
     for (engine_request *t; (t = take_request(s, is_any));)
         end_request(t, REQUEST_STOPPED);
+    while (s->n_yielded)
+        drop_yielded(s, 0, REQUEST_STOPPED);
     for (int i = 0; i < s->n_seqs; i++) {
         if (s->states[i].request && s->lost)
             fail(s, i, &s->loss);

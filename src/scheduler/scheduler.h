@@ -52,11 +52,11 @@ typedef enum { MODEL_AWAKE, MODEL_ASLEEP, MODEL_WAKING } wakefulness;
 typedef struct {
     uint64_t prompt_tokens, cached_tokens, output_tokens, drafted, accepted;
     double prompt_seconds, decode_seconds;
-    uint64_t experts_hit, experts_missed, sleeps;
+    uint64_t experts_hit, experts_missed, sleeps, yields;
 
     wakefulness state;
-    size_t vram_in_use; /* by all programs; 0 while the model sleeps */
-    int queued, running;
+    size_t vram_in_use;  /* by all programs; 0 while the model sleeps */
+    int queued, running; /* a reply that has yielded counts as running */
     prefix_cache_stats cache;
 } scheduler_stats;
 
@@ -69,9 +69,10 @@ typedef struct {
 
 typedef struct scheduler scheduler;
 
-/* Borrows a loaded engine, and takes `n_seqs` of its sequences. */
-scheduler *scheduler_new(engine *e, int n_seqs, const prefix_cache_config *cache,
-                         const sleep_config *sleep, error *err);
+/* Borrows a loaded engine, and takes `n_seqs` of its sequences. A reply yields its sequence to a
+ * short request once it has had it for `yield_seconds`, which may be INFINITY. */
+scheduler *scheduler_new(engine *e, int n_seqs, double yield_seconds,
+                         const prefix_cache_config *cache, const sleep_config *sleep, error *err);
 void scheduler_free(scheduler *s); /* saves the cache; accepts NULL */
 
 /* Works and waits until it is stopped, or fails because the device is lost. By then, every request

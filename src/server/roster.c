@@ -244,6 +244,7 @@ static void add_totals(scheduler_stats *sum, const scheduler_stats *more)
     sum->experts_hit += more->experts_hit;
     sum->experts_missed += more->experts_missed;
     sum->sleeps += more->sleeps;
+    sum->yields += more->yields;
 }
 
 scheduler_stats roster_report(const roster *r)

@@ -105,6 +105,7 @@ static void write_metrics(buffer *out, server *s, metric_writer *write)
         {"experts_hit_total", "Experts found in VRAM", (double)f.experts_hit},
         {"experts_missed_total", "Experts computed on the CPU or copied", (double)f.experts_missed},
         {"sleeps_total", "Times that the model has gone to sleep", (double)f.sleeps},
+        {"yields_total", "Times that a reply has paused for another", (double)f.yields},
         {"client_errors_total", "Replies with a 4xx status", (double)s->replies[4]},
         {"server_errors_total", "Replies with a 5xx status", (double)s->replies[5]},
         {"asleep", "1 while the model sleeps or wakes", f.state != MODEL_AWAKE},

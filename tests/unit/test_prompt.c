@@ -83,7 +83,7 @@ static int cached_on_disk(const media_span *span, int stop)
                               .turn_start = stop,
                               .settings.hooks.on_token = end_reply,
                               .on_end = stop_scheduler};
-    assert_ok(running = scheduler_new(g.engine, 1, &on_disk,
+    assert_ok(running = scheduler_new(g.engine, 1, INFINITY, &on_disk,
                                       &(sleep_config){.idle_seconds = INFINITY}, &err));
     scheduler_submit(running, &request);
     assert_ok(scheduler_run(running, &err));
