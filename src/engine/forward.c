@@ -386,8 +386,8 @@ static run_outcome run_again(forward f, error *err)
     token_place *places = f.shard->io.places;
     for (int i = 0; i < f.batch.n_tokens; i++)
         places[i].committed = places[i].position - places[i].before;
-    return dispatch_run(&f.shard->experts, 0, f.p->kind == PASS_MODEL ? issue_pass : issue_head, &f,
-                        err);
+    return dispatch_run(&f.shard->experts, 0, false,
+                        f.p->kind == PASS_MODEL ? issue_pass : issue_head, &f, err);
 }
 
 static bool run(forward f, device_work *work, error *err)
@@ -395,7 +395,8 @@ static bool run(forward f, device_work *work, error *err)
     const pass *p = f.p;
     uint32_t key = (uint32_t)(f.batch.n_tokens | p->n_spans << 8 | p->n_outputs << 16 |
                               (int)p->kind << 24 | f.kv_offloaded << 28);
-    run_outcome outcome = dispatch_run(&f.shard->experts, p->prefill ? 0 : key, work, &f, err);
+    run_outcome outcome =
+        dispatch_run(&f.shard->experts, p->prefill ? 0 : key, p->kind != PASS_MODEL, work, &f, err);
     return (outcome == RUN_OVERDUE ? run_again(f, err) : outcome) == RUN_DONE;
 }
 

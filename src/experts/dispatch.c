@@ -227,11 +227,12 @@ bool dispatch_check(expert_dispatch *x, error *err)
                                             store_timeout(store));
 }
 
-run_outcome dispatch_run(expert_dispatch *x, uint32_t key, device_work *work, void *context,
-                         error *err)
+run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_work *work,
+                         void *context, error *err)
 {
     device *d = x->device;
-    bool swaps = key && x->can_miss;
+    /* The ring is filled by this thread, which a brief step would wait for. */
+    bool swaps = key && x->can_miss && !(brief && x->uploads.ring);
     cpu_worker_attend(x->store->worker, true);
     if (swaps)
         vram_cache_before_step(&x->cache);

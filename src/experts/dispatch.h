@@ -56,9 +56,10 @@ typedef enum {
     RUN_OVERDUE,
 } run_outcome;
 
-/* The device's `run` and `finish`, with the cache kept up meanwhile. A key marks a decode step. */
-run_outcome dispatch_run(expert_dispatch *x, uint32_t key, device_work *work, void *context,
-                         error *err);
+/* The device's `run` and `finish`, with the cache kept up meanwhile. A key marks a decode step,
+ * which is `brief` if it runs only the draft layer. */
+run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_work *work,
+                         void *context, error *err);
 bool dispatch_check(expert_dispatch *x, error *err); /* between runs: false if anything is lost */
 
 /* For `work`: issues a layer. The caller fills in `op` as far as its `out`. */

@@ -220,8 +220,8 @@ static double run_again(rig *r, bool prefill, rig_work *work, const void *op)
 {
     device *d = r->device;
     double start = clock_seconds();
-    insist(dispatch_run(&r->dispatch, prefill ? 0 : r->last_key, issue, &(bound_work){d, work, op},
-                        &trouble) == RUN_DONE);
+    insist(dispatch_run(&r->dispatch, prefill ? 0 : r->last_key, false, issue,
+                        &(bound_work){d, work, op}, &trouble) == RUN_DONE);
     return clock_seconds() - start;
 }
 
