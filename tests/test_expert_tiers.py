@@ -79,7 +79,10 @@ def test_experts_that_have_landed_give_the_same_bits(tmp_path, device, model, sh
     given = (tmp_path, model, PROMPT, "--device", device, "--spec", 0)
     n = 14 if device == "emu" else 200
     got = run(*given, "--expert-cache", 20, "--pcie-frac", share, n=n)
-    assert got.stats["experts_landed"] > n / 2
+    if "its VRAM is RAM" in got.log:  # so an expert that leaves it is on the disk
+        assert got.stats["experts_landed"] == 0
+    else:
+        assert got.stats["experts_landed"] > n / 2
     assert same_bits(got.logits, run(*given, n=n).logits)
 
 
