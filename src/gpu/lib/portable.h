@@ -66,12 +66,12 @@
 #define in_register(constant) (constant)
 #endif
 
-#ifndef read_once /* these two are for bytes that need not stay in the cache */
+#ifndef read_once /* for bytes that need not stay in the cache */
 #define read_once(from) (*(const word_quad *)(from))
 #endif
 
-#ifndef copy_start16_once
-#define copy_start16_once copy_start16
+#ifndef copy_start16_hinted /* the same, if `once` */
+#define copy_start16_hinted(in_smem, from, once) copy_start16(in_smem, from)
 #endif
 
 #ifndef poll_clock_ns

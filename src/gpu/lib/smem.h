@@ -9,10 +9,7 @@
 FN void copy_by_threads(int to, const void *from, int bytes, bool once)
 {
     for (int at = thread_id() * 16; at < bytes; at += thread_count() * 16)
-        if (once)
-            copy_start16_once(smem() + to + at, (const uint8_t *)from + at);
-        else
-            copy_start16(smem() + to + at, (const uint8_t *)from + at);
+        copy_start16_hinted(smem() + to + at, (const uint8_t *)from + at, once);
 }
 #else
 /* A store waits for its load, so several loads go first. */

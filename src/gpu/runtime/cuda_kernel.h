@@ -228,7 +228,8 @@ FN void copy_start16_once(void *in_smem, const void *from)
                  "l"(from)
                  : "memory");
 }
-#define copy_start16_once copy_start16_once
+#define copy_start16_hinted(in_smem, from, once) \
+    ((once) ? copy_start16_once(in_smem, from) : copy_start16(in_smem, from))
 
 FN void copy_start4(void *in_smem, const void *from)
 {
