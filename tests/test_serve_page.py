@@ -329,6 +329,8 @@ def test_expert_map(page, tmp_path):
         assert sum(map(int, page.locator("#places dd").all_inner_texts())) == 4 * 16
         server.ask(TEXT, {"prompt": "Warm some experts", "max_tokens": 2})
         uses = wait_for(lambda: any((now := server.figure("expert_uses"))[0]) and now)
+        page.reload()  # what the page saw while the request ran has faded since
+        expect(page.locator("#places dd").first).to_have_text(str(in_vram))
         page.locator("#map").hover(position={"x": 25, "y": 5})
         expect(page.locator("#expert")).to_contain_text("Expert 1 of layer 0 is")
         expect(page.locator("#expert")).to_contain_text(f"Uses since loading: {uses[0][1]}.")
