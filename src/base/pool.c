@@ -32,6 +32,7 @@ struct pool {
     _Alignas(APART) atomic_int sleepers;
     atomic_bool closing;
     semaphore alarm;
+    mutex callers;
     int n_workers;
     worker workers[POOL_MAX_WORKERS];
     thread_handle threads[POOL_MAX_WORKERS]; /* the first is unused: worker 0 is the caller */
@@ -125,6 +126,7 @@ void pool_run(pool *p, int items, pool_task *task, void *context)
             task(context, item, 0);
         return;
     }
+    mutex_lock(&p->callers);
     p->items = items;
     p->task = task;
     p->context = context;
@@ -133,6 +135,7 @@ void pool_run(pool *p, int items, pool_task *task, void *context)
     wake_sleepers(p);
     take_items(p, 0);
     pool_await(&p->finished, items);
+    mutex_unlock(&p->callers);
 }
 
 pool *pool_new(int workers, pool_affinity affinity, error *err)
@@ -145,6 +148,7 @@ pool *pool_new(int workers, pool_affinity affinity, error *err)
     if (!p)
         return NULL;
     semaphore_start(&p->alarm);
+    mutex_start(&p->callers);
 
     cpu_places places = topology_places(affinity);
     workers = workers ? workers : places.offered;
@@ -175,6 +179,7 @@ void pool_free(pool *p)
     for (int i = 1; i < p->n_workers; i++)
         thread_join(&p->threads[i]);
     semaphore_end(&p->alarm);
+    mutex_end(&p->callers);
     pages_free(p, sizeof *p);
 }
 

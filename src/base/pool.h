@@ -1,6 +1,6 @@
 /* pool.h - worker threads, pinned to cores, that spin while work keeps coming and sleep otherwise.
  *
- * The thread that calls pool_run is worker 0. One thread at a time may call it. */
+ * The thread that calls pool_run is worker 0. Threads that call it at once take turns. */
 #pragma once
 #include <stdatomic.h>
 

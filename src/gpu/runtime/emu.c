@@ -31,6 +31,7 @@ typedef struct {
 } side_copy;
 
 struct gpu {
+    emu_machine *machine;
     gpu_graph *recorded, **recording;
     side_copy side[4096];
     int n_side, side_polls;
@@ -53,12 +54,17 @@ static gpu *emu_open(int index, gpu_facts *facts, char *why, size_t why_bytes)
     snprintf(facts->architecture, sizeof facts->architecture, "%s", EMULATOR);
     snprintf(facts->driver, sizeof facts->driver, "none");
     snprintf(why, why_bytes, "out of memory");
-    return calloc(1, sizeof(gpu));
+    gpu *g = calloc(1, sizeof *g);
+    if (g && (g->machine = emu_machine_new()))
+        return g;
+    free(g);
+    return NULL;
 }
 
 static void emu_close(gpu *g, bool resets)
 {
     (void)resets;
+    emu_machine_free(g->machine);
     free(g);
 }
 
@@ -134,7 +140,7 @@ static void emu_launch(gpu *g, const gpu_launch *launch)
     if (launch->smem_bytes > SMEM_BYTES)
         g->fault = "a launch asks for too much shared memory";
     if (!g->recording) {
-        emu_run(kernel, launch);
+        emu_run(g->machine, kernel, launch);
         return;
     }
     gpu_graph *node = malloc(sizeof *node + kernel->args_bytes);

@@ -6,15 +6,17 @@
 #include <sys/mman.h>
 
 #ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
+#include <sanitizer/asan_interface.h>
 #define LEAVING __sanitizer_start_switch_fiber
 #define ARRIVED __sanitizer_finish_switch_fiber
+#define FORGET_STACK __asan_unpoison_memory_region
 #else
 #define LEAVING(fake_stack, bottom, bytes) ((void)(fake_stack), (void)(bottom), (void)(bytes))
 #define ARRIVED(fake_stack, bottom, bytes) ((void)(fake_stack))
+#define FORGET_STACK(stack, bytes) ((void)0)
 #endif
 
-enum { STACK_BYTES = 64 << 10, GUARD_BYTES = 4096, MAX_COPIES = 1024 };
+enum { STACK_BYTES = 64 << 10, GUARD_BYTES = 4096, MAX_COPIES = 1024, MAX_DECLARED = 8 };
 enum { FINISHED = -1, EXCHANGING = -2 }; /* any other stop is a barrier's line */
 
 typedef struct {
@@ -30,16 +32,27 @@ typedef struct {
     delayed_copy copies[MAX_COPIES];
 } fibre;
 
-emu_place emu;
-static fibre fibres[WIDE_THREADS];
-static emu_lane exchanged[2][WIDE_THREADS]; /* two, since a lane may be one exchange ahead */
-static const emu_kernel *running;
-static const gpu_launch *launched;
-static struct {
-    void *stack_pointer;
+typedef struct {
+    const void *key;
+    void *memory;
+    size_t bytes;
+} declared_smem;
+
+struct emu_machine {
+    fibre fibres[WIDE_THREADS];
+    emu_lane exchanged[2][WIDE_THREADS]; /* two, since a lane may be one exchange ahead */
+    const emu_kernel *running;
+    const gpu_launch *launched;
+    declared_smem declared[MAX_DECLARED];
+    int n_declared;
+    bool backwards;
+
+    void *stack_pointer; /* these three are the launching thread's */
     const void *stack;
     size_t stack_bytes;
-} scheduler;
+};
+
+_Thread_local emu_place emu __attribute__((tls_model("initial-exec")));
 
 /* Saves the registers that a call must keep, and goes on where `to` left off. It is thirty times as
  * fast as swapcontext, which makes a system call. */
@@ -54,32 +67,44 @@ static void require(bool holds, const char *otherwise)
     if (holds)
         return;
     fprintf(stderr, "emulator: %s in kernel %s, group %d %d %d, item %d\n", otherwise,
-            running->name, emu.group[0], emu.group[1], emu.group[2], emu.thread);
+            emu.machine->running->name, emu.group[0], emu.group[1], emu.group[2], emu.thread);
     abort();
+}
+
+static fibre *own_fibre(void)
+{
+    return &emu.machine->fibres[emu.thread];
 }
 
 static void stop_at(int stop)
 {
-    fibre *self = &fibres[emu.thread];
+    emu_machine *m = emu.machine;
+    fibre *self = own_fibre();
     void *fake_stack = NULL;
     self->stop = stop;
-    LEAVING(&fake_stack, scheduler.stack, scheduler.stack_bytes);
-    emu_switch(&self->stack_pointer, &scheduler.stack_pointer);
-    ARRIVED(fake_stack, &scheduler.stack, &scheduler.stack_bytes);
+    LEAVING(&fake_stack, m->stack, m->stack_bytes);
+    emu_switch(&self->stack_pointer, &m->stack_pointer);
+    ARRIVED(fake_stack, &m->stack, &m->stack_bytes);
+}
+
+/* The next launch may come from another thread, so no address of `emu` must be kept until then. */
+__attribute__((noinline)) static void run_item(void)
+{
+    const emu_machine *m = emu.machine;
+    m->running->entry(m->launched->args, m->launched->stamp);
+    stop_at(FINISHED);
 }
 
 static void fibre_main(void)
 {
-    ARRIVED(NULL, &scheduler.stack, &scheduler.stack_bytes);
-    for (;;) {
-        running->entry(launched->args, launched->stamp);
-        stop_at(FINISHED);
-    }
+    ARRIVED(NULL, &emu.machine->stack, &emu.machine->stack_bytes);
+    for (;;)
+        run_item();
 }
 
-static void resume(int thread)
+static void resume(emu_machine *m, int thread)
 {
-    fibre *f = &fibres[thread];
+    fibre *f = &m->fibres[thread];
     if (!f->stack) {
         uint8_t *pages = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -93,40 +118,60 @@ static void resume(int thread)
     void *fake_stack = NULL;
     emu.thread = thread;
     LEAVING(&fake_stack, f->stack, STACK_BYTES);
-    emu_switch(&scheduler.stack_pointer, &f->stack_pointer);
+    emu_switch(&m->stack_pointer, &f->stack_pointer);
     ARRIVED(fake_stack, NULL, NULL);
 }
 
 /* Runs a sub-group up to its next barrier. */
-static void run_sub_group(int first, bool backwards)
+static void run_sub_group(emu_machine *m, int first)
 {
+    const fibre *fibres = m->fibres;
     do {
         for (int i = 0; i < LANES; i++)
-            resume(first + (backwards ? LANES - 1 - i : i));
+            resume(m, first + (m->backwards ? LANES - 1 - i : i));
         for (int i = 1; i < LANES; i++)
             require(fibres[first + i].stop == fibres[first].stop, "a sub-group diverged");
     } while (fibres[first].stop == EXCHANGING);
 }
 
 /* Every other group runs its items backwards, so that a missing barrier shows either way. */
-static void run_group(void)
+static void run_group(emu_machine *m)
 {
-    bool backwards = ++emu.groups_begun % 2;
-    memset(emu.in_smem, 0xff, (size_t)launched->smem_bytes);
+    fibre *fibres = m->fibres;
+    m->backwards = !m->backwards;
+    memset(emu.in_smem, 0xff, (size_t)m->launched->smem_bytes);
+    for (int i = 0; i < m->n_declared; i++)
+        memset(m->declared[i].memory, 0xff, m->declared[i].bytes);
     for (int t = 0; t < emu.threads; t++)
         fibres[t].exchanges = fibres[t].batches = fibres[t].n_copies = 0;
     do {
         for (int t = 0; t < emu.threads; t += LANES)
-            run_sub_group(backwards ? emu.threads - LANES - t : t, backwards);
+            run_sub_group(m, m->backwards ? emu.threads - LANES - t : t);
         for (int t = 0; t < emu.threads; t += LANES)
             require(fibres[t].stop == fibres[0].stop, "a work-group diverged at a barrier");
     } while (fibres[0].stop != FINISHED);
 }
 
-void emu_run(const emu_kernel *kernel, const gpu_launch *launch)
+emu_machine *emu_machine_new(void)
 {
-    running = kernel;
-    launched = launch;
+    return calloc(1, sizeof(emu_machine));
+}
+
+void emu_machine_free(emu_machine *m)
+{
+    for (int t = 0; m && t < WIDE_THREADS; t++)
+        if (m->fibres[t].stack) {
+            FORGET_STACK(m->fibres[t].stack, STACK_BYTES);
+            munmap(m->fibres[t].stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+        }
+    free(m);
+}
+
+void emu_run(emu_machine *m, const emu_kernel *kernel, const gpu_launch *launch)
+{
+    m->running = kernel;
+    m->launched = launch;
+    emu.machine = m;
     emu.threads = launch->threads;
     memcpy(emu.groups, launch->groups, sizeof emu.groups);
     require(emu.threads > 0 && emu.threads % LANES == 0 && emu.threads <= kernel->max_threads &&
@@ -138,8 +183,22 @@ void emu_run(const emu_kernel *kernel, const gpu_launch *launch)
     for (emu.group[2] = 0; emu.group[2] < emu.groups[2]; emu.group[2]++)
         for (emu.group[1] = 0; emu.group[1] < emu.groups[1]; emu.group[1]++)
             for (emu.group[0] = 0; emu.group[0] < emu.groups[0]; emu.group[0]++)
-                run_group();
+                run_group(m);
     free(emu.in_smem);
+    while (m->n_declared)
+        free(m->declared[--m->n_declared].memory);
+}
+
+void *emu_declare_smem(const void *key, size_t bytes)
+{
+    emu_machine *m = emu.machine;
+    for (int i = 0; i < m->n_declared; i++)
+        if (m->declared[i].key == key)
+            return m->declared[i].memory;
+    void *memory = malloc(bytes);
+    require(memory && m->n_declared < MAX_DECLARED, "no memory");
+    m->declared[m->n_declared++] = (declared_smem){key, memory, bytes};
+    return memset(memory, 0xff, bytes);
 }
 
 void emu_barrier(int site)
@@ -150,7 +209,7 @@ void emu_barrier(int site)
 const emu_lane *emu_exchange(const uint32_t *words, int count)
 {
     int thread = emu.thread;
-    emu_lane *all = exchanged[fibres[thread].exchanges++ % 2];
+    emu_lane *all = emu.machine->exchanged[own_fibre()->exchanges++ % 2];
     for (int i = 0; i < count; i++)
         all[thread].words[i] = words[i];
     stop_at(EXCHANGING);
@@ -159,7 +218,7 @@ const emu_lane *emu_exchange(const uint32_t *words, int count)
 
 void emu_copy_start(void *to, const void *from, int bytes)
 {
-    fibre *self = &fibres[emu.thread];
+    fibre *self = own_fibre();
     require(((uintptr_t)to | (uintptr_t)from) % (size_t)bytes == 0, "a misaligned copy");
     require(self->n_copies < MAX_COPIES, "too many copies at once");
     memset(to, 0xff, (size_t)bytes);
@@ -168,12 +227,12 @@ void emu_copy_start(void *to, const void *from, int bytes)
 
 void emu_copies_commit(void)
 {
-    fibres[emu.thread].batches++;
+    own_fibre()->batches++;
 }
 
 void emu_copies_await(int may_remain)
 {
-    fibre *self = &fibres[emu.thread];
+    fibre *self = own_fibre();
     int kept = 0;
     for (const delayed_copy *c = self->copies; c < self->copies + self->n_copies; c++)
         if (c->batch < self->batches - may_remain)

@@ -1,8 +1,8 @@
 /* emu_fibres.h - runs a kernel on the CPU: a fibre for each work-item, one work-group at a time.
  *
  * It stops the program when work-items disagree about a barrier or a shuffle, and it delays
- * asynchronous copies until they are awaited. It does not model memory ordering. Its state is
- * global: one thread at a time may launch. The build sets LANES and SQUARE_FORM. */
+ * asynchronous copies until they are awaited. It does not model memory ordering. Several machines
+ * can run at once, on different threads. The build sets LANES and SQUARE_FORM. */
 #pragma once
 #include "gpu/runtime.h"
 
@@ -13,19 +13,24 @@ typedef struct {
     int max_threads;
 } emu_kernel;
 
-typedef struct {
-    int thread, threads, group[3], groups[3];
-    long groups_begun;
-    uint8_t *in_smem;
-} emu_place;
+typedef struct emu_machine emu_machine;
 
-extern emu_place emu;
-
-void emu_run(const emu_kernel *kernel, const gpu_launch *launch);
+emu_machine *emu_machine_new(void); /* or NULL */
+void emu_machine_free(emu_machine *m);
+void emu_run(emu_machine *m, const emu_kernel *kernel, const gpu_launch *launch);
 
 /* ---- For kernels */
 
+typedef struct {
+    int thread, threads, group[3], groups[3];
+    uint8_t *in_smem;
+    emu_machine *machine;
+} emu_place;
+
+extern _Thread_local emu_place emu __attribute__((tls_model("initial-exec"), visibility("hidden")));
+
 void emu_barrier(int site);
+void *emu_declare_smem(const void *key, size_t bytes);
 
 typedef struct {
     uint32_t words[16];

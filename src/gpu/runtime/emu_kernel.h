@@ -24,13 +24,9 @@
     static void name##_body(const args_type *a, uint64_t *stamp)
 
 /* Shared memory starts each work-group full of NaNs. */
-#define SMEM(type, name)                                      \
-    static _Alignas(16) type name##_storage;                  \
-    static long name##_group;                                 \
-    if (name##_group != emu.groups_begun)                     \
-        memset(&name##_storage, 0xff, sizeof name##_storage); \
-    name##_group = emu.groups_begun;                          \
-    type *const name = &name##_storage
+#define SMEM(type, name)    \
+    static char name##_key; \
+    type *const name = emu_declare_smem(&name##_key, sizeof(type))
 
 #define smem() (emu.in_smem + 0)
 #define thread_id() (emu.thread + 0)
