@@ -31,3 +31,9 @@ extern const char MODULE_SUFFIX[]; /* what a module's file has after its name, s
 
 /* A symbol of the module `name`, which is such a file. The module stays loaded. */
 const void *module_symbol(const char *name, const char *symbol, error *err);
+
+/* The library of a card's driver, which stays loaded; or NULL if it is not installed. These two
+ * need nothing else of base/, since a GPU module has its own copy of them. */
+typedef enum { DRIVER_CUDA, DRIVER_HIP } driver_kind;
+void *driver_library(driver_kind kind);
+void *driver_symbol(void *library, const char *name); /* or NULL */
