@@ -35,8 +35,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.81 libcrypto
-    libevent libevent_pthreads libxxhash liburing libedit)
+    libevent libevent_pthreads libxxhash liburing libedit libpng libjpeg libwebpdemux libwebp)
 find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
+find_package(GIF 5.1 REQUIRED)
 
 # Everything up to src/instance, but for the GPU modules.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
@@ -44,7 +45,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/(bench|library|server|cli|gpu/runti
 include(cmake/kernels.cmake)
 list(REMOVE_ITEM core_sources ${kernels})
 add_library(core STATIC ${core_sources})
-target_link_libraries(core PUBLIC PkgConfig::LIBS Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC PkgConfig::LIBS GIF::GIF Threads::Threads m ${CMAKE_DL_LIBS})
 
 set_property(SOURCE src/cli/main.c src/cli/commands.c src/cli/doctor.c src/library/hearth.c
     PROPERTY COMPILE_DEFINITIONS HEARTH_VERSION="${PROJECT_VERSION}")

@@ -7,7 +7,7 @@ target_link_libraries(fuzz_support PUBLIC commands)
 target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer
     LINKER:--wrap=file_map,--wrap=file_map_open,--wrap=file_unmap)
 
-foreach(name gguf safetensors jinja reply schema request stored)
+foreach(name gguf image safetensors jinja reply schema request stored)
     add_executable(fuzz-${name} EXCLUDE_FROM_ALL tests/fuzz/${name}.c)
     target_link_libraries(fuzz-${name} PRIVATE fuzz_support)
     add_dependencies(fuzzers fuzz-${name})

@@ -6,9 +6,11 @@ add_executable(checker ${checker_sources})
 target_link_libraries(checker PRIVATE core)
 add_dependencies(hearth checker) # `hearth doctor` runs it
 
-add_executable(text_driver EXCLUDE_FROM_ALL tests/text_driver.c)
-target_link_libraries(text_driver PRIVATE core)
-add_dependencies(tests text_driver)
+foreach(name text_driver image_driver)
+    add_executable(${name} EXCLUDE_FROM_ALL tests/${name}.c)
+    target_link_libraries(${name} PRIVATE core)
+    add_dependencies(tests ${name})
+endforeach()
 
 add_executable(hearth-scripted EXCLUDE_FROM_ALL src/cli/main.c tests/scripted_model.c tests/failing_parts.c
     tests/odd_drivers.c tests/stand_in/pin_cap.c)

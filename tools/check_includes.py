@@ -17,7 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 
 LAYERS = [
-    *("base", "format", "text", "model", "device", "cpu", "gpu", "experts", "engine"),
+    *("base", "format", "text", "image", "model", "device", "cpu", "gpu", "experts", "engine"),
     *("scheduler", "convert", "hub", "instance", "bench", "library", "server", "cli"),
 ]
 # The front ends stand side by side, except that the command `serve` starts the server.
@@ -29,6 +29,7 @@ SYSTEM_FOLDERS = ("base/os/", "gpu/runtime/")
 PORTABLE_HEADER = re.compile(
     r"(assert|ctype|errno|float|inttypes|limits|math|setjmp|signal|string|time"
     r"|std(align|arg|atomic|bool|def|int|io|lib)|cpuid|immintrin"
+    r"|gif_lib|jerror|jpeglib|png|webp/demux"
     r"|hearth|http_parser|hwloc|json|pcre2|utf8proc|xxhash|(curl|event2|json-c|openssl)/\w+)\.h"
 )
 # Functions that those headers declare on some systems only. base/ has a portable form of most.

@@ -30,13 +30,17 @@ want_build_tools() {
     want libcurl4-openssl-dev pkg-config libcurl
     want libedit-dev pkg-config libedit
     want libevent-dev pkg-config libevent libevent_pthreads
+    want libgif-dev cc -E -include gif_lib.h -x c /dev/null
     want libhttp-parser-dev cc -E -include http_parser.h -x c /dev/null
     want libhwloc-dev pkg-config hwloc
+    want libjpeg-dev pkg-config libjpeg
     want libjson-c-dev pkg-config json-c
     want libpcre2-dev pkg-config libpcre2-8
+    want libpng-dev pkg-config libpng
     want libssl-dev pkg-config libcrypto
     want liburing-dev pkg-config liburing
     want libutf8proc-dev pkg-config libutf8proc
+    want libwebp-dev pkg-config libwebpdemux
     want libxxhash-dev pkg-config libxxhash
     # The web page's libraries
     [[ ! -v HEARTH_NODE_MODULES ]] || return 0

@@ -8,6 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../tools/setup.sh"
 
 declare -A short_runs=(
     [gguf]=2000 [safetensors]=10000 [jinja]=20000 [reply]=8000 [schema]=5000 [request]=5000 [stored]=5000
+    [image]=2000
 )
 seconds=${1:-}
 names=("${@:2}")

@@ -5,6 +5,7 @@ import struct
 import sys
 from pathlib import Path
 
+import pictures
 import test_grammar
 import test_reply
 import test_templates
@@ -28,6 +29,10 @@ def gguf():
     for folder in MODELS:
         file = Gguf(folder / "model.gguf")
         yield from (seed(cut, file.blob[: file.header_bytes]) for cut in (0, 1))
+
+
+def image():
+    yield from (seed(7 * n % 256, data) for n, data in enumerate(pictures.files().values()))
 
 
 def safetensors():
@@ -134,7 +139,7 @@ def stored():
 
 
 if __name__ == "__main__":
-    for make in (gguf, safetensors, jinja, reply, schema, request, stored):
+    for make in (gguf, image, safetensors, jinja, reply, schema, request, stored):
         folder = Path(sys.argv[1], make.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, data in enumerate(make()):
