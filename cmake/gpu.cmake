@@ -1,11 +1,6 @@
 # A GPU module is the kernels and one runtime, in a shared library that hearth finds at run time.
-
-
-# Sets `name` to a source's folder and stem, such as hyper-prefill.
-function(object_name source)
-    string(REGEX REPLACE ".*/([^/]+)/([^/]+)\\.[a-z]+$" "\\1-\\2" name ${source})
-    set(name ${name} PARENT_SCOPE)
-endfunction()
+option(HEARTH_BUILT_IN "Put NVIDIA's and AMD's runtimes and kernels into the programs, not into modules" ${WIN32})
+set(HEARTH_IMAGES "" CACHE PATH "Another build's folder, whose kernels for NVIDIA and AMD are taken as they are")
 
 function(add_gpu_module name)
     add_library(hearth-${name} MODULE ${ARGN})
@@ -29,21 +24,30 @@ function(check_kernel_compiler kind)
     endif()
 endfunction()
 
-# Sets `objects` to the sources, compiled by COMMAND, for compilers that CMake does not drive.
-function(compile_objects folder)
-    cmake_parse_arguments(PARSE_ARGV 1 "" "" "" "SOURCES;COMMAND")
-    file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/${folder})
-    set(objects "")
-    foreach(source ${_SOURCES})
-        object_name(${source})
-        set(object ${CMAKE_BINARY_DIR}/${folder}/${name}.o)
-        add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM COMMAND_EXPAND_LISTS
-            COMMAND ${_COMMAND} -std=c++17 -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing
-                    -Wall $<$<BOOL:${HEARTH_WERROR}>:-Werror> -I${CMAKE_SOURCE_DIR}/src
-                    -MD -MF ${object}.d -c ${source} -o ${object})
-        list(APPEND objects ${object})
-    endforeach()
-    set(objects ${objects} PARENT_SCOPE)
+# Clang's options for a kernel, under HIP and SYCL.
+set(clang_options -c -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing -Wall)
+if(HEARTH_WERROR)
+    list(APPEND clang_options -Werror)
+endif()
+
+set(rocm_folder /opt/rocm)
+if(DEFINED ENV{ROCM_PATH})
+    set(rocm_folder $ENV{ROCM_PATH})
+endif()
+
+# Adds the target hearth-KIND: that runtime with its images, as a module or as part of `core`.
+function(add_driver_runtime kind images_file)
+    if(NOT HEARTH_BUILT_IN)
+        add_driver_module(hearth-${kind} ${kind} ${CMAKE_BINARY_DIR} ${images_file})
+        if(kind STREQUAL hip) # ROCm's packages leave their folder off the loader's path
+            target_link_options(hearth-hip PRIVATE LINKER:-rpath,${rocm_folder}/lib)
+        endif()
+        return()
+    endif()
+    add_library(hearth-${kind} OBJECT ${images_file} src/gpu/runtime/${kind}.c)
+    target_compile_definitions(hearth-${kind} PRIVATE hearth_gpu_runtime=${kind}_runtime)
+    target_sources(core PRIVATE $<TARGET_OBJECTS:hearth-${kind}> src/gpu/runtime/driver.c)
+    set(built_in "${built_in}BUILT_IN(${kind})\n" PARENT_SCOPE)
 endfunction()
 
 function(add_emulator name lanes squares)
@@ -58,6 +62,19 @@ add_emulator(emu 32 MMA)
 add_emulator(emu16 16 PLAIN)
 add_emulator(emu64 64 RDNA${HEARTH_EMULATED_RDNA})
 
-include(cmake/cuda.cmake)
-include(cmake/hip.cmake)
+if(HEARTH_IMAGES)
+    foreach(kind cuda hip)
+        if(EXISTS ${HEARTH_IMAGES}/${kind}/images.c)
+            file(GLOB images ${HEARTH_IMAGES}/${kind}/*.image)
+            set_source_files_properties(${HEARTH_IMAGES}/${kind}/images.c PROPERTIES OBJECT_DEPENDS "${images}")
+            add_driver_runtime(${kind} ${HEARTH_IMAGES}/${kind}/images.c)
+        endif()
+    endforeach()
+else()
+    include(cmake/cuda.cmake)
+    include(cmake/hip.cmake)
+endif()
 include(cmake/sycl.cmake)
+
+file(CONFIGURE OUTPUT gpu/built_in.inc CONTENT "@built_in@" @ONLY)
+set_source_files_properties(src/gpu/find.c PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_BINARY_DIR}/gpu)

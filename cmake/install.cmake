@@ -10,7 +10,7 @@ install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/heart
 install(FILES LICENSE DESTINATION share/doc/hearth RENAME copyright)
 
 foreach(name emu emu16 emu64 cuda hip sycl)
-    if(TARGET hearth-${name})
+    if(TARGET hearth-${name} AND NOT (HEARTH_BUILT_IN AND name MATCHES "cuda|hip"))
         install(FILES ${CMAKE_BINARY_DIR}/hearth-${name}.so DESTINATION lib/hearth)
     endif()
 endforeach()

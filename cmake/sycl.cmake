@@ -18,7 +18,7 @@ if(NOT compiles)
     return()
 endif()
 
-compile_objects(sycl SOURCES ${kernels} ${CMAKE_SOURCE_DIR}/src/gpu/runtime/sycl.cpp COMMAND ${compile})
+compile_objects(sycl .o SOURCES ${kernels} ${src}/gpu/runtime/sycl.cpp COMMAND ${compile} ${clang_options})
 cmake_path(GET HEARTH_SYCL_COMPILER PARENT_PATH tools)
 add_custom_command(OUTPUT hearth-sycl.so DEPENDS ${objects} VERBATIM
     COMMAND ${sycl} -shared -fsycl-device-code-split=per_kernel ${objects} -Wl,-rpath,${tools}/../lib -o hearth-sycl.so)

@@ -15,6 +15,8 @@ from pathlib import Path
 # that a loop may fetch from memory.
 MOST_SPILLED_BYTES = 64
 
+KERNELS_H = Path(__file__).parents[1] / "src/gpu/kernels.h"
+
 CUBIN = re.compile(rb"\x7fELF.{14}\xbe\x00", re.DOTALL)  # an ELF file for machine 190
 SYMBOL_BYTES = 24
 HAS_PAYLOAD, MIN_STACK_SIZE = 4, 0x12  # a format and an attribute of the records in .nv.info
@@ -52,9 +54,7 @@ def stacks(cubin: Cubin) -> Iterator[tuple[str, int]]:
         if attribute == MIN_STACK_SIZE:
             symbol, stack = struct.unpack_from("<2I", records, at + 4)
             (name,) = struct.unpack_from("<I", cubin.sections[".symtab"], symbol * SYMBOL_BYTES)
-            mangled = name_at(cubin.sections[".strtab"], name)
-            length, rest = re.findall(r"(\d+)(hearth_\w+)", mangled)[0]
-            yield rest[len("hearth_") : int(length)], stack
+            yield name_at(cubin.sections[".strtab"], name).removeprefix("hearth_"), stack
         at += 4 + (size if form == HAS_PAYLOAD else 0)
 
 
@@ -67,8 +67,8 @@ def check(architecture: str, cubins: list[Cubin]) -> Iterator[str]:
     kernels = {name: stack for cubin in cubins for name, stack in stacks(cubin)}
     spilling = [f"{name} {stack}" for name, stack in kernels.items() if stack]
     print(f"sm_{architecture}: {len(kernels)} kernels; bytes of stack: {', '.join(spilling) or 0}")
-    if not kernels:
-        yield "the module has no kernels for it, or they are compressed"
+    if missing := set(re.findall(r"X\((\w+), [0F]", KERNELS_H.read_text())) - set(kernels):
+        yield f"the module lacks {', '.join(sorted(missing))}, or its images are compressed"
     for name, stack in kernels.items():
         if stack > MOST_SPILLED_BYTES:
             yield f"{name} keeps {stack} bytes in memory"

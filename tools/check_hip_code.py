@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
+KERNELS_H = Path(__file__).parents[1] / "src/gpu/kernels.h"
+HIP_KERNEL = r"X\((\w+), (?:0|FEATURE_SQUARES)\)"
 
 # For each generation: the width of a sub-group, and its instruction for four bytes times four.
 CARDS = {
@@ -81,11 +83,11 @@ def main() -> int:
     kernels: dict[str, list[Kernel]] = defaultdict(list)
     for card, elf in code_objects(Path(module).read_bytes()):
         kernels[card] += kernels_of(elf, objdump, readelf)
-    found = []
+    found, wanted = [], set(re.findall(HIP_KERNEL, KERNELS_H.read_text()))
     for card in cards:
         gemvs = [k for k in kernels[card] if re.fullmatch(GEMV_KERNELS, k.name)]
-        if not gemvs:
-            found.append(f"{card}: the module has no GEMVs for it")
+        if missing := wanted - {k.name for k in kernels[card]}:
+            found.append(f"{card}: the module lacks {', '.join(sorted(missing))}")
             continue
         most = max(k.facts["vgpr_count"] for k in gemvs)
         print(f"{card}: {len(kernels[card])} kernels; the GEMVs need {most} registers")

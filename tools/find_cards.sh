@@ -26,7 +26,7 @@ nvidia_options() {
             echo "to use this machine's NVIDIA card, install NVIDIA's driver (Debian: nvidia-driver;" \
                 "Ubuntu: ubuntu-drivers install), and restart" >&2
     elif command -v nvcc >/dev/null; then
-        printf '%s\n' -DHEARTH_CUDA=ON "-DCMAKE_CUDA_COMPILER=$(command -v nvcc)"
+        printf '%s\n' -DHEARTH_CUDA=ON "-DHEARTH_CUDA_COMPILER=$(command -v nvcc)"
     else
         echo "to use this machine's NVIDIA card, install cuda-toolkit 12.8 or later, from" \
             "https://developer.nvidia.com/cuda-downloads" >&2

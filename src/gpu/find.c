@@ -8,21 +8,35 @@
 
 const char *const card_modules[CARD_MODULES] = {"cuda", "hip", "sycl"};
 
+/* The build lists the runtimes that it has put into the program itself, as BUILT_IN(cuda). */
+static const gpu_runtime *built_in(const char *kind)
+{
+#define BUILT_IN(name)                       \
+    extern const gpu_runtime name##_runtime; \
+    if (!strcmp(kind, #name))                \
+        return &name##_runtime;
+#include "built_in.inc"
+    (void)kind;
+    return NULL;
+}
+
 static bool module_exists(const char *kind)
 {
     char file[64], path[PATH_BYTES];
-    snprintf(file, sizeof file, "hearth-%s.so", kind);
-    return installed_path(file, path, &(error){0});
+    snprintf(file, sizeof file, "hearth-%s%s", kind, MODULE_SUFFIX);
+    return built_in(kind) || installed_path(file, path, &(error){0});
 }
 
 static const gpu_runtime *load_module(const char *kind, error *err)
 {
+    if (built_in(kind))
+        return built_in(kind);
     char module[64];
     snprintf(module, sizeof module, "hearth-%s", kind);
     const gpu_runtime *runtime = module_symbol(module, "hearth_gpu_runtime", err);
     if (!runtime || runtime->version == GPU_RUNTIME_VERSION)
         return runtime;
-    error_write(err, "%s.so is from another version of hearth", module);
+    error_write(err, "%s%s is from another version of hearth", module, MODULE_SUFFIX);
     return NULL;
 }
 

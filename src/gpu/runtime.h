@@ -54,10 +54,12 @@ typedef struct {
     void *(*alloc)(gpu *g, size_t bytes, bool pinned);
     void (*release)(gpu *g, void *memory, bool pinned);
 
-    /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. */
+    /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. Cards
+     * may pin the same pages, which then stay pinned only until the first of those unpins them. */
     const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes, bool writable);
     void (*unpin)(gpu *g, const uint8_t *pages);
 
+    /* Each address is one of the host's, or one that this card has given out. */
     void (*copy)(gpu *g, device_queue queue, void *to, const void *from, size_t bytes);
     void (*clear)(gpu *g, void *memory, size_t bytes);
     void (*launch)(gpu *g, const gpu_launch *launch);

@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 extern "C" {
@@ -23,8 +24,7 @@ extern "C" {
 
 extern const gpu_runtime real_runtime;
 __attribute__((visibility("default"))) gpu_runtime hearth_gpu_runtime;
-cudaError_t __real_cudaDeviceReset();
-cudaError_t __real_cudaGetDeviceProperties(cudaDeviceProp *card, int index);
+void *__real_driver_symbol(void *library, const char *name);
 }
 
 enum { MULTIPROCESSORS = 48 };
@@ -183,39 +183,45 @@ static void pace_launch(const gpu_launch *l)
             plan.state, plan.stored || is_in_ram(plan.host[0]) ? plan.expert_bytes : 0, link_rate);
 }
 
-/* ---- In place of the CUDA runtime's own, by the linker's --wrap */
+/* ---- In place of the driver's own, by the linker's --wrap */
 
-extern "C" cudaError_t __wrap_cudaGetDeviceProperties(cudaDeviceProp *card, int index)
+static CUresult card_name(char *name, int bytes, CUdevice card)
 {
-    cudaError_t status = __real_cudaGetDeviceProperties(card, index);
-    char name[sizeof card->name];
-    snprintf(name, sizeof name, "%s stand-in on %.100s", STAND_IN_FORM, card->name);
-    memcpy(card->name, name, sizeof name);
-    card->multiProcessorCount = MULTIPROCESSORS;
-    card->sharedMemPerBlockOptin = STAND_IN_SHARED_BYTES;
+    char real[128] = "";
+    CUresult status = cuDeviceGetName(real, sizeof real, card);
+    snprintf(name, bytes, "%s stand-in on %s", STAND_IN_FORM, real);
+    return status;
+}
+
+static CUresult card_value(int *value, CUdevice_attribute which, CUdevice card)
+{
+    CUresult status = cuDeviceGetAttribute(value, which, card);
+    if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        *value = MULTIPROCESSORS;
+    if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+        *value = STAND_IN_SHARED_BYTES;
     return status;
 }
 
 /* The side queue's only kernels are those that pace it, and they must not wait for hearth's. */
-extern "C" cudaError_t __wrap_cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)
+static CUresult stream_create(CUstream *stream, unsigned flags)
 {
     int queue = n_queues++ % QUEUE_COUNT;
     if (!ours) {
         MUST(cudaMalloc(&crowd_memory, CROWD_BYTES));
         crowd_groups = 2 * split_card();
     }
-    MUST(cuGreenCtxStreamCreate(stream, queue == QUEUE_SIDE && link_rate ? rest : ours,
-                                CU_STREAM_NON_BLOCKING, 0));
+    MUST(cuGreenCtxStreamCreate(stream, queue == QUEUE_SIDE && link_rate ? rest : ours, flags, 0));
     queues[queue] = *stream;
-    return cudaSuccess;
+    return CUDA_SUCCESS;
 }
 
-extern "C" cudaError_t __wrap_cudaDeviceReset()
+extern "C" void *__wrap_driver_symbol(void *library, const char *name)
 {
-    MUST(cuGreenCtxDestroy(ours));
-    MUST(cuGreenCtxDestroy(rest));
-    ours = rest = NULL;
-    return __real_cudaDeviceReset();
+    return !strcmp(name, "cuDeviceGetName")        ? (void *)card_name
+           : !strcmp(name, "cuDeviceGetAttribute") ? (void *)card_value
+           : !strcmp(name, "cuStreamCreate")       ? (void *)stream_create
+                                                   : __real_driver_symbol(library, name);
 }
 
 /* ---- In place of the module's own */
@@ -237,6 +243,12 @@ static void close_card(gpu *g, bool resets)
     if (crowd_thread.joinable())
         crowd_thread.join();
     real_runtime.close(g, resets);
+    if (!resets)
+        return;
+    MUST(cuGreenCtxDestroy(ours)); /* these, and the crowd's runtime, keep the context alive */
+    MUST(cuGreenCtxDestroy(rest));
+    ours = rest = NULL;
+    MUST(cudaDeviceReset());
 }
 
 /* The crowd's bytes are not hearth's. */

@@ -1,49 +1,81 @@
-/* cuda.c - the GPU runtime on CUDA. From Hopper on, each kernel starts while the one before it
- * still runs, and fetches its weights until that one's results are ready. */
-#include <cuda_runtime_api.h>
+/* cuda.c - the GPU runtime on NVIDIA's driver. From Hopper on, each kernel starts while the one
+ * before it still runs, and fetches its weights until that one's results are ready. */
+#include <stdio.h>
 
-#define API(name) cuda##name
-#define CAPTURE_MODE cudaStreamCaptureModeThreadLocal
-#define COMPILES(needs) 1
-#include "gpu/runtime/cuda_hip.h"
+#include "gpu/runtime/driver.h"
 
 #ifndef PORTABLE_FORMS /* see cuda_kernel.h */
 #define PORTABLE_FORMS 0
 #endif
 
-static const char *why_no_card(cudaError_t status)
+extern const char *const cuda_images[];
+extern const int cuda_images_release; /* of the toolkit that made them, such as 13 */
+
+static const char *explain(const driver_api *api, driver_status status)
 {
-    int driver = 0;
-    return attempt(cudaDriverGetVersion(&driver)) && driver ? cudaGetErrorString(status)
-                                                            : "no NVIDIA driver is installed";
+    const char *text = NULL;
+    return !api->cuGetErrorString(status, &text) && text ? text : "an unknown fault";
 }
 
-static cudaError_t describe(int index, gpu_listing *card)
+static void select_card(gpu *g)
 {
-    struct cudaDeviceProp has = {0};
-    cudaError_t status = cudaGetDeviceProperties(&has, index);
-    *card = (gpu_listing){.vram_bytes = has.totalGlobalMem, .integrated = has.integrated};
-    snprintf(card->name, sizeof card->name, "%.90s", has.name);
-    return status;
+    g->api.cuCtxSetCurrent(g->context);
+}
+
+static bool read_facts(gpu *g, gpu_facts *facts)
+{
+    char name[72] = "";
+    int version, major, minor, watchdog;
+    if (!CHECK(version, &version) || !CHECK(card_name, name, sizeof name - 1, g->card) ||
+        !CHECK(card_value, &major, CUDA_MAJOR, g->card) ||
+        !CHECK(card_value, &minor, CUDA_MINOR, g->card) ||
+        !CHECK(card_value, &watchdog, CUDA_WATCHDOG, g->card) ||
+        !CHECK(card_value, &facts->lanes, CUDA_WARP_SIZE, g->card) ||
+        !CHECK(card_value, &facts->processors, CUDA_PROCESSORS, g->card) ||
+        !CHECK(card_value, &facts->smem_bytes, CUDA_SMEM_BYTES, g->card))
+        return false;
+    facts->has_watchdog = watchdog;
+    facts->features = ~0u; /* the images have an entry for every kernel: see cuda_kernel.h */
+    snprintf(facts->name, sizeof facts->name, "%s (CUDA%s)", name,
+             PORTABLE_FORMS ? ", portable forms" : "");
+    snprintf(facts->architecture, sizeof facts->architecture, "sm_%d%d", major, minor);
+    snprintf(facts->driver, sizeof facts->driver, "NVIDIA, for CUDA %d.%d", version / 1000,
+             version % 1000 / 10);
+    return version / 1000 >= cuda_images_release ||
+           driver_fail(g, "the driver is too old: it is for CUDA %d, and these kernels need %d",
+                       version / 1000, cuda_images_release);
+}
+
+/* A card's primary context is shared with whatever else in the process uses CUDA, and ends when
+ * the last of them lets go. So no reset is needed. */
+static bool open_card(gpu *g, gpu_facts *facts)
+{
+    driver_context context;
+    if (!read_facts(g, facts) || !CHECK(cuDevicePrimaryCtxRetain, &context, g->card))
+        return false;
+    g->context = context;
+    return CHECK(cuCtxSetCurrent, context);
+}
+
+static void close_card(gpu *g, bool resets)
+{
+    (void)resets;
+    if (g->context)
+        g->api.cuDevicePrimaryCtxRelease_v2(g->card);
 }
 
 /* One split of the cache for all kernels, or two could not share a multiprocessor. */
-static bool set_up_kernel(gpu *g, const void *kernel, gpu_facts *facts)
+static bool set_up_kernel(gpu *g, driver_function kernel, gpu_facts *facts)
 {
-    struct cudaFuncAttributes has;
-    cudaError_t status = cudaFuncGetAttributes(&has, kernel);
-    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
-        snprintf(g->fault, sizeof g->fault,
-                 "this build has no kernels for %s; HEARTH_CUDA_ARCHITECTURES takes 75 and later",
-                 facts->architecture);
-    if (!attempt(status))
-        return check(g, status, "cudaFuncGetAttributes");
-    g->overlaps = !PORTABLE_FORMS && has.ptxVersion >= 90;
-    facts->features = CUDA_FEATURES(PORTABLE_FORMS ? 0 : 10 * has.ptxVersion);
-    return CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      facts->smem_bytes - (int)has.sharedSizeBytes)) &&
-           CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                                      cudaSharedmemCarveoutMaxShared));
+    int generation, fixed_smem;
+    if (!CHECK_ON_CARD(cuFuncGetAttribute, &generation, CUDA_PTX_VERSION, kernel) ||
+        !CHECK_ON_CARD(cuFuncGetAttribute, &fixed_smem, CUDA_FIXED_SMEM, kernel))
+        return false;
+    g->overlaps = !PORTABLE_FORMS && generation >= 90;
+    facts->features = CUDA_FEATURES(PORTABLE_FORMS ? 0 : 10 * generation);
+    return CHECK_ON_CARD(cuFuncSetAttribute, kernel, CUDA_MOST_LAUNCH_SMEM,
+                         facts->smem_bytes - fixed_smem) &&
+           CHECK_ON_CARD(cuFuncSetAttribute, kernel, CUDA_CARVEOUT, CUDA_CARVEOUT_MOST_SMEM);
 }
 
 /* A kernel's first launch can cost VRAM, as when the driver enlarges every thread's stack. So each
@@ -52,68 +84,69 @@ static bool set_up_kernel(gpu *g, const void *kernel, gpu_facts *facts)
 static bool launch_idly(gpu *g, gpu_facts *facts)
 {
     static char zeros[4096]; /* the most that a kernel's arguments may take */
+    cuda_launch_config config = {
+        .groups = {1, 1, 1}, .threads = {1, 1, 2}, .stream = g->queues[QUEUE_MAIN]};
     size_t before, after, total;
-    runtime_memory(g, &before, &total);
+    driver_memory(g, &before, &total);
     for (int i = 0; i < KERNEL_COUNT; i++)
-        CHECK(cudaLaunchKernel(*kernels[i], (dim3){1, 1, 1}, (dim3){1, 1, 2},
-                               (void *[]){zeros, zeros}, 0, g->queues[QUEUE_MAIN]));
-    runtime_wait(g, QUEUE_MAIN);
-    runtime_memory(g, &after, &total);
+        CHECK_ON_CARD(cuLaunchKernelEx, &config, g->kernels[i], (void *[]){zeros, zeros}, NULL);
+    driver_wait(g, QUEUE_MAIN);
+    driver_memory(g, &after, &total);
     facts->launch_bytes = before - MIN(after, before);
-    return !runtime_fault(g);
+    return !driver_fault(g);
 }
 
-static bool set_up(gpu *g, gpu_facts *facts)
+static bool prepare_kernels(gpu *g, gpu_facts *facts)
 {
-    int driver = 0, watchdog = 0;
-    struct cudaDeviceProp card;
-    if (!CHECK(cudaDriverGetVersion(&driver)) || !CHECK(cudaGetDeviceProperties(&card, g->index)) ||
-        !CHECK(cudaDeviceGetAttribute(&watchdog, cudaDevAttrKernelExecTimeout, g->index)))
-        return false;
-    *facts = (gpu_facts){.has_watchdog = watchdog,
-                         .lanes = card.warpSize,
-                         .processors = card.multiProcessorCount,
-                         .smem_bytes = (int)card.sharedMemPerBlockOptin};
-    attempt(cudaDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
-    snprintf(facts->name, sizeof facts->name, "%.70s (CUDA%s)", card.name,
-             PORTABLE_FORMS ? ", portable forms" : "");
-    snprintf(facts->architecture, sizeof facts->architecture, "sm_%d%d", card.major, card.minor);
-    snprintf(facts->driver, sizeof facts->driver, "NVIDIA, for CUDA %d.%d", driver / 1000,
-             driver % 1000 / 10);
     for (int i = 0; i < KERNEL_COUNT; i++)
-        if (!set_up_kernel(g, *kernels[i], facts))
+        if (!set_up_kernel(g, g->kernels[i], facts))
             return false;
     return launch_idly(g, facts);
 }
 
-static cudaError_t alloc_pinned(void **memory, size_t bytes)
+static void launch(gpu *g, const gpu_launch *l)
 {
-    return cudaHostAlloc(memory, bytes, cudaHostAllocMapped);
-}
-
-static cudaError_t free_pinned(void *memory)
-{
-    return cudaFreeHost(memory);
-}
-
-static cudaError_t register_pages(void *pages, size_t bytes, bool writable)
-{
-    return cudaHostRegister(pages, bytes,
-                            cudaHostRegisterMapped | (writable ? 0 : cudaHostRegisterReadOnly));
-}
-
-static void runtime_launch(gpu *g, const gpu_launch *l)
-{
-    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                 .val.programmaticStreamSerializationAllowed = 1};
-    cudaLaunchConfig_t config = {
-        .gridDim = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]},
-        .blockDim = {(unsigned)l->threads, 1, 1},
-        .dynamicSmemBytes = (size_t)l->smem_bytes,
+    cuda_launch_attribute early = {.id = CUDA_START_EARLY, .value.allowed = 1};
+    cuda_launch_config config = {
+        .groups = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]},
+        .threads = {(unsigned)l->threads, 1, 1},
+        .smem_bytes = (unsigned)l->smem_bytes,
         .stream = g->queues[QUEUE_MAIN],
-        .attrs = &early,
-        .numAttrs = g->overlaps,
+        .attributes = g->overlaps ? &early : NULL,
+        .n_attributes = g->overlaps,
     };
     void *arguments[] = {(void *)l->args, (void *)&l->stamp};
-    CHECK(cudaLaunchKernelExC(&config, *kernels[l->kernel], arguments));
+    CHECK_ON_CARD(cuLaunchKernelEx, &config, g->kernels[l->kernel], arguments, NULL);
 }
+
+#define IMPORT_COMMON(name, cuda, hip, parameters) {#cuda, offsetof(driver_api, name)},
+#define IMPORT_OWN(result, name, parameters) {#name, offsetof(driver_api, name)},
+static const driver_import imports[] = {COMMON_CALLS(IMPORT_COMMON) CUDA_CALLS(IMPORT_OWN){0}};
+
+static const card_maker nvidia = {
+    .library = DRIVER_CUDA,
+    .no_library = "no NVIDIA driver is installed",
+    .no_card = "NVIDIA's driver finds no card",
+    .architectures = "HEARTH_CUDA_ARCHITECTURES takes 75 and later",
+    .imports = imports,
+    .images = cuda_images,
+    .integrated = CUDA_INTEGRATED,
+    .explain = explain,
+    .open = open_card,
+    .prepare_kernels = prepare_kernels,
+    .close = close_card,
+    .select = select_card,
+};
+
+static int list_nvidia(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes)
+{
+    return driver_list(&nvidia, cards, why, why_bytes);
+}
+
+static gpu *open_nvidia(int index, gpu_facts *facts, char *why, size_t why_bytes)
+{
+    return driver_open(&nvidia, index, facts, why, why_bytes);
+}
+
+__attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
+    DRIVER_RUNTIME, .list = list_nvidia, .open = open_nvidia, .launch = launch};

@@ -17,8 +17,8 @@
 #define GENERATION __CUDA_ARCH__
 #endif
 
-/* nvcc wants the same entry points for every architecture of a build. So it reads every kernel, and
- * KERNEL leaves out the code of one whose needs the architecture does not meet. */
+/* Every architecture has an entry for every kernel. KERNEL leaves out the code of one whose needs
+ * the architecture does not meet. */
 #define COMPILES(needs) 1
 #define KERNEL_IS_BUILT(name, needs) builds_##name = COVERS(CUDA_FEATURES(GENERATION), needs),
 enum { KERNELS(KERNEL_IS_BUILT) };
@@ -36,13 +36,12 @@ enum { KERNELS(KERNEL_IS_BUILT) };
 /* A launch with a third dimension of threads does nothing: see launch_idly in cuda.c. */
 #define KERNEL(name, args_type, threads, groups_at_once)                       \
     FN void name##_body(const args_type *a, uint64_t *stamp);                  \
-    static __global__ void __launch_bounds__(threads, groups_at_once)          \
+    extern "C" __global__ void __launch_bounds__(threads, groups_at_once)      \
         hearth_##name(const __grid_constant__ args_type args, uint64_t *stamp) \
     {                                                                          \
         if (builds_##name && blockDim.z == 1)                                  \
             name##_body(&args, stamp);                                         \
     }                                                                          \
-    extern "C" const void *const kernel_##name = (const void *)hearth_##name;  \
     FN void name##_body(const args_type *a, uint64_t *stamp)
 
 #define SMEM(type, name)                          \

@@ -1,85 +1,86 @@
-/* hip.c - the GPU runtime on HIP, for AMD cards. */
-#include <hip/hip_runtime_api.h>
+/* hip.c - the GPU runtime on HIP's library, for AMD cards. */
+#include <stdio.h>
+#include <string.h>
 
-#define API(name) hip##name
-#define CAPTURE_MODE hipStreamCaptureModeRelaxed /* the one that HIP 7.0 promises */
-#define COMPILES(needs) COVERS(HIP_FEATURES, needs)
-#include "gpu/runtime/cuda_hip.h"
+#include "gpu/runtime/driver.h"
 
-#ifndef hipHostRegisterReadOnly /* older headers lack the name */
-#define hipHostRegisterReadOnly 8
-#endif
+extern const char *const hip_images[];
 
-static const char *why_no_card(hipError_t status)
+static const char *explain(const driver_api *api, driver_status status)
 {
-    (void)status;
-    return "no AMD card was found; is the amdgpu driver loaded, and may you use /dev/kfd?";
+    return api->hipGetErrorString(status);
 }
 
-static hipError_t describe(int index, gpu_listing *card)
+static void select_card(gpu *g)
 {
-    hipDeviceProp_t has = {0};
-    hipError_t status = hipGetDeviceProperties(&has, index);
-    *card = (gpu_listing){.vram_bytes = has.totalGlobalMem, .integrated = has.integrated};
-    snprintf(card->name, sizeof card->name, "%.90s", has.name);
-    return status;
+    g->api.hipSetDevice(g->card);
 }
 
-static bool has_kernels(gpu *g, const gpu_facts *facts)
+static bool open_card(gpu *g, gpu_facts *facts)
 {
-    for (int i = 0; i < KERNEL_COUNT; i++) {
-        hipFuncAttributes has;
-        if (kernels[i] && !attempt(hipFuncGetAttributes(&has, *kernels[i]))) {
-            snprintf(g->fault, sizeof g->fault,
-                     "this build has no kernels for %s; add it to HEARTH_HIP_ARCHITECTURES",
-                     facts->architecture);
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool set_up(gpu *g, gpu_facts *facts)
-{
-    int version = 0;
-    hipDeviceProp_t card;
-    if (!CHECK(hipGetDeviceProperties(&card, g->index)) || !CHECK(hipRuntimeGetVersion(&version)))
+    char name[80] = "";
+    int version;
+    hip_properties card;
+    if (!CHECK(hipSetDevice, g->card) || !CHECK(version, &version) ||
+        !CHECK(card_name, name, sizeof name - 1, g->card) ||
+        !CHECK(hipGetDeviceProperties, &card, g->card))
         return false;
-    *facts = (gpu_facts){.lanes = card.warpSize,
-                         .processors = card.multiProcessorCount,
-                         .smem_bytes = (int)card.sharedMemPerBlock,
-                         .features = HIP_FEATURES};
-    attempt(hipDeviceGetPCIBusId(facts->pci_address, sizeof facts->pci_address, g->index));
-    snprintf(facts->name, sizeof facts->name, "%.80s (HIP)", card.name);
+    facts->features = HIP_FEATURES;
+    snprintf(facts->name, sizeof facts->name, "%s (HIP)", name);
     snprintf(facts->architecture, sizeof facts->architecture, "%.*s",
-             (int)strcspn(card.gcnArchName, ":"), card.gcnArchName); /* features follow a colon */
+             (int)strcspn(card.architecture, ":"), card.architecture); /* features follow a colon */
     snprintf(facts->driver, sizeof facts->driver, "HIP %d.%d", version / 10000000,
              version / 100000 % 100);
-    return has_kernels(g, facts);
+    return CHECK(card_value, &facts->lanes, HIP_WARP_SIZE, g->card) &&
+           CHECK(card_value, &facts->processors, HIP_PROCESSORS, g->card) &&
+           CHECK(card_value, &facts->smem_bytes, HIP_SMEM_BYTES, g->card);
 }
 
-/* Coherent memory is not cached by the card, so a running kernel and the host can talk in it. */
-static hipError_t alloc_pinned(void **memory, size_t bytes)
+static void close_card(gpu *g, bool resets)
 {
-    return hipHostMalloc(memory, bytes, hipHostMallocMapped | hipHostMallocCoherent);
+    if (!resets)
+        return;
+    select_card(g);
+    g->api.hipDeviceReset();
 }
 
-static hipError_t free_pinned(void *memory)
+static void launch(gpu *g, const gpu_launch *l)
 {
-    return hipHostFree(memory);
-}
-
-static hipError_t register_pages(void *pages, size_t bytes, bool writable)
-{
-    return hipHostRegister(pages, bytes,
-                           hipHostRegisterMapped | (writable ? 0 : hipHostRegisterReadOnly));
-}
-
-static void runtime_launch(gpu *g, const gpu_launch *l)
-{
-    dim3 groups = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]};
-    dim3 threads = {(unsigned)l->threads, 1, 1};
     void *arguments[] = {(void *)l->args, (void *)&l->stamp};
-    CHECK(hipLaunchKernel(*kernels[l->kernel], groups, threads, arguments, (size_t)l->smem_bytes,
-                          g->queues[QUEUE_MAIN]));
+    CHECK_ON_CARD(hipModuleLaunchKernel, g->kernels[l->kernel], (unsigned)l->groups[0],
+                  (unsigned)l->groups[1], (unsigned)l->groups[2], (unsigned)l->threads, 1, 1,
+                  (unsigned)l->smem_bytes, g->queues[QUEUE_MAIN], arguments, NULL);
 }
+
+#define IMPORT_COMMON(name, cuda, hip, parameters) {#hip, offsetof(driver_api, name)},
+#define IMPORT_OWN(result, name, parameters) {#name, offsetof(driver_api, name)},
+static const driver_import imports[] = {COMMON_CALLS(IMPORT_COMMON) HIP_CALLS(IMPORT_OWN){0}};
+
+static const card_maker amd = {
+    .library = DRIVER_HIP,
+    .no_library = "AMD's HIP library, amdhip64, is not installed",
+    .no_card = "no AMD card was found; on Linux, is amdgpu loaded, and may you use /dev/kfd?",
+    .architectures = "add it to HEARTH_HIP_ARCHITECTURES",
+    .imports = imports,
+    .images = hip_images,
+    .integrated = HIP_INTEGRATED,
+    /* The card does not cache coherent memory, so a running kernel and the host can talk in it. */
+    .host_alloc_flags = HIP_HOST_ALLOC_COHERENT,
+    .explain = explain,
+    .open = open_card,
+    .close = close_card,
+    .select = select_card,
+};
+
+static int list_amd(gpu_listing cards[MODULE_MAX_CARDS], char *why, size_t why_bytes)
+{
+    return driver_list(&amd, cards, why, why_bytes);
+}
+
+static gpu *open_amd(int index, gpu_facts *facts, char *why, size_t why_bytes)
+{
+    return driver_open(&amd, index, facts, why, why_bytes);
+}
+
+__attribute__((visibility("default"))) const gpu_runtime hearth_gpu_runtime = {
+    DRIVER_RUNTIME, .list = list_amd, .open = open_amd, .launch = launch};

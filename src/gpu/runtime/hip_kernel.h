@@ -28,7 +28,6 @@
     {                                                                                  \
         name##_body((const args_type *)__builtin_amdgcn_kernarg_segment_ptr(), stamp); \
     }                                                                                  \
-    extern "C" const void *const kernel_##name = (const void *)hearth_##name;          \
     FN void name##_body(const args_type *a, uint64_t *stamp)
 
 #define SMEM(type, name)                                         \
