@@ -17,7 +17,7 @@ add_executable(hearth-scripted EXCLUDE_FROM_ALL src/cli/main.c tests/scripted_mo
 target_link_libraries(hearth-scripted PRIVATE commands)
 foreach(name sequence_append reply_read_prompt sequence_read sequences_step engine_load temp_file_append clock_seconds
         cpu_best_of reader_new reader_start message_is_whole message_add_checksums
-        module_symbol installed_path glob cpu_experts_run)
+        module_symbol installed_path glob cpu_experts_run gpu_test_rates)
     target_link_options(hearth-scripted PRIVATE LINKER:--wrap=${name})
 endforeach()
 add_dependencies(tests hearth-scripted)

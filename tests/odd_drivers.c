@@ -4,8 +4,9 @@
  *   TEST_LATE      every so many answers of the CPU come after a kernel has given up waiting
  *   TEST_CARDS     it is these cards, as in "cuda 8192;hip 16384 integrated;hip 12288 broken":
  *                  each has a module, its MiB and perhaps a trait. One may be a `screen`'s,
- *                  `shrinking` by 1 GiB after the plan, or an `arc`
- *   TEST_SYSFS     a folder that stands for /sys where connectors are looked for
+ *                  `shrinking` by 1 GiB after the plan, or an `arc`. Its memory may measure as
+ * `slow` or `crawling`, and its link as `narrow`. One that is `frail` is lost once the file
+ * TEST_LOSS exists TEST_SYSFS     a folder that stands for /sys where connectors are looked for
  *   TEST_HELD      a file that always tells what the emulator holds: "BYTES PINS CONTEXTS"
  *   TEST_GAME      a file with the MiB of VRAM that another program holds, while it exists. If that
  *                  is all of it, the card does not open */
@@ -17,7 +18,7 @@
 
 #include "base/system.h"
 #include "cpu/experts.h"
-#include "gpu/moe/args.h"
+#include "gpu/internal.h"
 #include "stand_in/pin_cap.h"
 #include "wrap.h"
 
@@ -29,7 +30,10 @@ typedef struct {
 } test_card;
 
 static gpu_runtime emulator;
-static test_card opened;
+static struct {
+    const gpu *handle;
+    test_card card;
+} opened[2 * MOST_CARDS];
 static const uint8_t *vram_block; /* the latest that was allocated */
 
 static long number(const char *variable)
@@ -96,8 +100,24 @@ static void unpin(gpu *g, const uint8_t *pages)
     tell_held();
 }
 
+/* With NULL, a free place. */
+static int place_of(const gpu *g)
+{
+    int place = 0;
+    while (opened[place].handle != g)
+        place++;
+    return place;
+}
+
+static bool has_trait(const gpu *g, const char *trait)
+{
+    return !strcmp(opened[place_of(g)].card.trait, trait);
+}
+
 static void close_card(gpu *g, bool resets)
 {
+    if (getenv("TEST_CARDS"))
+        opened[place_of(g)].handle = NULL;
     emulator.close(g, resets);
     has_context &= !resets;
     tell_held();
@@ -147,15 +167,18 @@ static gpu *open_card(const char *module, int index, gpu_facts *facts, char *why
 {
     test_card cards[MOST_CARDS];
     cards_of(module, cards);
-    opened = cards[index];
-    bool is_full = game_bytes() >= opened.bytes, is_broken = !strcmp(opened.trait, "broken");
+    const test_card *card = &cards[index];
+    bool is_full = game_bytes() >= card->bytes, is_broken = !strcmp(card->trait, "broken");
     gpu *g = is_full || is_broken ? NULL : emulator.open(0, facts, why, why_bytes);
+    int place = place_of(NULL);
+    opened[place].handle = g;
+    opened[place].card = *card;
     has_context |= g != NULL;
     snprintf(why, why_bytes, is_full ? "out of memory" : "it is broken");
     snprintf(facts->name, sizeof facts->name, "%s:%d", module, index);
     snprintf(facts->pci_address, sizeof facts->pci_address, "0000:0A:00.%d", index % 8);
-    facts->has_watchdog = !strcmp(opened.trait, "screen");
-    if (!strcmp(opened.trait, "arc"))
+    facts->has_watchdog = !strcmp(card->trait, "screen");
+    if (!strcmp(card->trait, "arc"))
         snprintf(facts->architecture, sizeof facts->architecture, "xe2");
     return g;
 }
@@ -176,10 +199,24 @@ MODULE(hip)
 
 static void memory(gpu *g, size_t *free_bytes, size_t *total_bytes)
 {
-    (void)g;
-    *total_bytes = opened.bytes;
-    *free_bytes =
-        opened.bytes - game_bytes() - (vram_block && !strcmp(opened.trait, "shrinking") ? GIB : 0);
+    *total_bytes = opened[place_of(g)].card.bytes;
+    *free_bytes = *total_bytes - game_bytes() - (vram_block && has_trait(g, "shrinking") ? GIB : 0);
+}
+
+static const char *fault(gpu *g)
+{
+    bool is_lost = has_trait(g, "frail") && file_exists(getenv("TEST_LOSS"));
+    return is_lost ? "it has fallen off the bus" : emulator.fault(g);
+}
+
+WRAP(bool, gpu_test_rates, device *d, device_rates *rates, error *err)
+{
+    const gpu *g = ((gpu_device *)d)->card;
+    if (!getenv("TEST_CARDS"))
+        return __real_gpu_test_rates(d, rates, err);
+    rates->memory = has_trait(g, "crawling") ? 1e11 : has_trait(g, "slow") ? 3e11 : 9e11;
+    rates->pcie = has_trait(g, "narrow") ? 2e9 : 25e9;
+    return true;
 }
 
 WRAP(bool, installed_path, const char *name, char path[PATH_BYTES], error *err)
@@ -249,6 +286,7 @@ WRAP(const void *, module_symbol, const char *name, const char *symbol, error *e
         odd.unpin = unpin;
         odd.close = close_card;
         odd.memory = has_cards ? memory : odd.memory;
+        odd.fault = has_cards ? fault : odd.fault;
         odd.copy = number("TEST_PIN_KIB") && !getenv("TEST_PINS_FILES") ? copy : odd.copy;
         if (number("TEST_PIN_KIB"))
             pin_cap_apply(&odd, (size_t)number("TEST_PIN_KIB") << 10, getenv("TEST_PINS_FILES"));

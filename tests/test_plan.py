@@ -92,7 +92,7 @@ def test_a_card_that_cannot_be_used_is_named():
     assert "there is no card cuda:2; the last is cuda:1" in said("cuda:2", cards)
     assert "cuda:0, a test card: it is broken" in said("cuda:0", cards)
     for wrong in ["cuda:", "cuda:x", "cpu:0", "vulkan:0"]:
-        assert "or a card such as cuda:1" in said(wrong, cards, status=2)
+        assert "a card such as cuda:1" in said(wrong, cards, status=2)
     ran = hearth("run", QWEN35MOE, "--raw", "-p", "a", "-n", 1, driver=cards)
     assert b"cuda:0, a test card: it is broken; it is not used" in ran.stderr
 
@@ -130,3 +130,78 @@ def test_an_integrated_cards_memory_is_counted_once(twin):
     alone = hearth("pull", "--list", "--ram-gib", 56, "--device", "cpu").stdout
     shared = hearth("pull", "--list", "--ram-gib", 56, driver=card).stdout
     assert shared.splitlines()[1:] == alone.splitlines()[1:]
+
+
+# ---- Several cards
+
+
+def shares(twin, cards, *options):
+    """Each card that is used with its count of layers, and what `info` says."""
+    got = plan(twin, "--ram-gib", 60, *options, TEST_CARDS=cards)["cards"]
+    told = hearth("info", twin, "--ram-gib", 60, *options, driver={"TEST_CARDS": cards}).stdout
+    return " ".join(f"{card['id']}={card['layers']}" for card in got), told.decode()
+
+
+@pytest.mark.parametrize(
+    "cards, options, used, why",
+    [
+        ("cuda 16384;cuda 16384", "", "cuda:1=25 cuda:0=23", "near enough in speed"),
+        ("cuda 24576;cuda 12288", "", "cuda:1=16 cuda:0=32", "near enough in speed"),
+        ("cuda 16384;cuda 12288 slow", "", "cuda:0=48 cuda:1=0", "would hold up prompts"),
+        ("cuda 16384;cuda 12288 narrow", "", "cuda:0=48 cuda:1=0", "would hold up prompts"),
+        ("cuda 12288;hip 16384", "", "hip:0=48 cuda:0=0", "another maker's"),
+        ("cuda 24576 slow;cuda 12288", "", "cuda:1=48 cuda:0=0", "would hold up prompts"),
+        ("cuda 16384;cuda 16384;cuda 8192 slow", "", "cuda:1=25 cuda:0=23", "slow the others"),
+        ("cuda 16384;cuda 8192 crawling", "", "cuda:0=48", "cuda:1, is not used: its memory"),
+        ("cuda 16384;cuda 2048", "", "cuda:0=48", "too little VRAM"),
+        ("cuda 16384;cuda 8192 broken", "", "cuda:0=48", "it is broken"),
+        ("cuda 16384;hip 16384 integrated", "", "cuda:0=48", ""),
+        ("cuda 65536;cuda 16384", "", "cuda:0=48", "since it holds all"),
+        ("cuda 16384;cuda 16384", "--vram-budget-mib 12288", "cuda:0=48", ""),
+        ("cuda 16384;cuda 16384", "--device cuda:1", "cuda:1=48", ""),
+        ("cuda 16384;cuda 16384", "--split experts", "cuda:0=48 cuda:1=0", "as asked"),
+        ("cuda 16384;hip 16384", "--device hip:0,cuda:0", "hip:0=48 cuda:0=0", "another maker's"),
+        ("cuda 16384;hip 16384", "--device hip,cuda --split layers", "hip:0=25 cuda:0=23", ""),
+        ("cuda 16384;cuda 16384", "--vram-budget-mib 15000,9000", "cuda:0=33 cuda:1=15", ""),
+        ("cuda 16384;cuda 16384", "--gpus 1,0 --layer-split 18", "cuda:1=18 cuda:0=30", ""),
+        ("cuda 16384;cuda 16384", "--gpus all --peer-device 1", "cuda:0=48 cuda:1=0", ""),
+    ],
+)
+def test_which_cards_get_what(twin, cards, options, used, why):
+    got, told = shares(twin, cards, *options.split())
+    assert got == used and why in told, told
+
+
+def test_two_cards_hold_over_twice_the_experts_and_ram_need_not(twin):
+    def planned(budgets, *options):
+        return plan(twin, "--vram-budget-mib", budgets, "--max-context", 131072, *options)
+
+    one, two = planned("16384", "--ram-gib", 60), planned("16384,16384", "--ram-gib", 60)
+    assert two["experts"] > 2 * one["experts"] and two["state"] == one["state"]
+    assert two["experts_in_ram"] == one["experts_in_ram"]
+    assert planned("16384", "--ram-gib", 30)["experts_on_disk"]
+    for way in ["layers", "experts"]:
+        assert not planned("16384,16384", "--ram-gib", 30, "--split", way)["experts_on_disk"]
+
+
+@pytest.mark.parametrize(
+    "options, status, cause",
+    [
+        ("--device cuda:0,cuda:5", 1, "there is no card cuda:5"),
+        ("--device cuda:0,hip:0", 1, "device hip"),
+        ("--device cuda,cuda,cuda", 1, "no card is left for place 3"),
+        ("--device cuda:0,cuda:0", 1, "cuda:0 has one"),
+        ("--device cuda,cuda --vram-budget-mib 16000,600 --split layers", 1, "device cuda:1"),
+        ("--device cuda,cuda --vram-budget-mib 16000,60 --split experts", 1, "device cuda:1"),
+        ("--device cuda,cuda --layer-split 48", 1, "--layer-split needs"),
+        ("--device cuda,cuda --layer-split 8,16", 1, "--layer-split needs"),
+        ("--device cuda,cuda --vram-budget-mib 1,2,3", 2, "lists 2 cards"),
+        ("--device cuda,cpu", 2, "--device takes"),
+        ("--device cuda,", 2, "--device takes"),
+        ("--layer-split 8 --split experts", 2, "exclude each other"),
+    ],
+)
+def test_a_card_that_will_not_do_is_named(twin, options, status, cause):
+    cards = {"TEST_CARDS": "cuda 16384;cuda 16384"}
+    done = hearth("info", twin, "--ram-gib", 60, *options.split(), status=status, driver=cards)
+    assert cause in done.stderr.decode()

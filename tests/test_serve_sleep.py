@@ -114,7 +114,7 @@ def test_the_experts_profile_is_saved_and_read_again(quick, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("game_mib", "cause"), [(CARD_MIB - 8, "MiB"), (CARD_MIB, "cuda:0 cannot be used now")]
+    ("game_mib", "cause"), [(CARD_MIB - 8, "MiB"), (CARD_MIB, "cuda:0, a test card: out of memory")]
 )
 def test_a_game_that_fills_the_card_fails_only_the_request(game_mib, cause, quick, tmp_path):
     with Gamer(quick, tmp_path) as server:

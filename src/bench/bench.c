@@ -70,6 +70,12 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
                "rate %.1f%%\n",
                tokens, t.median * 1e3, t.low * 1e3, t.high * 1e3, floor * 1e3,
                (resident + missed) * 1e-9, missed * 1e-9, 100 * hit_rate(t.counted));
+    const card_set *cards = engine_cards(b->w.instance.engine);
+    put_cards(window, b->w.instance.engine, &t.counted);
+    for (int i = 0; !b->o->json && cards->count > 1 && i < cards->count; i++)
+        printf("  %s: %" PRIu64 " launches and %" PRIu64 " hits\n", cards->at[i].about.id,
+               t.counted.cards[i].kernel_launches / (uint64_t)b->o->steps,
+               t.counted.cards[i].experts_hit / (uint64_t)b->o->steps);
     uint64_t fetched = t.counted.kv_pages_fetched / (uint64_t)b->o->steps;
     put_count(window, "kv_pages_fetched", fetched);
     if (fetched && !b->o->json)

@@ -30,6 +30,10 @@ void print_json(json_object *object)
 engine_counters counters_since(engine *e, engine_counters earlier)
 {
     engine_counters c = engine_count(e);
+    for (int i = 0; i < MAX_ENGINE_CARDS; i++) {
+        c.cards[i].kernel_launches -= earlier.cards[i].kernel_launches;
+        c.cards[i].experts_hit -= earlier.cards[i].experts_hit;
+    }
     c.kernel_launches -= earlier.kernel_launches;
     c.overdue_runs -= earlier.overdue_runs;
     c.experts_hit -= earlier.experts_hit;
@@ -51,6 +55,27 @@ engine_counters counters_since(engine *e, engine_counters earlier)
 double hit_rate(engine_counters c)
 {
     return (double)c.experts_hit / (double)MAX(c.experts_hit + c.experts_cpu + c.experts_copied, 1);
+}
+
+void put_cards(json_object *object, const engine *e, const engine_counters *counted)
+{
+    json_object *list = json_object_new_array();
+    json_object_object_add(object, "cards", list);
+    for (int i = 0; i < engine_cards(e)->count; i++) {
+        const device_plan *p = &engine_split(e)->devices[i];
+        json_object *card = json_object_new_object();
+        json_object_array_add(list, card);
+        put_text(card, "id", p->about.id);
+        put_text(card, "name", p->about.name);
+        put_count(card, "first_layer", (uint64_t)p->model.first_layer);
+        put_count(card, "layers", (uint64_t)p->model.shape.layers);
+        put_count(card, "vram_budget", p->memory.vram_budget);
+        put_count(card, "expert_bytes", p->memory.experts);
+        if (!counted)
+            continue;
+        put_count(card, "kernel_launches", counted->cards[i].kernel_launches);
+        put_count(card, "experts_hit", counted->cards[i].experts_hit);
+    }
 }
 
 void put_read_ahead(json_object *object, disk_counters c)
@@ -96,16 +121,17 @@ void report_misses(json_object *window, FILE *out, engine_counters c, machine_ra
 
 void profile_forget(engine *e)
 {
-    memset(engine_profile(e), 0, MAX_SCOPES * sizeof(scope_time));
+    for (int i = 0; i < engine_split(e)->n_shards; i++)
+        memset(engine_profile(e, i), 0, MAX_SCOPES * sizeof(scope_time));
 }
 
-void profile_print(FILE *out, engine *e, const char *title, int passes, double bytes_per_second)
+static void print_scopes(FILE *out, const scope_time *scopes, const char *title, int passes,
+                         double bytes_per_second)
 {
     double total = 0, each = 1.0 / MAX(passes, 1);
     fprintf(out, "\n%-34s %7s %10s %9s %9s %9s\n", title, "calls", "us", "us a call", "MB",
             "of limit");
-    for (const scope_time *s = engine_profile(e); s < engine_profile(e) + MAX_SCOPES && s->calls;
-         s++) {
+    for (const scope_time *s = scopes; s < scopes + MAX_SCOPES && s->calls; s++) {
         fprintf(out, "  %-32s %7.1f %10.1f %9.2f", s->name, (double)s->calls * each,
                 s->seconds * 1e6 * each, s->seconds * 1e6 / (double)s->calls);
         if (s->bytes && s->seconds > 0 && bytes_per_second > 0)
@@ -115,5 +141,15 @@ void profile_print(FILE *out, engine *e, const char *title, int passes, double b
         total += s->seconds;
     }
     fprintf(out, "  %-32s %7s %10.1f\n", "all", "", total * 1e6 * each);
+}
+
+void profile_print(FILE *out, engine *e, const char *title, int passes, double bytes_per_second)
+{
+    const split_plan *split = engine_split(e);
+    for (int i = 0; i < split->n_shards; i++) {
+        if (split->n_shards > 1)
+            fprintf(out, "\non %s", split->devices[i].about.id);
+        print_scopes(out, engine_profile(e, i), title, passes, bytes_per_second);
+    }
     profile_forget(e);
 }

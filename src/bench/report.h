@@ -14,6 +14,8 @@ void print_json(json_object *object); /* on standard output, and frees it */
 engine_counters counters_since(engine *e, engine_counters earlier);
 double hit_rate(engine_counters c); /* an expert that crossed PCIe is a miss */
 
+/* Adds "cards", with an object for each: its share of the model, and its counters if given. */
+void put_cards(json_object *object, const engine *e, const engine_counters *counted);
 void put_read_ahead(json_object *object, disk_counters c);
 
 /* How the misses of `passes` windows were served: into `window`, and as text unless `out` is NULL.

@@ -45,15 +45,20 @@ typedef struct {
     bool integrated;
 } card_memory;
 
+/* Of all the cards that would be used for a model that needs them. */
 static card_memory free_vram(const options *o)
 {
-    if (o->vram_budget_mib != AUTO)
-        return (card_memory){.bytes = (size_t)o->vram_budget_mib * MIB};
-    device *card = gpu_device_new(o->device, NULL, 0, RESERVE_AUTO, &(error){0});
-    if (!card)
-        return (card_memory){0};
-    card_memory memory = {.bytes = card->about.vram_budget, .integrated = card->about.integrated};
-    card->ops->free(card);
+    card_memory memory = {0};
+    for (int i = 0; i < o->vram_budgets_mib.count; i++)
+        memory.bytes += (size_t)o->vram_budgets_mib.at[i] * MIB;
+    const engine_config config = {.device = o->device, .vram_reserve = RESERVE_AUTO};
+    card_set cards = {0};
+    if (!memory.bytes && cards_open(&cards, &config, true, &(notice_list){0}, &(error){0}))
+        cards_add_helpful(&cards, &config, true, false);
+    for (int i = 0; i < cards.count; i++)
+        memory.bytes += cards.at[i].about.vram_budget;
+    memory.integrated = cards.at->about.integrated;
+    cards_close(&cards);
     return memory;
 }
 

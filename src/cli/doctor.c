@@ -184,8 +184,12 @@ static bool examine(doctor *dr, error *err)
         return false;
     for (int i = 0; i < CARD_MODULES && !strcmp(chosen, "auto"); i++)
         examine_cards(dr, card_modules[i], false);
-    if (!is_one_of(chosen, "auto|cpu"))
-        examine_cards(dr, chosen, true);
+    for (const char *at = chosen; *at && !is_one_of(chosen, "auto|cpu"); at += *at == ',') {
+        char one[32];
+        snprintf(one, sizeof one, "%.*s", (int)strcspn(at, ","), at);
+        examine_cards(dr, one, true);
+        at += strcspn(at, ",");
+    }
     say(dr, "", "%s", "");
     say(dr, "result", "%s", dr->failures ? "FAILED" : "every test passed");
     return true;

@@ -35,6 +35,7 @@ static json_object *plan_json(const engine *e)
     put_count(plan, "experts_at_full_context", p->least_experts);
     put_count(plan, "experts_in_ram", p->experts_in_ram);
     put_count(plan, "experts_on_disk", p->experts_on_disk);
+    put_cards(plan, e, NULL);
     return plan;
 }
 

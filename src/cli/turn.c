@@ -73,6 +73,7 @@ static void print_result(const turn *t, engine_counters counted)
     put_slice(result, "text", buffer_slice(&t->text));
     json_object_object_add(result, "stats", stats);
     put_text(stats, "device", engine_device_facts(t->instance->engine)->name);
+    put_cards(stats, t->instance->engine, &counted);
     put_count(stats, "kernel_launches", counted.kernel_launches);
     put_count(stats, "experts_hit", counted.experts_hit);
     put_count(stats, "experts_cpu", counted.experts_cpu);

@@ -4,6 +4,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool devices_share_a_driver(const device_facts *a, const device_facts *b)
+{
+    return !strncmp(a->id, b->id, strcspn(a->id, ":") + 1);
+}
+
+size_t device_vram_left(device *d)
+{
+    enum { DRIVER_STEP = 2 << 20 };
+    size_t left = d->about.vram_budget - MIN(d->about.vram_held, d->about.vram_budget);
+    left =
+        MIN(left, d->card->spare_vram(d)); /* the driver or another program may have taken more */
+    return MAX(left / DRIVER_STEP * DRIVER_STEP, (size_t)OVERREAD) - OVERREAD;
+}
+
 bool device_hold(device *d, held_block block)
 {
     held_block *node = malloc(sizeof *node);

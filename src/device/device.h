@@ -1,7 +1,7 @@
 /* device.h - what a CPU or a GPU provides: memory, two queues, graphs, and the operations of ops.h.
  *
  * Operations run in order, perhaps later. A fault is kept, and reported by the next `finish`. One
- * thread at a time may use a device. */
+ * thread at a time may use a device, but that another may start copies and wait for them. */
 #pragma once
 #include "base/bump.h"
 #include "device/ops.h"
@@ -67,6 +67,11 @@ typedef struct {
 
     /* How fast a kernel reads this memory, in bytes a second. */
     double (*read_rate)(device *d, const uint8_t *memory, size_t bytes);
+
+    /* A card that only serves another's experts has these in place of `prepare` and the operations.
+     * The first returns where the second leaves its sums, in pinned RAM: [token][hidden]. */
+    const int64_t *(*prepare_jobs)(device *d, const model *m, int max_tokens, error *err);
+    void (*jobs)(device *d, const jobs_op *op);
 } card_ops;
 
 typedef struct {
@@ -113,11 +118,13 @@ enum { MAX_SCOPES = 96 };
 
 typedef struct {
     char name[128];
+    char id[24];           /* as --device takes it, such as cuda:1; empty on the CPU */
     char architecture[32]; /* such as sm_90, gfx1100 or xe2; empty on the CPU */
     char driver[96];
     bool has_vram;   /* otherwise its memory is RAM, and it reads weights where they lie */
     bool integrated; /* its VRAM is part of the system's RAM */
     bool drives_screen;
+    size_t vram_bytes;  /* all that it has, or the budget that was asked for */
     size_t vram_budget; /* what it may hold, the driver's own share included */
     size_t vram_held;
 
@@ -150,6 +157,11 @@ struct device {
     bool profiling;
     scope_time scopes[MAX_SCOPES];
 };
+
+bool devices_share_a_driver(const device_facts *a, const device_facts *b);
+
+/* The largest block that a card can still give, apart from OVERREAD. */
+size_t device_vram_left(device *d);
 
 /* ---- For the devices themselves */
 

@@ -216,6 +216,21 @@ typedef struct {
 } experts_op;
 
 typedef struct {
+    const uint8_t *slot;
+    int first_use, n_uses;
+} slot_job;
+
+/* The routed experts that another card has asked for, as cpu_experts_run computes them. Only the
+ * slots are on the device. */
+typedef struct {
+    int layer, n_tokens, n_jobs;
+    const slot_job *jobs;
+    int slot_offsets[EXPERT_PARTS];
+    const expert_use *uses;
+    const float *x;
+} jobs_op;
+
+typedef struct {
     uint32_t index;
     const uint8_t *slot;
 } slot_change;

@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
     int32_t layer, n_tokens, n_jobs;
     struct {
-        int32_t expert, first_use, n_uses;
+        int32_t expert; /* or, if it is on an expert card, the complement of its slot's number */
+        int32_t first_use, n_uses;
     } jobs[MAX_EXPERTS];
 } miss_request;
 
@@ -83,9 +84,14 @@ typedef struct __attribute__((aligned(4))) {
     uint16_t newcomer, victim;
 } landing;
 
+/* In a card's table of slots, an odd entry stands for a slot on an expert card. */
+#define REMOTE_ENTRY(slot) (2 * (uintptr_t)(slot) + 1)
+#define IS_REMOTE(entry) ((uintptr_t)(entry) % 2)
+#define REMOTE_SLOT(entry) ((int)((uintptr_t)(entry) / 2))
+
 /* Where a card finds one layer's routed experts. */
 typedef struct {
-    const uint8_t **slots; /* for each expert, its copy in VRAM or NULL */
+    const uint8_t **slots; /* for each expert, its copy in VRAM, a remote entry or NULL */
     int slot_offsets[EXPERT_PARTS];
     bool can_miss;
 
@@ -99,5 +105,5 @@ typedef struct {
     landing *landings;     /* as many, in pinned RAM */
 
     mailbox mail;
-    bool may_ask; /* the CPU, by that mailbox */
+    bool may_ask; /* the host, by that mailbox; if not, a remote expert is a miss */
 } expert_sources;

@@ -50,13 +50,17 @@ static size_t move_cells(const engine *e, transfer t, int seq_id, int from, int 
     return t.bytes;
 }
 
+/* The n-gram history and then the layers, however they are split. */
 static size_t move_recurrent(const engine *e, transfer t, int seq_id)
 {
-    for (const shard *s = e->shards; s < e->shards + e->n_shards; s++) {
-        per_sequence state = s->recurrent.all;
-        t.device = s->device;
-        move(&t, of_sequence(state, seq_id), state.step);
-    }
+    for (int of_layers = 0; of_layers < 2; of_layers++)
+        for (const shard *s = e->shards; s < e->shards + e->n_shards; s++) {
+            per_sequence all = s->recurrent.all;
+            size_t history = (size_t)(s->recurrent.layers->delta_heads.base - all.base);
+            t.device = s->device;
+            move(&t, of_sequence(all, seq_id) + (of_layers ? history : 0),
+                 of_layers ? all.step - history : history);
+        }
     return t.bytes;
 }
 

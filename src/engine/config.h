@@ -8,14 +8,20 @@ enum { KV_RESIDENT_AUTO = -1 };
 
 typedef enum { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } engine_switch;
 
+/* What further cards get: layers of their own, or only experts. */
+typedef enum { SPLIT_AUTO, SPLIT_LAYERS, SPLIT_EXPERTS } split_way;
+
 /* Zero or NULL asks for the default, except in `experts`. */
 typedef struct {
-    const char *device;      /* auto, cpu, or a GPU module: cuda, emu... */
+    const char *device;      /* cpu; or cards as in gpu/find.h, separated by commas */
     const char *cpu_kernels; /* auto, or a name in cpu/variants.h */
     int workers;
     pool_affinity affinity;
-    size_t vram_budget, vram_reserve;
-    size_t ram;      /* that is free, in place of what this machine has */
+    size_t vram_budgets[MAX_ENGINE_CARDS]; /* one for each card, or one for all */
+    size_t vram_reserve;
+    split_way split;
+    int layer_split[MAX_ENGINE_CARDS - 1]; /* the first layer of each card but the first */
+    size_t ram;                            /* that is free, in place of what this machine has */
     bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
     bool owns_card;  /* nothing else in the process uses it, so freeing ends the driver's context */
     expert_settings experts;

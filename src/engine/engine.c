@@ -1,5 +1,7 @@
 #include "engine/engine.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/machine.h"
@@ -9,66 +11,51 @@
 #include "cpu/kernels.h"
 #include "device/card_defaults.h"
 #include "engine/internal.h"
-#include "gpu/gpu.h"
+#include "experts/profile.h"
 
 /* ---- Opening and planning */
-
-/* Without a name, it is the best card that opens, or else none. */
-static bool open_card(engine *e, const engine_config *c, error *err)
-{
-    const char *name = c->device ? c->device : "auto";
-    bool named = strcmp(name, "auto") != 0;
-    if (!strcmp(name, "cpu"))
-        return true;
-    device *d = gpu_device_new(name, &e->notices, c->vram_budget, c->vram_reserve, err);
-    if (d)
-        d->resets = c->owns_card;
-    if (!named && c->only_plans && (d ? d->about.vram_budget : 0) < c->vram_budget) {
-        if (d)
-            d->ops->free(d);
-        e->card = gpu_typical_card(c->vram_budget);
-    } else if (d) {
-        e->card = d->about;
-        e->shards[e->n_shards++].device = d;
-    } else if (!named) {
-        notice(&e->notices, "no GPU is used (%.200s); `hearth doctor` tells more", err->text);
-    }
-    return d || !named;
-}
 
 static bool switched(engine_switch given, bool otherwise)
 {
     return given == SWITCH_AUTO ? otherwise : given == SWITCH_ON;
 }
 
-static void set_up_card(engine *e, plan_facts *facts)
+static device *device_at(const engine *e, int index)
 {
-    const engine_config *c = &e->config;
-    const card_defaults *row = card_defaults_for(e->card.architecture, system_name());
-    facts->device = e->card;
-    facts->device.graphs = switched(c->graphs, row->decode.graphs);
-    facts->device.host_experts = switched(c->host_experts, row->decode.host_experts);
-    facts->device.checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
-    facts->chunk = row->prompt.chunk;
+    return e->cpu ? e->cpu : e->cards.at[index].device;
 }
 
-static bool set_up_cpu(engine *e, const cpu_kernels *kernels, plan_facts *facts, error *err)
+static void set_up_cards(engine *e, plan_facts *facts)
 {
-    while (e->n_shards)
-        shard_free(&e->shards[--e->n_shards]);
-    device *d = cpu_device_new(e->workers, kernels, err);
-    if (!d)
-        return false;
-    e->shards[e->n_shards++].device = d;
-    facts->device = d->about;
-    return true;
+    const engine_config *c = &e->config;
+    facts->chunk = INT32_MAX;
+    for (int i = 0; i < e->cards.count; i++) {
+        device_facts *d = &e->split.devices[i].about;
+        *d = e->cards.at[i].about;
+        const card_defaults *row = card_defaults_for(d->architecture, system_name());
+        d->graphs = switched(c->graphs, row->decode.graphs);
+        d->host_experts = switched(c->host_experts, row->decode.host_experts);
+        d->checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
+        if (!i || e->cards.way == SPLIT_LAYERS)
+            facts->chunk = MIN(facts->chunk, row->prompt.chunk);
+    }
+}
+
+static bool set_up_cpu(engine *e, error *err)
+{
+    if (e->cpu)
+        e->cpu->ops->free(e->cpu);
+    e->cpu = cpu_device_new(e->workers, e->kernels, err);
+    if (e->cpu)
+        e->split.devices->about = e->cpu->about;
+    return e->cpu;
 }
 
 /* While the CPU computes a card's misses, the engine's own thread spins until the card is done. */
 static bool start_workers(engine *e, error *err)
 {
     const engine_config *c = &e->config;
-    bool spares_a_core = e->card.has_vram && !c->workers;
+    bool spares_a_core = e->cards.count && !c->workers;
     pool_free(e->workers);
     e->workers = pool_new(spares_a_core ? topology_workers_for_card(c->affinity) : c->workers,
                           c->affinity, err);
@@ -82,29 +69,72 @@ static bool choose_derivations(engine *e, error *err)
     return short_head_plan(e, err);
 }
 
-bool engine_replan(engine *e, const engine_config *config, error *err)
+static void follow_plan(engine *e)
+{
+    e->plan = split_sum(&e->split);
+    e->about = e->split.devices->about;
+    e->about.vram_budget = e->plan.vram_budget;
+    e->n_shards = e->split.n_shards;
+    for (int i = 0; i < e->split.n_devices; i++) {
+        device_plan *p = &e->split.devices[i];
+        device *d = device_at(e, i);
+        size_t used = strlen(e->about.name);
+        p->about.vram_budget = p->memory.vram_budget;
+        if (i)
+            snprintf(e->about.name + used, sizeof e->about.name - used, " + %.96s", p->about.name);
+        if (d) {
+            d->about = p->about;
+            d->profiling = e->config.profile && i < e->n_shards;
+        }
+        e->shards[i].device = d;
+        e->shards[i].plan = p;
+        e->shards[i].model = &p->model;
+    }
+}
+
+static bool make_plan(engine *e, error *err)
+{
+    plan_facts facts = {.model = e->model,
+                        .ram = e->config.ram ? e->config.ram : ram_available(),
+                        .draft_tokens = e->derived.n_draft_tokens};
+    e->split = (split_plan){.n_devices = MAX(e->cards.count, 1)};
+    set_up_cards(e, &facts);
+    if ((!e->cards.count && !set_up_cpu(e, err)) ||
+        !split_make(&e->split, facts, &e->cards, &e->config, err))
+        return false;
+    follow_plan(e);
+    return true;
+}
+
+static bool configure(engine *e, const engine_config *config, error *err)
 {
     e->config = *config;
     e->config.n_seqs = MAX(config->n_seqs, 1);
-    e->store.kernels = cpu_kernels_named(config->cpu_kernels, err);
-    if (!e->store.kernels || !start_workers(e, err) || !choose_derivations(e, err))
+    e->kernels = cpu_kernels_named(config->cpu_kernels, err);
+    return e->kernels && start_workers(e, err) && choose_derivations(e, err);
+}
+
+bool engine_replan(engine *e, const engine_config *config, error *err)
+{
+    return configure(e, config, err) && make_plan(e, err);
+}
+
+/* Other cards are opened only if the best one lacks room. */
+static bool plan_with_helpful_cards(engine *e, error *err)
+{
+    const model *m = e->model;
+    size_t wanted =
+        MIN(expert_cache_bytes_for(m, e->config.experts.slots), model_count_bytes(m).experts);
+    bool planned = make_plan(e, err);
+    if (!cards_add_helpful(&e->cards, &e->config, m->shape.experts_used,
+                           planned && e->plan.experts >= wanted))
+        return planned;
+    if (make_plan(e, err))
+        return true;
+    if (!planned || e->config.split != SPLIT_AUTO)
         return false;
-    plan_facts facts = {.model = e->model,
-                        .ram = config->ram ? config->ram : ram_available(),
-                        .draft_tokens = e->derived.n_draft_tokens};
-    if (e->card.has_vram)
-        set_up_card(e, &facts);
-    else if (!set_up_cpu(e, e->store.kernels, &facts, err))
-        return false;
-    if (!plan_make(&facts, &e->config, &e->plan, err))
-        return false;
-    e->about = facts.device;
-    e->about.vram_budget = e->plan.vram_budget;
-    EACH_SHARD(s, e) {
-        s->device->about = e->about;
-        s->device->profiling = config->profile;
-    }
-    return true;
+    cards_keep_one(&e->cards, err);
+    return make_plan(e, err);
 }
 
 engine *engine_new(const model *m, const tokenizer *t, const engine_config *config, error *err)
@@ -117,9 +147,12 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
     engine *e = ARENA_NEW(&memory, engine, 1, err);
     if (!e)
         return NULL;
-    *e = (engine){.model = m, .tokenizer = t, .memory = memory};
+    e->model = m;
+    e->tokenizer = t;
+    e->memory = memory;
     cost_model_start(&e->costs);
-    if (open_card(e, config, err) && engine_replan(e, config, err))
+    if (cards_open(&e->cards, config, m->shape.experts_used, &e->notices, err) &&
+        configure(e, config, err) && plan_with_helpful_cards(e, err))
         return e;
     engine_free(e);
     return NULL;
@@ -127,17 +160,52 @@ engine *engine_new(const model *m, const tokenizer *t, const engine_config *conf
 
 /* ---- Loading and freeing */
 
-static void prepare_store(engine *e)
+static void prepare_store(engine *e, shard *owner)
 {
-    expert_store *s = &e->store;
-    s->model = e->model;
-    s->policy = e->config.experts;
-    s->policy.stored = e->plan.stored;
-    s->policy.ram_bytes = e->plan.ram_for_experts;
-    s->unlent_vram = e->plan.unlent_experts;
+    expert_store *s = &owner->store;
+    const memory_plan *plan = &owner->plan->memory;
+    s->model = owner->model;
+    s->policy = owner->plan->experts;
+    s->policy.stored = plan->stored;
+    s->policy.ram_bytes = plan->ram_for_experts;
+    s->unlent_vram = plan->unlent_experts;
     s->workers = e->workers;
-    s->notices = &e->notices;
+    s->kernels = e->kernels;
+    s->notices = &owner->notices;
     s->progress = e->config.progress;
+    s->thread = &e->misses;
+    s->stores_to_come = (int)(last_shard(e) - owner);
+    s->sibling = s->stores_to_come ? &owner[1].store : &first_shard(e)->store;
+    for (int i = e->n_shards; i < e->split.n_devices; i++)
+        s->cards.at[s->cards.count++] =
+            (expert_card){.device = device_at(e, i), .room = e->split.devices[i].memory.experts};
+}
+
+/* Experts come last, on every card, since they take all the pinned RAM that a driver has left. */
+static bool load_shards(engine *e, error *err)
+{
+    EACH_SHARD(s, e) {
+        prepare_store(e, s);
+        if (!shard_load(s, &e->config, e->derived, err))
+            return e->n_shards > 1 && error_prefix(err, "device %s", s->device->about.id);
+    }
+    if (!short_head_load(e, err))
+        return false;
+    EACH_SHARD(s, e)
+        if (!dispatch_load(&s->experts, err))
+            return false;
+    return engine_check(e, err);
+}
+
+static size_t count_experts(const model *m)
+{
+    return (size_t)model_blocks(m) * (size_t)model_most_experts(m);
+}
+
+/* Where a shard's experts start among the whole model's, as policy.h numbers them. */
+static size_t first_expert(const shard *s)
+{
+    return (size_t)s->model->first_layer * (size_t)model_most_experts(s->model);
 }
 
 bool engine_load(engine *e, error *err)
@@ -147,17 +215,16 @@ bool engine_load(engine *e, error *err)
     size_t vocabulary = (size_t)m->shape.vocabulary;
     e->host_logits = ARENA_NEW(&e->memory, float, vocabulary, err);
     e->candidates = ARENA_NEW(&e->memory, candidate, MAX(vocabulary, TOP_K), err);
-    if (!e->host_logits || !e->candidates ||
+    e->demand = ARENA_NEW(&e->memory, uint32_t, count_experts(m), err);
+    if (!e->host_logits || !e->candidates || !e->demand ||
         (log && !routing_log_open(&e->routing_log, log, m, &e->memory, err)))
         return false;
     if (m->ngram_table.data &&
-        !(e->hints = ngram_hints_new(m, HINTED_BATCHES * e->plan.chunk, err)))
+        !(e->hints = ngram_hints_new(m, hinted_batches(e) * e->plan.chunk, err)))
         return false;
-    prepare_store(e);
-    EACH_SHARD(s, e)
-        if (!shard_load(s, &e->config, &e->plan, &e->derived, &e->store, err))
-            return false;
-    return short_head_load(e, err);
+    if (e->n_shards > 1 && !(e->stages = work_queue_new(e->n_shards - 1, err)))
+        return false;
+    return load_shards(e, err);
 }
 
 void engine_free(engine *e)
@@ -165,12 +232,17 @@ void engine_free(engine *e)
     if (!e)
         return;
     ngram_hints_free(e->hints);
-    if (e->store.stuck)
+    work_queue_free(e->stages);
+    if (engine_is_stuck(e))
         return;
     routing_log_close(&e->routing_log);
-    store_close(&e->store);
+    EACH_SHARD(s, e)
+        store_close(&s->store);
     EACH_SHARD(s, e)
         shard_free(s);
+    cards_close(&e->cards);
+    if (e->cpu)
+        e->cpu->ops->free(e->cpu);
     pool_free(e->workers);
     arena memory = e->memory;
     arena_free(&memory);
@@ -185,7 +257,17 @@ const memory_plan *engine_plan(const engine *e)
 
 const device_facts *engine_device_facts(const engine *e)
 {
-    return e->n_shards ? &e->shards->device->about : &e->about;
+    return e->split.n_devices == 1 && e->shards->device ? &e->shards->device->about : &e->about;
+}
+
+const split_plan *engine_split(const engine *e)
+{
+    return &e->split;
+}
+
+const card_set *engine_cards(const engine *e)
+{
+    return &e->cards;
 }
 
 const engine_config *engine_settings(const engine *e)
@@ -205,12 +287,24 @@ int engine_workers(const engine *e)
 
 char *engine_notices(engine *e)
 {
+    EACH_SHARD(s, e) {
+        const char *line = s->notices.text;
+        for (int length; *line; line += length + (line[length] == '\n')) {
+            length = (int)strcspn(line, "\n");
+            notice(&e->notices, "%s%s%.*s", e->n_shards > 1 ? s->plan->about.id : "",
+                   e->n_shards > 1 ? ": " : "", length, line);
+        }
+        s->notices.text[0] = 0;
+    }
     return e->notices.text;
 }
 
 bool engine_is_stuck(const engine *e)
 {
-    return e->store.stuck;
+    bool stuck = false;
+    for (int i = 0; i < e->n_shards; i++)
+        stuck |= e->shards[i].store.stuck;
+    return stuck;
 }
 
 /* ---- Once it is loaded */
@@ -223,20 +317,43 @@ bool engine_check(engine *e, error *err)
     return true;
 }
 
+static void count_device(engine_counters *sum, int index, device *d, uint64_t hits)
+{
+    device_counters own = d->ops->counters(d);
+    sum->cards[index] = (card_counters){own.kernel_launches, hits, own.vram_in_use};
+    sum->kernel_launches += own.kernel_launches;
+    sum->kv_pages_fetched += own.kv_pages_fetched;
+    sum->vram_in_use += own.vram_in_use;
+    sum->experts_hit += hits;
+}
+
+static void count_disk(disk_counters *sum, disk_counters own)
+{
+    sum->reads += own.reads;
+    sum->bytes += own.bytes;
+    sum->seconds += own.seconds;
+    sum->ahead_read += own.ahead_read;
+    sum->ahead_used += own.ahead_used;
+    sum->ahead_unused += own.ahead_unused;
+}
+
 engine_counters engine_count(engine *e)
 {
-    engine_counters sum = {.disk =
-                               e->store.ram ? ram_cache_count(e->store.ram) : (disk_counters){0}};
+    engine_counters sum = {0};
+    int index = 0;
     EACH_SHARD(s, e) {
-        device_counters own = s->device->ops->counters(s->device);
         routing_state routed = dispatch_count(&s->experts);
-        sum.kernel_launches += own.kernel_launches;
-        sum.kv_pages_fetched += own.kv_pages_fetched;
-        sum.vram_in_use += own.vram_in_use;
+        count_device(&sum, index++, s->device, routed.hit);
+        EACH_EXPERT_CARD(card, &s->store.cards)
+        {
+            count_device(&sum, index++, card->device, card->hits);
+            sum.bytes_hit += card->bytes_hit;
+        }
+        if (s->store.ram)
+            count_disk(&sum.disk, ram_cache_count(s->store.ram));
         sum.overdue_runs += s->experts.overdue_runs;
         sum.experts_swapped += s->experts.cache.swapped;
         sum.experts_landed += s->experts.cache.landed;
-        sum.experts_hit += routed.hit;
         sum.experts_copied += routed.copied;
         sum.experts_cpu += routed.on_cpu;
         sum.experts_skipped += routed.skipped;
@@ -251,23 +368,26 @@ machine_rates engine_measure(engine *e)
 {
     shard *s = first_shard(e);
     device *d = s->device;
-    machine_rates *rates = &e->store.rates;
-    store_measure_misses(&e->store);
-    store_measure_disk(&e->store);
+    machine_rates *rates = &s->store.rates;
+    store_measure_misses(&s->store);
+    store_measure_disk(&s->store);
     if (rates->memory == 0)
         rates->memory = d->card ? d->card->read_rate(d, s->pool.block, MIN(s->pool.bytes, 4 * GIB))
                                 : cpu_read_rate(e->workers);
     return *rates;
 }
 
-scope_time *engine_profile(engine *e)
+scope_time *engine_profile(engine *e, int index)
 {
-    return first_shard(e)->device->scopes;
+    return e->shards[index].device->scopes;
 }
 
 bool engine_test_handshake(engine *e, error *err)
 {
-    return gpu_test_handshake(first_shard(e)->device, &(double){0}, err);
+    EACH_SHARD(s, e)
+        if (!gpu_test_handshake(s->device, &(double){0}, err))
+            return false;
+    return true;
 }
 
 bool engine_fill_experts(engine *e)
@@ -280,20 +400,41 @@ bool engine_fill_experts(engine *e)
 
 bool engine_caches_experts(const engine *e)
 {
-    return e->shards->experts.cache.policy.n_slots;
+    bool caches = false;
+    for (int i = 0; i < e->n_shards; i++)
+        caches |= e->shards[i].experts.cache.policy.n_slots > 0;
+    return caches;
 }
 
 bool engine_save_profile(engine *e, const char *path, error *err)
 {
-    return vram_cache_save_profile(&first_shard(e)->experts.cache, path, err);
+    float *scores = malloc(count_experts(e->model) * sizeof *scores);
+    if (!scores)
+        return error_set(err, "out of memory");
+    EACH_SHARD(s, e)
+        memcpy(scores + first_expert(s), vram_cache_scores(&s->experts.cache),
+               count_experts(s->model) * sizeof *scores);
+    bool ok = profile_save(e->model, scores, path, err);
+    free(scores);
+    return ok;
+}
+
+const uint32_t *engine_demand(engine *e)
+{
+    EACH_SHARD(s, e)
+        memcpy(e->demand + first_expert(s), dispatch_demand(&s->experts),
+               count_experts(s->model) * sizeof *e->demand);
+    return e->demand;
 }
 
 void engine_expert_map(engine *e, uint8_t *places)
 {
-    dispatch_map(&first_shard(e)->experts, places);
+    EACH_SHARD(s, e)
+        places = dispatch_map(&s->experts, places);
 }
 
 void engine_expert_uses(engine *e, uint32_t *uses)
 {
-    dispatch_uses(&first_shard(e)->experts, uses);
+    EACH_SHARD(s, e)
+        uses = dispatch_uses(&s->experts, uses);
 }

@@ -1,24 +1,27 @@
-/* engine.h - a model loaded on a device, with room for a number of sequences (sequence.h).
+/* engine.h - a model loaded on the CPU or on cards, with room for a number of sequences
+ * (sequence.h).
  *
  * One thread at a time may use an engine and its sequences. */
 #pragma once
-#include "engine/plan.h"
+#include "engine/split.h"
 #include "text/tokenizer.h"
 
 typedef struct engine engine;
 
-/* Opens the device and plans the memory, taking none yet. Borrows the model and the tokenizer. */
+/* Opens the devices and plans the memory, taking none yet. Borrows the model and the tokenizer. */
 engine *engine_new(const model *m, const tokenizer *t, const engine_config *config, error *err);
 bool engine_load(engine *e, error *err);
 void engine_free(engine *e); /* accepts NULL; free its sequences first */
 
-/* Plans anew before loading, on the device that is open. `config` must name that device. */
+/* Plans anew before loading, on the devices that are open. */
 bool engine_replan(engine *e, const engine_config *config, error *err);
 
 /* ---- What it is */
 
-const memory_plan *engine_plan(const engine *e);
+const memory_plan *engine_plan(const engine *e); /* these two are of all devices together */
 const device_facts *engine_device_facts(const engine *e);
+const split_plan *engine_split(const engine *e);
+const card_set *engine_cards(const engine *e);
 const engine_config *engine_settings(const engine *e);
 const model *engine_model(const engine *e);
 int engine_workers(const engine *e);
@@ -32,6 +35,12 @@ bool engine_is_stuck(const engine *e);
 /* ---- Once it is loaded */
 
 typedef struct {
+    uint64_t kernel_launches, experts_hit;
+    size_t vram_in_use;
+} card_counters;
+
+typedef struct {
+    card_counters cards[MAX_ENGINE_CARDS]; /* in the order of the split */
     uint64_t kernel_launches, overdue_runs;
     uint64_t experts_hit, experts_cpu, experts_copied; /* each counts once a layer and pass */
     uint64_t experts_swapped, experts_landed, experts_skipped;
@@ -42,10 +51,10 @@ typedef struct {
     size_t vram_in_use; /* by all programs, as the driver counts it */
 } engine_counters;
 
-bool engine_check(engine *e, error *err); /* false if the device is lost */
+bool engine_check(engine *e, error *err); /* false if a device is lost */
 engine_counters engine_count(engine *e);
-machine_rates engine_measure(engine *e);
-scope_time *engine_profile(engine *e); /* MAX_SCOPES of them; the caller may zero them */
+machine_rates engine_measure(engine *e);          /* with the first card */
+scope_time *engine_profile(engine *e, int index); /* a shard's MAX_SCOPES; they may be zeroed */
 bool engine_test_handshake(engine *e, error *err);
 
 /* A cache of experts that loading has left empty fills as steps run, or a little with each of these

@@ -1,4 +1,4 @@
-/* forward.c - the forward pass, written once for every device and family.
+/* forward.c - the forward pass of one shard, written once for every device and family.
  *
  * A layer reads the residual, runs a delta net or attention, and writes back; then it reads again,
  * runs its experts, and writes back. A part that a family lacks is a weight that is absent. */
@@ -264,7 +264,9 @@ static void feed_forward(const forward *f, int index)
 static void model_body(const forward *f)
 {
     const model_shape *s = f->shape;
-    if (!f->first_layer) /* each token's embedding starts all its residual streams */
+    if (!f->first_layer && f->shard->model->first_layer)
+        copy_rows(f, f->residual, f->shard->io.residual, NULL, s->n_hc * s->hidden);
+    else if (!f->first_layer) /* each token's embedding starts all its residual streams */
         fill_streams(f, f->residual, s->hidden, f->shard->io.embeddings, true);
     for (int i = f->first_layer; i < f->end_layer; i++) {
         const layer_weights *l = &f->shard->weights.layers[i];
@@ -361,12 +363,12 @@ static forward start(engine *e, shard *s, const pass *p, int n_tokens)
     const workspace *w = p->prefill ? &s->prefill : &s->decode.workspace;
     memcpy(s->io.outputs, p->outputs, sizeof p->outputs);
     /* With several sequences, every step takes the form that can offload: half as many graphs. */
-    bool kv_offloaded = !p->prefill && e->config.n_seqs > 1 && e->plan.host_kv;
+    bool kv_offloaded = !p->prefill && e->config.n_seqs > 1 && s->plan->memory.host_kv;
     for (int i = 0; i < p->n_spans; i++)
         kv_offloaded |= kv_is_offloaded(&s->kv, p->spans[i].seq_id);
     return (forward){.shard = s,
                      .d = s->device,
-                     .shape = &e->model->shape,
+                     .shape = &s->model->shape,
                      .p = p,
                      .w = w,
                      .residual = w->residual,
@@ -375,7 +377,7 @@ static forward start(engine *e, shard *s, const pass *p, int n_tokens)
                                .spans = p->n_spans,
                                .prefill = p->prefill},
                      .kv_offloaded = kv_offloaded,
-                     .end_layer = e->model->shape.layers};
+                     .end_layer = s->model->shape.layers};
 }
 
 /* A step that gave up on a missed expert is taken back like rejected drafts, and runs again. Its
@@ -413,71 +415,17 @@ static bool run_in_stretches(forward f, error *err)
     return true;
 }
 
-/* What lies behind a prompt is left from another text. Behind a decode step there may be drafts'
- * cells, whose page would be wanted again at once. */
-static bool take_pages(engine *e, const pass *p, error *err)
+bool forward_run(engine *e, shard *s, const pass *p, error *err)
 {
-    for (const span *s = p->spans; s < p->spans + p->n_spans; s++) {
-        if (p->prefill)
-            engine_trim_kv(e, s->seq_id, s->position + s->count);
-        if (!engine_grow_kv(e, s->seq_id, s->position + s->count, err))
-            return false;
-    }
-    return true;
-}
-
-static bool log_routing(engine *e, shard *s, const char *kind, error *err)
-{
-    return !e->routing_log.file ||
-           routing_log_pass(&e->routing_log, kind, dispatch_demand(&s->experts), err);
-}
-
-bool pass_run(engine *e, const pass *p, error *err)
-{
-    shard *s = first_shard(e);
-    if (!take_pages(e, p, err))
-        return false;
-    int n_tokens = inputs_write(e, p);
-    traced_routing_write(e, p);
+    int n_tokens = inputs_write(e, s, p);
     if (!p->prefill || p->kind != PASS_MODEL)
-        return run(start(e, s, p, n_tokens), issue_pass, err) &&
-               log_routing(e, s, p->kind == PASS_MODEL ? "window" : "draft", err);
+        return run(start(e, s, p, n_tokens), issue_pass, err);
     shard_borrow_prefill(s,
                          (batch_size){.tokens = n_tokens, .depth = p->spans->position + n_tokens});
-    return run_in_stretches(start(e, s, p, n_tokens), err) && log_routing(e, s, "prompt", err);
+    return run_in_stretches(start(e, s, p, n_tokens), err);
 }
 
-bool pass_head(engine *e, const pass *p, error *err)
+bool forward_head(engine *e, shard *s, const pass *p, error *err)
 {
-    return run(start(e, last_shard(e), p, 0), issue_head, err);
-}
-
-candidate *pass_top_k(engine *e, int output)
-{
-    return last_shard(e)->io.top_k_lists + output * TOP_K;
-}
-
-const float *pass_logits(engine *e, int output)
-{
-    const shard *s = last_shard(e);
-    size_t count = (size_t)e->model->shape.vocabulary;
-    const float *row = s->decode.logits + (size_t)output * count;
-    if (!s->device->about.has_vram)
-        return row;
-    s->device->ops->copy(s->device, e->host_logits, row, count * sizeof *row);
-    return e->host_logits;
-}
-
-bool pass_report(engine *e, pass *p, int rows, logits_sink *sink, void *context, error *err)
-{
-    for (int first = 0; first < rows; first += p->n_outputs) {
-        p->n_outputs = MIN(rows - first, most_outputs(e->config.n_seqs));
-        for (int i = 0; i < p->n_outputs; i++)
-            p->outputs[i] = first + i;
-        if (!pass_head(e, p, err))
-            return false;
-        for (int i = 0; i < p->n_outputs; i++)
-            sink(context, p->spans->position + first + i, pass_logits(e, i));
-    }
-    return true;
+    return run(start(e, s, p, 0), issue_head, err);
 }

@@ -45,8 +45,17 @@ static void write_rope(const model *m, int position, float *cos_sin)
         cos_sin[j] *= m->rope.magnitude;
 }
 
+static void write_embedding(const model *m, const span *s, int position, bool drafts, float *out)
+{
+    size_t hidden = (size_t)m->shape.hidden;
+    matrix table = drafts ? m->draft_embedding : m->embedding;
+    quant_decode(table.type, row_of(table, (uint64_t)s->tokens[position + drafts]), hidden, out);
+    for (size_t d = 0; m->shape.embedding_scale != 1 && d < hidden; d++)
+        out[d] *= m->shape.embedding_scale;
+}
+
 typedef struct {
-    engine *e;
+    const shard *shard;
     const pass *p;
 } token_writer;
 
@@ -54,10 +63,10 @@ static void write_token(void *context, int index, int worker)
 {
     (void)worker;
     const token_writer *w = context;
-    const model *m = w->e->model;
+    const model *m = w->shard->model;
     const attention_shape *a = &m->shape.attention;
-    const pass_io *io = &w->e->shards->io;
-    size_t at = (size_t)index, hidden = (size_t)m->shape.hidden;
+    const pass_io *io = &w->shard->io;
+    size_t at = (size_t)index;
     int position = io->places[at].position;
     const span *s = w->p->spans;
     while (s->seq_id != io->places[at].seq_id)
@@ -69,32 +78,29 @@ static void write_token(void *context, int index, int worker)
         write_rope(m, position + 1 - a->index_block, rope_cos_sin + a->rope_span);
 
     bool drafts = w->p->kind != PASS_MODEL;
-    matrix table = drafts ? m->draft_embedding : m->embedding;
-    float *embedding = io->embeddings + at * hidden;
-    quant_decode(table.type, row_of(table, (uint64_t)s->tokens[position + drafts]), hidden,
-                 embedding);
-    for (size_t d = 0; m->shape.embedding_scale != 1 && d < hidden; d++)
-        embedding[d] *= m->shape.embedding_scale;
+    if (drafts || !m->first_layer)
+        write_embedding(m, s, position, drafts, io->embeddings + at * (size_t)m->shape.hidden);
     if (!drafts && m->ngram_table.data)
         write_ngrams(m, s->tokens, position, io->ngrams + at * (size_t)m->outer.ngram.key.cols);
 }
 
-int inputs_write(engine *e, const pass *p)
+int inputs_write(engine *e, const shard *to, const pass *p)
 {
+    const pass_io *io = &to->io;
     int n_tokens = 0;
     for (const span *s = p->spans; s < p->spans + p->n_spans; s++)
         for (int t = 0; t < s->count; t++, n_tokens++) {
-            first_shard(e)->io.places[n_tokens] = (token_place){.seq_id = s->seq_id,
-                                                                .position = s->position + t,
-                                                                .before = t,
-                                                                .after = s->count - 1 - t,
-                                                                .committed = s->committed};
-            first_shard(e)->io.sources[n_tokens] = s->source + t;
+            io->places[n_tokens] = (token_place){.seq_id = s->seq_id,
+                                                 .position = s->position + t,
+                                                 .before = t,
+                                                 .after = s->count - 1 - t,
+                                                 .committed = s->committed};
+            io->sources[n_tokens] = s->source + t;
         }
     for (int i = 0, first = 0; i < p->n_spans; first += p->spans[i++].count)
-        first_shard(e)->io.places[i].span_start = first;
+        io->places[i].span_start = first;
 
-    token_writer writer = {.e = e, .p = p};
+    token_writer writer = {.shard = to, .p = p};
     if (n_tokens >= POOL_TOKENS)
         pool_run(e->workers, n_tokens, write_token, &writer);
     else

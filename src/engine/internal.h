@@ -11,22 +11,25 @@
 /* The disk works on the next batch's n-grams while the device computes this one. */
 enum { HINTED_BATCHES = 2 };
 
-enum { MAX_SHARDS = 1 };
-
 struct engine {
     const model *model;
     const tokenizer *tokenizer;
     engine_config config;
-    device_facts card;  /* as it was found or supposed; without one, has_vram is false */
-    device_facts about; /* the device, with the settings that the plan has */
-    memory_plan plan;
+    card_set cards;
+    device *cpu;        /* if there are none */
+    device_facts about; /* of all devices together */
+    split_plan split;
+    memory_plan plan; /* their sum */
     notice_list notices;
     arena memory;
 
     pool *workers;
-    expert_store store;
-    shard shards[MAX_SHARDS];
+    const cpu_kernels *kernels;
+    miss_thread misses;
+    shard shards[MAX_ENGINE_CARDS];
     int n_shards;
+    work_queue *stages; /* threads for the shards that read a prompt ahead, or NULL */
+    uint32_t *demand;   /* scratch: a count for each expert of the whole model */
 
     derivations derived;
     shortlist shortlist;
@@ -40,6 +43,12 @@ struct engine {
 };
 
 #define EACH_SHARD(s, e) for (shard *s = (e)->shards; s < (e)->shards + (e)->n_shards; s++)
+
+/* The first shard is further ahead by a batch for each of the others. */
+static inline int hinted_batches(const engine *e)
+{
+    return HINTED_BATCHES + e->n_shards - 1;
+}
 
 /* A pass's inputs go to the first shard, and its logits come from the last. */
 static inline shard *first_shard(engine *e)
@@ -66,3 +75,5 @@ static inline bool engine_grow_kv(engine *e, int seq_id, int positions, error *e
             return false;
     return true;
 }
+
+const uint32_t *engine_demand(engine *e); /* each expert's uses ever; good until the next call */

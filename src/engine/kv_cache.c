@@ -53,7 +53,7 @@ kv_shape kv_shape_for(const model *m, kv_type type, int n_seqs, int context, int
     for (int i = 0; i < model_blocks(m); i++)
         s.layers += m->layers[i].attention.q.data != NULL;
     s.page_bytes = s.layer_bytes * (size_t)s.layers;
-    s.resident = ROUND_UP(resident ? MIN(resident, context) : context, s.page);
+    s.resident = ROUND_UP(resident && s.layers ? MIN(resident, context) : context, s.page);
     for (page_kind kind = 0; kind < PAGE_KINDS; kind++) {
         s.first[kind] = s.row;
         s.row += s.most[kind] = pages_for(&s, kind, DIV_UP(context, s.page));

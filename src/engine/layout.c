@@ -49,7 +49,7 @@ decode_buffers lay_out_decode(const layout_basis *b, bump *c)
     const model_shape *s = &b->model->shape;
     decode_buffers d = {.workspace = lay_out_workspace(b, c, MAX_STEP_TOKENS)};
     d.output_residuals = BUMP_NEW(c, float, s->n_hc * s->hidden * MAX_STEP_TOKENS);
-    d.logits = BUMP_NEW(c, float, most_outputs(b->n_seqs) * s->vocabulary);
+    d.logits = BUMP_NEW(c, float, most_outputs(b->n_seqs) * b->model->outer.output.rows);
     return d;
 }
 
@@ -57,10 +57,13 @@ pass_io lay_out_io(const layout_basis *b, bump *c, int tokens)
 {
     const model_shape *s = &b->model->shape;
     size_t rows = (size_t)tokens;
+    bool embeds = !b->model->first_layer || b->model->has_draft;
     pass_io io;
     io.places = BUMP_NEW(c, token_place, rows);
     io.rope_cos_sin = BUMP_NEW(c, float, 2 * (size_t)s->attention.rope_span * rows);
-    io.embeddings = BUMP_NEW(c, float, (size_t)s->hidden *rows);
+    io.embeddings = BUMP_NEW(c, float, embeds ? (size_t)s->hidden *rows : 0);
+    io.residual =
+        BUMP_NEW(c, float, b->model->first_layer ? (size_t)(s->n_hc * s->hidden) * rows : 0);
     io.ngrams = BUMP_NEW(c, float, (size_t)b->model->outer.ngram.key.cols *rows);
     io.sources = BUMP_NEW(c, int32_t, rows);
     io.outputs = BUMP_NEW(c, int32_t, MAX_STEP_TOKENS);

@@ -34,6 +34,7 @@ typedef struct {
 typedef struct {
     token_place *places;
     float *rope_cos_sin, *embeddings, *ngrams;
+    float *residual;  /* from the shard before, if there is one */
     int32_t *sources; /* for each cell of the draft layer, the row that holds its hidden state */
     int32_t *outputs; /* the rows whose logits are wanted */
     candidate *top_k_lists;

@@ -21,13 +21,25 @@ static uint64_t libm_sum(void)
     return sum;
 }
 
+/* Cards of one kind count as one, and expert cards not at all. */
+static uint64_t cards_sum(const engine *e)
+{
+    const char *name = e->cards.count ? e->cards.at->about.name : "";
+    uint64_t sum = XXH3_64bits(name, strlen(name));
+    for (int i = 1; i < e->n_shards && !cards_are_alike(&e->cards, e->n_shards); i++) {
+        name = e->cards.at[i].about.name;
+        sum = XXH3_64bits_withSeed(name, strlen(name),
+                                   sum + (uint64_t)e->shards[i].model->first_layer);
+    }
+    return sum;
+}
+
 uint64_t numerics_key(const engine *e)
 {
     const model *m = e->model;
-    const char *card = e->about.has_vram ? e->about.name : "";
     const uint64_t facts[] = {NUMERICS_VERSION,
                               libm_sum(),
-                              XXH3_64bits(card, strlen(card)),
+                              cards_sum(e),
                               m->samples,
                               model_file_stamp(m->file),
                               model_file_stamp(m->draft_file),

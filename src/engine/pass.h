@@ -31,7 +31,14 @@ typedef struct {
     /* For the model's prefill: hears between layers what share is done. False fails the pass. */
     bool (*goes_on)(void *context, double done);
     void *context;
+
+    /* Likewise: the tokens of the same read that come before and after this batch. Every batch but
+     * the last is a whole chunk. The earlier shards work on those to come, and so are ahead of the
+     * sequence until the read ends. */
+    int before, after;
 } pass;
+
+int pass_longest_read(const engine *e); /* in tokens */
 
 /* Runs body and head. Each output then has its logits and its top-k list. */
 bool pass_run(engine *e, const pass *p, error *err);
@@ -46,8 +53,12 @@ bool pass_report(engine *e, pass *p, int n_tokens, logits_sink *sink, void *cont
 candidate *pass_top_k(engine *e, int output);
 const float *pass_logits(engine *e, int output); /* on the host, until the next call */
 
-/* inputs.c: fills the pass_io for a pass, and returns its count of tokens. */
-int inputs_write(engine *e, const pass *p);
+/* forward.c: one shard's part of pass_run, with its KV pages in place; and of pass_head. */
+bool forward_run(engine *e, shard *s, const pass *p, error *err);
+bool forward_head(engine *e, shard *s, const pass *p, error *err);
+
+/* inputs.c: fills a shard's pass_io for a pass, and returns its count of tokens. */
+int inputs_write(engine *e, const shard *to, const pass *p);
 void traced_routing_write(engine *e, const pass *p); /* likewise the shards' traced_picks, if any */
 
 /* The rows of the n-gram table that the token at `position` reads. Returns their count. */

@@ -20,6 +20,7 @@ static const size_t VRAM_SLACK = 16 * MIB; /* the driver rounds allocations up *
 
 typedef struct {
     const model *model;
+    const plan_facts *facts;
     const device_facts *device;
     const engine_config *config;
     layout_basis basis;
@@ -144,6 +145,7 @@ static bool fit_vram(planner *p, error *err)
     const expert_settings *policy = &p->config->experts;
     size_t most =
         MIN(expert_cache_bytes_for(p->model, policy->slots), model_count_bytes(p->model).experts);
+    most -= MIN(most, p->facts->remote_experts);
     plan->unlent_experts = MIN(room - kept_bytes(plan) - plan->prefill_scratch, most);
     room -= kept_bytes(plan) + (policy->never_lent ? plan->prefill_scratch : 0);
     plan->least_experts = MIN(room, most);
@@ -152,9 +154,9 @@ static bool fit_vram(planner *p, error *err)
 }
 
 /* The system cannot take pinned RAM back, so some is left over. */
-static size_t less_spare_ram(size_t bytes)
+static size_t less_spare_ram(const planner *p, size_t bytes)
 {
-    return bytes - MIN(bytes / 4, 3 * GIB);
+    return bytes - MIN(bytes / 4, (size_t)(p->facts->share * (double)(3 * GIB)));
 }
 
 /* If RAM cannot hold every expert, it holds those that VRAM lacks during a prompt, or the
@@ -167,7 +169,8 @@ static void place_other_experts(planner *p, size_t room)
     plan->ram_for_experts = policy->stored ? MIN(policy->ram_bytes, room) : room;
     plan->stored = policy->stored || all > room || p->device->integrated;
     plan->experts_in_ram = plan->stored ? MIN(others, plan->ram_for_experts) : others ? all : 0;
-    plan->experts_on_disk = all - MIN(all, plan->least_experts + plan->experts_in_ram);
+    plan->experts_on_disk =
+        all - MIN(all, plan->least_experts + p->facts->remote_experts + plan->experts_in_ram);
 }
 
 /* Weights that are read in place do not count: the system can read their pages again. */
@@ -186,7 +189,7 @@ static bool fit_ram(planner *p, size_t available, error *err)
                          "available; lower --max-context",
                          p->model->file->path, DIV_UP(needed, MIB), plan->context, available / MIB);
     if (p->device->has_vram)
-        place_other_experts(p, less_spare_ram(available - needed));
+        place_other_experts(p, less_spare_ram(p, available - needed));
     return true;
 }
 
@@ -212,7 +215,7 @@ static bool is_affordable(const planner *p, size_t ram)
     if (experts && kv_displaces_experts(p) && plan->kv > pool_room(p) / 2)
         return false;
     bool holds_all =
-        !plan->experts_on_disk && experts <= less_spare_ram(ram - plan->host_kv - plan->inputs);
+        !plan->experts_on_disk && experts <= less_spare_ram(p, ram - plan->host_kv - plan->inputs);
     return !plan->host_kv || holds_all ||
            (plan->context <= AGENT_CONTEXT && plan->host_kv <= ram / 4);
 }
@@ -232,7 +235,9 @@ bool plan_make(const plan_facts *facts, const engine_config *config, memory_plan
     const model *m = facts->model;
     bool has_vram = facts->device.has_vram;
     int usual_chunk = has_vram ? facts->chunk : m->shape.experts_used ? CPU_CHUNK : CPU_DENSE_CHUNK;
+    size_t ram = (size_t)(facts->share * (double)facts->ram);
     planner p = {.model = m,
+                 .facts = facts,
                  .device = &facts->device,
                  .config = config,
                  .basis = {.model = m, .n_seqs = config->n_seqs, .has_vram = has_vram},
@@ -250,8 +255,7 @@ bool plan_make(const plan_facts *facts, const engine_config *config, memory_plan
                           .hc_saved = config->hc_q8 ? weights_saved_by_hc_q8(m) : 0,
                           .draft_tokens = facts->draft_tokens};
     if (facts->device.integrated)
-        plan->vram_budget = MIN(plan->vram_budget, less_spare_ram(less_spare_ram(facts->ram)));
-    return config->context
-               ? plan_context(&p, MIN(config->context, m->shape.context), facts->ram, err)
-               : plan_largest_context(&p, facts->ram, err);
+        plan->vram_budget = MIN(plan->vram_budget, less_spare_ram(&p, less_spare_ram(&p, ram)));
+    return config->context ? plan_context(&p, MIN(config->context, m->shape.context), ram, err)
+                           : plan_largest_context(&p, ram, err);
 }

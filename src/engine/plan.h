@@ -6,9 +6,11 @@
 typedef struct {
     const model *model;
     device_facts device;
-    size_t ram;       /* that is free */
-    int chunk;        /* the prefill batch that suits the card */
-    int draft_tokens; /* the rows of a narrowed draft head; else 0 */
+    size_t ram;            /* that is free */
+    double share;          /* of that, if other cards have other layers; else 1 */
+    size_t remote_experts; /* the bytes that expert cards hold */
+    int chunk;             /* the prefill batch that suits the card */
+    int draft_tokens;      /* the rows of a narrowed draft head; else 0 */
 } plan_facts;
 
 /* In bytes. On the CPU all of it is RAM. */

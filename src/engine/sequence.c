@@ -195,27 +195,27 @@ static void emit(sequence *s, int output)
 typedef struct {
     prompt_watch watch;
     const span *read;
+    int after; /* the tokens that follow before the state can be saved */
     double start;
 } prefill_progress;
 
 static bool ask_watch(void *context, double done)
 {
     const prefill_progress *r = context;
+    double left = 1 - done + (double)r->after / r->read->count;
     return !r->watch.goes_on ||
            r->watch.goes_on(r->watch.context, r->read->position + (int)(done * r->read->count),
-                            (clock_seconds() - r->start) * (1 - done) / done);
+                            (clock_seconds() - r->start) * left / done);
 }
 
-bool sequence_read(sequence *s, int limit, error *err)
+static bool read_batch(sequence *s, int before, int left, error *err)
 {
     engine *e = s->engine;
     const reply_hooks *hooks = &s->reply.hooks;
     double start = clock_seconds();
-    int pending = s->length - s->position, count = MIN(MIN(pending, limit), e->plan.chunk);
-    if (count <= 0)
-        return true;
+    int pending = s->length - s->position, count = MIN(left, e->plan.chunk);
     ngram_hints_for_prefill(e->hints, s->tokens, s->position,
-                            s->position + MIN(pending, HINTED_BATCHES * count));
+                            s->position + MIN(pending, hinted_batches(e) * count));
     bool samples = count == pending;
     span read = span_of(s, s->position, count);
     pass p = {.kind = PASS_MODEL,
@@ -225,8 +225,12 @@ bool sequence_read(sequence *s, int limit, error *err)
               .n_outputs = samples,
               .outputs = {count - 1},
               .goes_on = ask_watch,
-              .context =
-                  &(prefill_progress){.watch = s->reply.watch, .read = &read, .start = start}};
+              .context = &(prefill_progress){.watch = s->reply.watch,
+                                             .read = &read,
+                                             .after = left - count,
+                                             .start = start},
+              .before = before,
+              .after = left - count};
     if (!pass_run(e, &p, err))
         return false;
     if (hooks->on_logits && hooks->every_token) {
@@ -247,6 +251,16 @@ bool sequence_read(sequence *s, int limit, error *err)
     s->stats.prompt_tokens += count;
     s->stats.prompt_seconds += clock_seconds() - start;
     return ok;
+}
+
+bool sequence_read(sequence *s, int limit, error *err)
+{
+    int first = s->position;
+    int end = first + MIN(MIN(s->length - first, limit), pass_longest_read(s->engine));
+    while (s->position < end)
+        if (!read_batch(s, s->position - first, end - s->position, err))
+            return false;
+    return true;
 }
 
 /* The pending token and as many drafts as there is room for. */

@@ -83,8 +83,9 @@ int sequence_position(const sequence *s);
 void sequence_begin_reply(sequence *s, const reply_settings *settings);
 const reply_stats *sequence_stats(const sequence *s);
 
-/* Prefills up to `limit` pending tokens, and at most one chunk. If none is then left, it
- * samples a token. Appending tokens in the middle of a reply and reading them is fine. */
+/* Prefills up to `limit` pending tokens, and at most one chunk, or a few for each card. If none is
+ * then left, it samples a token. Appending tokens in the middle of a reply and reading them is
+ * fine. */
 bool sequence_read(sequence *s, int limit, error *err);
 
 /* Whether the sequence can take a step: the last token that was sampled did not end the reply,

@@ -33,11 +33,12 @@ static bool take_buffers(shard *s, const memory_plan *plan, error *err)
     return true;
 }
 
-bool shard_load(shard *s, const engine_config *config, const memory_plan *plan,
-                const derivations *derived, expert_store *store, error *err)
+bool shard_load(shard *s, const engine_config *config, derivations derived, error *err)
 {
     device *d = s->device;
-    const model *m = store->model;
+    const memory_plan *plan = &s->plan->memory;
+    const model *m = s->model;
+    derived.n_draft_tokens = plan->draft_tokens;
     s->basis = (layout_basis){.model = m, .n_seqs = config->n_seqs, .has_vram = d->about.has_vram};
     for (int i = 1; i < model_blocks(m); i++)
         s->kv_layer[i] = s->kv_layer[i - 1] + (m->layers[i - 1].attention.q.data != NULL);
@@ -46,17 +47,16 @@ bool shard_load(shard *s, const engine_config *config, const memory_plan *plan,
                           .batch = {.tokens = plan->limits.tokens, .depth = plan->context},
                           .batch_bytes = workspace_bytes(s, plan->chunk)};
     return d->ops->prepare(d, m, plan->limits, err) &&
-           weights_load(&s->weights, d, m, derived, &s->memory, err) &&
+           weights_load(&s->weights, d, m, &derived, &s->memory, err) &&
            take_buffers(s, plan, err) && kv_cache_start(&s->kv, kv, d, &s->pool, &s->memory, err) &&
-           dispatch_start(&s->experts, d, store, err) &&
-           vram_pool_open(&s->pool, &s->experts, claims, err) && dispatch_check(&s->experts, err);
+           dispatch_start(&s->experts, d, &s->store, err) &&
+           dispatch_start_cards(&s->experts, plan->limits.tokens, err) &&
+           vram_pool_open(&s->pool, &s->experts, claims, err);
 }
 
 void shard_free(shard *s)
 {
     kv_cache_free(&s->kv);
     dispatch_free(&s->experts);
-    s->device->ops->free(s->device);
     arena_free(&s->memory);
-    *s = (shard){0};
 }

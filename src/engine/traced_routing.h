@@ -11,7 +11,7 @@ typedef void routing_source(void *context, const int32_t *tokens, int position, 
 typedef struct {
     routing_source *source; /* NULL if the router decides */
     void *context;
-    uint16_t *picks; /* of a pass, on the host */
+    uint16_t *picks; /* of a pass, on the host; and then room for one shard's part of them */
 } traced_routing;
 
 /* Comes between the last plan and loading. */

@@ -21,15 +21,6 @@ static size_t scratch_bytes(const vram_pool *p, batch_size size, size_t bytes, b
     return c.used;
 }
 
-static size_t vram_left(device *d)
-{
-    enum { DRIVER_STEP = 2 << 20 };
-    size_t left = d->about.vram_budget - MIN(d->about.vram_held, d->about.vram_budget);
-    left =
-        MIN(left, d->card->spare_vram(d)); /* the driver or another program may have taken more */
-    return MAX(left / DRIVER_STEP * DRIVER_STEP, (size_t)OVERREAD) - OVERREAD;
-}
-
 bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, error *err)
 {
     device *d = experts->device;
@@ -37,11 +28,12 @@ bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, 
     const expert_settings *policy = &experts->store->policy;
     *p = (vram_pool){.experts = experts};
 
-    size_t left = d->card ? vram_left(d) : 0;
+    size_t left = d->card ? device_vram_left(d) : 0;
     size_t slots = d->card ? expert_cache_bytes_for(m, policy->slots) : 0;
+    slots -= expert_cards_bytes(&experts->store->cards);
     size_t plain_scratch = scratch_bytes(p, claims.batch, claims.batch_bytes, false);
-    bool all_fit =
-        slots == expert_cache_bytes_for(m, -1) && slots + plain_scratch + claims.kv_bytes <= left;
+    bool all_fit = !experts->store->cards.count && slots == expert_cache_bytes_for(m, -1) &&
+                   slots + plain_scratch + claims.kv_bytes <= left;
     bool can_miss = d->card && m->shape.experts_used && !all_fit;
     size_t scratch = scratch_bytes(p, claims.batch, claims.batch_bytes, can_miss);
     size_t claimed = scratch + claims.kv_bytes;
@@ -54,7 +46,7 @@ bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, 
                         .bytes = p->bytes - p->kept_scratch,
                         .can_miss = can_miss,
                         .max_tokens = claims.batch.tokens};
-    return p->block && dispatch_load(experts, room, err);
+    return p->block && dispatch_take(experts, room, err);
 }
 
 void vram_pool_size_kv(vram_pool *p, size_t bytes)

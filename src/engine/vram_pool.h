@@ -22,8 +22,8 @@ typedef struct {
     size_t batch_bytes; /* the caller's own part of that batch's scratch */
 } pool_claims;
 
-/* Takes whatever VRAM is left, or as much as can be used, and loads the experts into it. The block
- * is freed with the device. */
+/* Takes whatever VRAM is left, or as much as can be used, and gives the experts their room in it. The
+ * block is freed with the device. */
 bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, error *err);
 
 static inline uint8_t *vram_pool_end(const vram_pool *p)

@@ -2,36 +2,41 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/system.h"
 #include "base/thread.h"
 #include "cpu/experts.h"
-
-static const double SECONDS_BEFORE_SLEEP = 0.003;
 
 struct cpu_worker {
     const model *model;
     ram_cache *ram;
     mailbox mail;
     cpu_experts *experts;
-    work_queue *thread;
-    queued_task watch;
-    atomic_bool wanted, awake, torn;
+    expert_cards *cards;
+    atomic_bool torn;
+    int own[MAX_EXPERTS], n_own; /* the request's jobs that are the CPU's */
     expert_job jobs[MAX_EXPERTS];
 };
 
-static expert_job asked_job(const cpu_worker *s, int index, expert_weights w)
+static int asked_expert(const cpu_worker *s, int own)
+{
+    return s->mail.head->miss_request.jobs[s->own[own]].expert;
+}
+
+static expert_job asked_job(const cpu_worker *s, int own, expert_weights w)
 {
     const miss_request *q = &s->mail.head->miss_request;
+    int index = s->own[own];
     return expert_job_for(w, s->mail.uses + q->jobs[index].first_use, q->jobs[index].n_uses);
 }
 
 static void compute_in_place(cpu_worker *s)
 {
     const miss_request *q = &s->mail.head->miss_request;
-    for (int i = 0; i < q->n_jobs; i++)
-        s->jobs[i] = asked_job(s, i, expert_at(&s->model->experts[q->layer], q->jobs[i].expert));
-    cpu_experts_run(s->experts, s->jobs, q->n_jobs, s->mail.x, q->n_tokens, s->mail.sums);
+    for (int i = 0; i < s->n_own; i++)
+        s->jobs[i] = asked_job(s, i, expert_at(&s->model->experts[q->layer], asked_expert(s, i)));
+    cpu_experts_run(s->experts, s->jobs, s->n_own, s->mail.x, q->n_tokens, s->mail.sums);
 }
 
 /* Those in RAM are computed while the others are read. After a failed read the sums are wrong, and
@@ -41,9 +46,9 @@ static void compute_as_they_come(cpu_worker *s)
     const miss_request *q = &s->mail.head->miss_request;
     const fed_expert *ready;
     int wanted[MAX_EXPERTS], first = q->layer * model_most_experts(s->model);
-    for (int i = 0; i < q->n_jobs; i++)
-        wanted[i] = first + q->jobs[i].expert;
-    ram_cache_feed(s->ram, wanted, q->n_jobs, q->layer);
+    for (int i = 0; i < s->n_own; i++)
+        wanted[i] = first + asked_expert(s, i);
+    ram_cache_feed(s->ram, wanted, s->n_own, q->layer);
     for (int done = 0, n; (n = ram_cache_next(s->ram, q->n_tokens > MAX_STEP_TOKENS, &ready));
          done += n) {
         for (int i = 0; i < n; i++)
@@ -51,6 +56,24 @@ static void compute_as_they_come(cpu_worker *s)
         (done ? cpu_experts_add : cpu_experts_run)(s->experts, s->jobs, n, s->mail.x, q->n_tokens,
                                                    s->mail.sums);
     }
+}
+
+static void compute(cpu_worker *s)
+{
+    const miss_request *q = &s->mail.head->miss_request;
+    s->n_own = 0;
+    for (int i = 0; i < q->n_jobs; i++)
+        if (q->jobs[i].expert >= 0)
+            s->own[s->n_own++] = i;
+    expert_cards_start(s->cards, &s->mail);
+    if (!s->n_own)
+        memset(s->mail.sums, 0,
+               (size_t)q->n_tokens * (size_t)s->model->shape.hidden * sizeof *s->mail.sums);
+    else if (s->ram)
+        compute_as_they_come(s);
+    else
+        compute_in_place(s);
+    expert_cards_add(s->cards, &s->mail);
 }
 
 static checked_message part_of(const cpu_worker *s, mail_part part, int rows)
@@ -76,48 +99,20 @@ bool cpu_worker_has_torn_request(const cpu_worker *s)
     return atomic_load(&s->torn);
 }
 
-static bool reply(cpu_worker *s)
+bool cpu_worker_reply(cpu_worker *s)
 {
     mailbox_head *head = s->mail.head;
     uint32_t asked = __atomic_load_n(&head->asked, __ATOMIC_ACQUIRE);
     bool checked = s->mail.checksums[MAIL_SUMS];
     if (asked == head->replied->number || (checked && !has_arrived(s, asked)))
         return false;
-    if (s->ram)
-        compute_as_they_come(s);
-    else
-        compute_in_place(s);
+    compute(s);
     if (checked) {
         checked_message sums = part_of(s, MAIL_SUMS, head->miss_request.n_tokens);
         message_add_checksums(&sums, asked);
     }
     mailbox_reply(head, asked);
     return true;
-}
-
-static void watch(void *context)
-{
-    enum { POLLS_BEFORE_YIELD = 1 << 14 };
-    cpu_worker *s = context;
-    do {
-        for (double busy = clock_seconds(); clock_seconds() - busy < SECONDS_BEFORE_SLEEP;
-             thread_yield()) {
-            for (int i = 0; i < POLLS_BEFORE_YIELD; i++)
-                i = reply(s) ? 0 : i;
-            if (atomic_load(&s->wanted))
-                busy = clock_seconds();
-        }
-        atomic_store(&s->awake, false);
-    } while (atomic_load(&s->wanted) && !atomic_exchange(&s->awake, true)); /* a pass slipped in */
-}
-
-void cpu_worker_attend(cpu_worker *s, bool attend)
-{
-    if (!s)
-        return;
-    atomic_store(&s->wanted, attend);
-    if (attend && !atomic_exchange(&s->awake, true))
-        work_queue_add(s->thread, &s->watch);
 }
 
 bool cpu_worker_await(const cpu_worker *s, double seconds)
@@ -167,12 +162,11 @@ cpu_worker *cpu_worker_new(const cpu_worker_config *config, error *err)
     s->model = config->model;
     s->ram = config->ram;
     s->mail = config->mail;
-    s->watch = (queued_task){.run = watch, .context = s};
+    s->cards = config->cards;
     s->experts = cpu_experts_new(
         config->workers, config->kernels ? config->kernels : cpu_kernels_variant(0), shape->hidden,
         shape->expert_width, config->max_tokens, config->max_tokens * shape->experts_used, err);
-    s->thread = s->experts ? work_queue_new(1, err) : NULL;
-    if (s->thread)
+    if (s->experts)
         return s;
     cpu_worker_free(s);
     return NULL;
@@ -182,8 +176,6 @@ void cpu_worker_free(cpu_worker *s)
 {
     if (!s)
         return;
-    cpu_worker_attend(s, false);
-    work_queue_free(s->thread);
     cpu_experts_free(s->experts);
     free(s);
 }

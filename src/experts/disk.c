@@ -39,8 +39,8 @@ static int plan_reads(ram_cache *s, ram_slot *slot)
         vram_slot_layout(set, offsets);
         for (int part = 0; part < EXPERT_PARTS; part++)
             slot->offsets[part] = (int)offsets[part];
-        slot->reads[0] =
-            read_of(slot, &pack->file, pack->starts[layer] + (size_t)index * bytes, bytes, 0);
+        uint64_t start = pack->starts[s->model->first_layer + layer];
+        slot->reads[0] = read_of(slot, &pack->file, start + (size_t)index * bytes, bytes, 0);
         return 1;
     }
     expert_weights e = expert_at(set, index);
@@ -81,13 +81,13 @@ void disk_start_read(ram_cache *s, int slot, int expert, bool ahead)
 static bool came_whole(ram_cache *s, ram_slot *slot, int failure)
 {
     const expert_pack *pack = s->config.pack;
-    int layer = slot->expert / s->stride, index = slot->expert % s->stride;
+    int layer = s->model->first_layer + slot->expert / s->stride, index = slot->expert % s->stride;
     if (!pack)
         return false;
     bool whole = !failure && s->verified[slot->expert];
     if (!failure && !whole) {
         mutex_unlock(&s->lock);
-        whole = pack_record_is_whole(pack, s->model, layer, index, slot->memory);
+        whole = pack_record_is_whole(pack, model_whole(s->model), layer, index, slot->memory);
         mutex_lock(&s->lock);
     }
     error changed;
@@ -106,7 +106,7 @@ static void note_failure(ram_cache *s, const ram_slot *slot, int failure)
     if (!s->failed)
         error_write(&s->fault, "%s: cannot read expert %d of layer %d: %s",
                     model_file_of(s->model, s->model->experts[layer].first.down.data)->path,
-                    slot->expert % s->stride, layer, reader_failure_text(failure));
+                    slot->expert % s->stride, s->model->first_layer + layer, reader_failure_text(failure));
     s->failed = true;
 }
 

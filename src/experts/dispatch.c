@@ -24,22 +24,44 @@ bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *e
 {
     *x = (expert_dispatch){.device = d,
                            .store = store,
-                           .cache = {.uploads = &x->uploads},
-                           .uploads = {.device = d, .store = store},
+                           .cache = {.uploads = x->uploads},
+                           .uploads = {{.device = d, .store = store}},
                            .prefetches = store->policy.pcie_frac != 0 || !d->about.host_experts,
-                           .prefetch = {.cache = &x->cache.policy, .uploads = &x->uploads}};
+                           .prefetch = {.cache = &x->cache.policy, .uploads = x->uploads}};
     size_t bytes = dispatch_bytes(store->model);
     bump c = {.block = d->ops->alloc(d, MEMORY_DEVICE, bytes, "the expert table", err)};
     lay_out_tables(x, store->model, &c);
     return c.block;
 }
 
-static bool open_mailbox(expert_dispatch *x, int max_tokens, error *err)
+static int most_asked(const expert_dispatch *x, int max_tokens)
+{
+    return x->prefetches ? MIN(max_tokens, PREFETCH_TOKENS) : max_tokens;
+}
+
+bool dispatch_start_cards(expert_dispatch *x, int max_tokens, error *err)
+{
+    expert_store *store = x->store;
+    upload_queue *u = x->uploads;
+    store->cards.cache = &x->cache.policy;
+    EACH_EXPERT_CARD(card, &store->cards)
+    {
+        *++u = (upload_queue){.device = card->device,
+                              .store = store,
+                              .is_foreign =
+                                  !devices_share_a_driver(&card->device->about, &x->device->about)};
+        uploads_open_ring(u, prefetch_buffer_bytes(store->model), &x->memory);
+    }
+    return expert_cards_load(&store->cards, store->model, store->policy.slots,
+                             most_asked(x, max_tokens), err);
+}
+
+static bool open_mailbox(expert_dispatch *x, error *err)
 {
     device *d = x->device;
     const model_shape *shape = &x->store->model->shape;
     mail_shape most = {
-        .n_tokens = max_tokens, .used = shape->experts_used, .hidden = shape->hidden};
+        .n_tokens = x->most_asked, .used = shape->experts_used, .hidden = shape->hidden};
     bump c = {0};
     mailbox_lay_out(&c, most, d->about.checked_handshake);
     c = (bump){.block = d->ops->alloc(d, MEMORY_PINNED, c.used, "the mailbox", err)};
@@ -47,20 +69,33 @@ static bool open_mailbox(expert_dispatch *x, int max_tokens, error *err)
     return c.block;
 }
 
-/* The mailbox and the ring come before the experts, which take all the pinned RAM that is left. */
-static bool load_store(expert_dispatch *x, int max_tokens, error *err)
+static bool caches_experts(const expert_dispatch *x)
+{
+    return x->device->card && x->store->model->shape.experts_used;
+}
+
+bool dispatch_take(expert_dispatch *x, expert_room room, error *err)
+{
+    if (!caches_experts(x))
+        return true;
+    x->can_miss = room.can_miss;
+    x->most_asked = most_asked(x, room.max_tokens);
+    x->has_cache =
+        vram_cache_start(&x->cache, room.block, room.bytes, x->can_miss, &x->memory, err);
+    return x->has_cache &&
+           (!x->can_miss || (open_mailbox(x, err) && store_take_table(x->store, x->device, err)));
+}
+
+static bool load_store(expert_dispatch *x, error *err)
 {
     expert_store *store = x->store;
     const model *m = store->model;
     device *d = x->device;
-    int most_asked = x->prefetches ? MIN(max_tokens, PREFETCH_TOKENS) : max_tokens;
-    if (x->can_miss && !open_mailbox(x, most_asked, err))
-        return false;
     bool in_place = !store->policy.stored && store_pin_file(store, d, !x->can_miss);
-    if (!x->can_miss || (in_place && !d->about.host_experts))
+    if (!x->can_miss || (in_place && !d->about.host_experts && !store->cards.count))
         return true;
     if (!in_place && model_file_of(m, m->experts->first.gate.data)) {
-        uploads_open_ring(&x->uploads, prefetch_buffer_bytes(m), &x->memory);
+        uploads_open_ring(x->uploads, prefetch_buffer_bytes(m), &x->memory);
         if (!store_open_ram_cache(store, d, &x->cache.policy, err))
             return false;
     }
@@ -69,7 +104,7 @@ static bool load_store(expert_dispatch *x, int max_tokens, error *err)
         notice(store->notices, "the CPU computes any miss that the card cannot read; with "
                                "--host-experts off the host waits for it, so there are no graphs");
     }
-    return store_start_worker(store, x->mail, most_asked, err);
+    return store_start_worker(store, x->mail, x->most_asked, err);
 }
 
 static void split_misses(expert_dispatch *x)
@@ -87,16 +122,13 @@ static void split_misses(expert_dispatch *x)
     x->cache.waits_for_refill = x->pcie_share >= NARROW_PCIE_SHARE;
 }
 
-bool dispatch_load(expert_dispatch *x, expert_room room, error *err)
+bool dispatch_load(expert_dispatch *x, error *err)
 {
     if (!x->device->card)
         store_map(x->store);
-    if (!x->device->card || !x->store->model->shape.experts_used)
+    if (!caches_experts(x))
         return true;
-    x->can_miss = room.can_miss;
-    x->has_cache =
-        vram_cache_start(&x->cache, room.block, room.bytes, x->can_miss, &x->memory, err);
-    if (!x->has_cache || !load_store(x, room.max_tokens, err))
+    if (!load_store(x, err))
         return false;
     split_misses(x);
     vram_cache_load(&x->cache);
@@ -138,15 +170,16 @@ static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefi
     const expert_set *set = &store->model->experts[layer];
     int first = layer * x->cache.policy.stride;
     bool prefetched = prefill && x->prefetch.buffer, in_place = store_layer_is_pinned(store, layer);
-    expert_sources from = {
-        .slots = x->cache.table + first,
-        .can_miss = x->can_miss,
-        .prefetched = prefetched,
-        .stored = store->ram && !prefetched ? store->table + first : NULL,
-        .pcie_share = prefetched ? 1 : (store->ram || in_place ? x->pcie_share : 0),
-        .feedback = prefill ? PREFILL_FEEDBACK : layer,
-        .mail = x->mail,
-        .may_ask = store->worker && !prefetched && (x->pcie_share < 1 || !in_place)};
+    expert_sources from = {.slots = x->cache.table + first,
+                           .can_miss = x->can_miss,
+                           .prefetched = prefetched,
+                           .stored = store->ram && !prefetched ? store->table + first : NULL,
+                           .pcie_share =
+                               prefetched ? 1 : (store->ram || in_place ? x->pcie_share : 0),
+                           .feedback = prefill ? PREFILL_FEEDBACK : layer,
+                           .mail = x->mail,
+                           .may_ask = store->worker && !prefetched &&
+                                      (x->pcie_share < 1 || !in_place || store->cards.count)};
     if (!x->share_is_measured || (from.may_ask && x->device->about.checked_handshake))
         from.feedback = NO_FEEDBACK;
     if (x->cache.lands && !prefill && has_only_block_types(set)) {
@@ -220,11 +253,25 @@ bool dispatch_check(expert_dispatch *x, error *err)
     store->stuck |= fault != MAIL_SOUND;
     if (!store_check(store, err))
         return false;
-    return fault == MAIL_SOUND || error_set(err, "%s: %s within %g s", x->device->about.name,
+    return fault == MAIL_SOUND || error_set(err, "device %s, %s: %s within %g s",
+                                            x->device->about.id, x->device->about.name,
                                             cpu_worker_has_torn_request(store->worker)
                                                 ? "the card's request did not reach the CPU whole"
                                                 : mail_fault_text(fault),
                                             store_timeout(store));
+}
+
+static void set_in_graph(expert_dispatch *x, bool in_graph)
+{
+    x->in_graph = in_graph;
+    for (int i = 0; i <= x->store->cards.count; i++)
+        x->uploads[i].workers_are_busy = in_graph;
+}
+
+static void attend(expert_dispatch *x, bool attends)
+{
+    if (x->store->worker)
+        miss_thread_attend(x->store->thread, attends);
 }
 
 run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_work *work,
@@ -232,11 +279,11 @@ run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_wo
 {
     device *d = x->device;
     /* The ring is filled by this thread, which a brief step would wait for. */
-    bool swaps = key && x->can_miss && !(brief && x->uploads.ring);
-    cpu_worker_attend(x->store->worker, true);
+    bool swaps = key && x->can_miss && !(brief && (x->uploads->ring || x->store->cards.count));
+    attend(x, true);
     if (swaps)
         vram_cache_before_step(&x->cache);
-    x->uploads.workers_are_busy = x->in_graph = key && d->about.graphs;
+    set_in_graph(x, key && d->about.graphs);
     d->ops->run(d, key, work, context);
     if (swaps)
         vram_cache_during_step(&x->cache);
@@ -245,8 +292,8 @@ run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_wo
     if (x->has_cache)
         vram_cache_after_step(&x->cache);
     bool overdue = x->in_graph && fault_of(x) != MAIL_SOUND && recover(x);
-    x->uploads.workers_are_busy = x->in_graph = false;
-    cpu_worker_attend(x->store->worker, false);
+    set_in_graph(x, false);
+    attend(x, false);
     return !dispatch_check(x, err) ? RUN_FAILED : overdue ? RUN_OVERDUE : RUN_DONE;
 }
 
@@ -265,7 +312,7 @@ const uint32_t *dispatch_demand(expert_dispatch *x)
 }
 
 /* A cache that moves experts reads the demand at each step, and a copy would wait for its swaps. */
-void dispatch_uses(expert_dispatch *x, uint32_t *uses)
+uint32_t *dispatch_uses(expert_dispatch *x, uint32_t *uses)
 {
     const model *m = x->store->model;
     const uint32_t *demand =
@@ -273,9 +320,10 @@ void dispatch_uses(expert_dispatch *x, uint32_t *uses)
     for (int layer = 0; layer < model_blocks(m); layer++)
         for (int e = 0; e < m->experts[layer].count; e++)
             *uses++ = demand[layer * model_most_experts(m) + e];
+    return uses;
 }
 
-void dispatch_map(const expert_dispatch *x, uint8_t *places)
+uint8_t *dispatch_map(const expert_dispatch *x, uint8_t *places)
 {
     const model *m = x->store->model;
     int stride = model_most_experts(m);
@@ -284,4 +332,5 @@ void dispatch_map(const expert_dispatch *x, uint8_t *places)
             *places++ = (uint8_t)(x->has_cache && x->cache.policy.slot_of[e] != NOWHERE
                                       ? EXPERT_IN_VRAM
                                       : store_place_of(x->store, layer, e));
+    return places;
 }

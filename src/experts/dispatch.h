@@ -18,20 +18,22 @@ typedef struct {
 
     bool has_cache, can_miss;
     vram_cache cache;
-    upload_queue uploads;
+    upload_queue uploads[MAX_ENGINE_CARDS]; /* see vram_cache */
     bool prefetches;
     prefetcher prefetch;
 
     mailbox mail;
+    int most_asked; /* tokens */
     float pcie_share;
     bool share_is_measured, in_graph;
     uint64_t overdue_runs;
 } expert_dispatch;
 
-/* ---- Loading: start; the caller's other allocations; and load. The struct must not move. */
+/* ---- Loading: start; the caller's other allocations; take; and load. The struct must not move. */
 
 size_t dispatch_bytes(const model *m); /* that the start takes on the device */
 bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *err);
+bool dispatch_start_cards(expert_dispatch *x, int max_tokens, error *err); /* the store's, if any */
 
 typedef struct {
     uint8_t *block; /* for the slots, on a card */
@@ -40,7 +42,10 @@ typedef struct {
     int max_tokens; /* of a batch */
 } expert_room;
 
-bool dispatch_load(expert_dispatch *x, expert_room room, error *err); /* and the store with it */
+bool dispatch_take(expert_dispatch *x, expert_room room, error *err);
+
+/* Loads the store too, which takes all the pinned RAM that is left. */
+bool dispatch_load(expert_dispatch *x, error *err);
 void dispatch_free(expert_dispatch *x); /* after closing the store, and before freeing the device */
 
 /* ---- Running */
@@ -69,5 +74,7 @@ void dispatch_experts(expert_dispatch *x, experts_op op);
 
 routing_state dispatch_count(const expert_dispatch *x);
 const uint32_t *dispatch_demand(expert_dispatch *x); /* as in policy.h; good until the next run */
-void dispatch_uses(expert_dispatch *x, uint32_t *uses);       /* each one's, layer after layer */
-void dispatch_map(const expert_dispatch *x, uint8_t *places); /* expert_place, layer after layer */
+
+/* Each writes an item for every expert, layer after layer, and returns the end. */
+uint32_t *dispatch_uses(expert_dispatch *x, uint32_t *uses);
+uint8_t *dispatch_map(const expert_dispatch *x, uint8_t *places); /* an expert_place */

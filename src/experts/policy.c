@@ -83,6 +83,11 @@ size_t expert_cache_bytes_for(const model *m, int most_slots)
     return deal(m, SIZE_MAX, most_slots, NULL);
 }
 
+size_t expert_cache_bytes_within(const model *m, size_t bytes, int most_slots)
+{
+    return deal(m, bytes, most_slots, NULL);
+}
+
 bool expert_cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, arena *a,
                         error *err)
 {
@@ -118,9 +123,16 @@ bool expert_cache_start(expert_cache *c, const model *m, size_t bytes, int most_
 int expert_cache_slots_within(const expert_cache *c, size_t bytes)
 {
     int count = c->n_slots;
-    while (count && (count < c->n_slots ? c->slots[count].offset : c->bytes) > bytes)
+    size_t end = c->remote_bytes + bytes;
+    while (count && (count < c->n_slots ? c->slots[count].offset : c->bytes) > end)
         count--;
     return count;
+}
+
+void expert_cache_set_remote(expert_cache *c, size_t bytes)
+{
+    c->remote_bytes = bytes;
+    c->n_remote = expert_cache_slots_within(c, 0);
 }
 
 void expert_cache_deal_hottest(expert_cache *c, expert_move *moves)
@@ -223,7 +235,7 @@ void expert_cache_offer(expert_cache *c, int layer, victim victims[MAX_LANDINGS]
     expert_rank coldest[MAX_LANDINGS + 1];
     int first = layer * c->stride, count = 0, most = c->offers[layer];
     for (int e = first; e < first + c->model->experts[layer].count; e++) {
-        if (c->slot_of[e] == NOWHERE)
+        if (!expert_cache_is_local(c, e))
             continue;
         c->slots[c->slot_of[e]].offered = false;
         expert_rank mine = {rank_of(c, e), e};

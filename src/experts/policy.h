@@ -31,6 +31,8 @@ typedef struct {
     int stride, n_slots, n_classes;
     int usable;   /* the slots from here on are lent */
     size_t bytes; /* of all slots */
+    int n_remote; /* the first slots lie on expert cards, and the card's own block has the rest */
+    size_t remote_bytes;
     vram_slot *slots;
     int *slot_of, *class_of_layer;
     float *scores, *recent;
@@ -44,13 +46,21 @@ typedef struct {
 /* The offsets of gate, up and down in a slot, and last its size. */
 void vram_slot_layout(const expert_set *set, size_t offsets[4]);
 size_t expert_cache_bytes_for(const model *m, int most_slots); /* -1 for all experts */
+size_t expert_cache_bytes_within(const model *m, size_t bytes, int most_slots); /* whole slots */
 
 /* Lays out as many slots as `bytes` hold, at most `most_slots`, with the first experts of every
  * layer in them. The memory comes from `a`. */
 bool expert_cache_start(expert_cache *c, const model *m, size_t bytes, int most_slots, arena *a,
                         error *err);
-int expert_cache_slots_within(const expert_cache *c,
-                              size_t bytes); /* that end in the block's first bytes */
+void expert_cache_set_remote(expert_cache *c, size_t bytes); /* of whole slots */
+
+/* The remote slots, and those that end in the first bytes of the card's own block. */
+int expert_cache_slots_within(const expert_cache *c, size_t bytes);
+
+static inline bool expert_cache_is_local(const expert_cache *c, int expert)
+{
+    return c->slot_of[expert] >= c->n_remote;
+}
 
 /* Gives the slots to the best scores. `moves` is scratch, with room for n_slots. */
 void expert_cache_deal_hottest(expert_cache *c, expert_move *moves);

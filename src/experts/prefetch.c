@@ -30,9 +30,9 @@ uint8_t *prefetch_address(const prefetcher *p, int layer, int part)
 static void copy_runs(prefetcher *p, int layer)
 {
     const expert_set *set = &p->cache->model->experts[layer];
-    const int *slot_of = p->cache->slot_of + layer * p->cache->stride;
+    int base = layer * p->cache->stride;
     for (int first = 0, end; first < set->count; first = end + 1) {
-        for (end = first; end < set->count && slot_of[end] == NOWHERE;)
+        for (end = first; end < set->count && !expert_cache_is_local(p->cache, base + end);)
             end++;
         for (int part = 0; end > first && part < EXPERT_PARTS; part++) {
             expert_part source = expert_part_of(set, part);
@@ -75,7 +75,7 @@ void prefetch_start(prefetcher *p, int layer)
         return;
     }
     for (int e = first; e < first + p->cache->model->experts[layer].count; e++)
-        if (p->cache->slot_of[e] == NOWHERE)
+        if (!expert_cache_is_local(p->cache, e))
             p->asked[count++] = e;
     ram_cache_feed(ram, p->asked, count, EVICT_NONE);
     copy_batch(p, layer, false);

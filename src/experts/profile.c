@@ -33,11 +33,13 @@ static bool take_scores(expert_cache *c, mapping file, error *err)
                          h->version);
     if (h->sum != XXH3_64bits(h + 1, file.bytes - sizeof *h))
         return error_set(err, "the profile is damaged");
-    if (h->model != (h->version == 1 ? model_experts_sum(c->model) : c->model->samples))
+    if (h->model != (h->version == 1 ? model_experts_sum(model_whole(c->model)) : c->model->samples))
         return error_set(err, "a profile of another model");
     const float *scores = (const float *)(h + 1);
-    for (size_t i = 0; i < MIN(count_scores(c), (file.bytes - sizeof *h) / sizeof *scores); i++)
-        c->scores[i] = scores[i] > 0 && scores[i] < 1e9f ? scores[i] : 0;
+    size_t first = (size_t)c->model->first_layer * (size_t)c->stride;
+    size_t end = MIN(first + count_scores(c), (file.bytes - sizeof *h) / sizeof *scores);
+    for (size_t i = first; i < end; i++)
+        c->scores[i - first] = scores[i] > 0 && scores[i] < 1e9f ? scores[i] : 0;
     return true;
 }
 
@@ -50,13 +52,12 @@ bool profile_load(expert_cache *c, const char *path, error *err)
     return ok;
 }
 
-bool profile_save(const expert_cache *c, const char *path, error *err)
+bool profile_save(const model *m, const float *scores, const char *path, error *err)
 {
-    size_t bytes = count_scores(c) * sizeof *c->scores;
-    header h = {
-        .version = VERSION, .model = c->model->samples, .sum = XXH3_64bits(c->scores, bytes)};
+    size_t bytes = (size_t)(model_blocks(m) * model_most_experts(m)) * sizeof *scores;
+    header h = {.version = VERSION, .model = m->samples, .sum = XXH3_64bits(scores, bytes)};
     memcpy(h.magic, MAGIC, sizeof MAGIC);
-    const slice pieces[] = {{(const char *)&h, sizeof h}, {(const char *)c->scores, bytes}};
+    const slice pieces[] = {{(const char *)&h, sizeof h}, {(const char *)scores, bytes}};
     const file_kind kind = {.name = "an expert profile of hearth's", .start = MAGIC_TEXT};
     return file_may_replace(path, kind, err) && folder_create_for(path, err) &&
            private_write(path, pieces, COUNT_OF(pieces), err);

@@ -9,4 +9,4 @@
 bool profile_load(expert_cache *c, const char *path, error *err);
 
 /* Creates the folder if need be. An earlier profile stays until the new one is whole. */
-bool profile_save(const expert_cache *c, const char *path, error *err);
+bool profile_save(const model *m, const float *scores, const char *path, error *err);

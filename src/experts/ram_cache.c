@@ -31,10 +31,12 @@ void ram_cache_left_vram(ram_cache *s, int expert)
     mutex_unlock(&s->lock);
 }
 
-/* With RAM to spare, an expert in a slot that may be borrowed keeps its copy. */
+/* With RAM to spare, an expert that a long prompt may lack keeps its copy: one in a slot that may
+ * be borrowed, or on an expert card. */
 static bool covers(const ram_cache *s, int slot_in_vram)
 {
-    return !s->holds_rest || (!s->holds_all && slot_in_vram < s->config.unlent_slots);
+    return !s->holds_rest || (!s->holds_all && slot_in_vram >= s->config.cache->n_remote &&
+                              slot_in_vram < s->config.unlent_slots);
 }
 
 void ram_cache_entered_vram(ram_cache *s, expert_move move)

@@ -72,7 +72,7 @@ static size_t slot_bytes_for(const expert_set *set)
            ram_part_bytes(set->first.down);
 }
 
-/* Counts in each class's `end` the experts outside the cache's first slots. Returns their bytes. */
+/* Counts in each class's `end` the experts outside the card's first slots. Returns their bytes. */
 static size_t count_outsiders(ram_cache *s, int cache_slots)
 {
     const expert_cache *cache = s->config.cache;
@@ -81,7 +81,7 @@ static size_t count_outsiders(ram_cache *s, int cache_slots)
         s->classes[i].end = 0;
     for (int layer = 0; layer < model_blocks(s->model); layer++)
         s->classes[cache->class_of_layer[layer]].end += s->model->experts[layer].count;
-    for (int slot = 0; slot < cache_slots; slot++)
+    for (int slot = cache->n_remote; slot < cache_slots; slot++)
         s->classes[cache->slots[slot].size_class].end--;
     for (int i = 0; i < s->n_classes; i++)
         bytes += (size_t)s->classes[i].end * s->classes[i].slot_bytes;

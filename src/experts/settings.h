@@ -2,6 +2,8 @@
 #pragma once
 #include "base/disk.h"
 
+enum { MAX_ENGINE_CARDS = 8 };
+
 /* Past the first three, zero asks for the default. */
 typedef struct {
     int slots;       /* the most experts in VRAM; -1 for as many as fit */

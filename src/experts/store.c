@@ -76,12 +76,25 @@ static void touch_pages(expert_store *s, host_range range)
     pool_run(s->workers, (int)DIV_UP(range.bytes, HUGE_PAGE), touch_piece, &range);
 }
 
-/* Only the CPU worker can serve what is no longer pinned. */
-static bool spare_a_pin(expert_store *s)
+static void await_copies(expert_store *s)
 {
-    if (!s->n_pinned || !s->worker)
-        return false;
     s->device->card->wait(s->device, QUEUE_SIDE);
+    EACH_EXPERT_CARD(card, &s->cards)
+        card->device->card->wait(card->device, QUEUE_SIDE);
+}
+
+/* From the store that has the most. Only a CPU worker can serve what is no longer pinned. */
+static bool spare_a_pin(expert_store *asking)
+{
+    expert_store *s = NULL, *each = asking;
+    do {
+        if (each->n_pinned && each->worker && (!s || each->pinned_bytes > s->pinned_bytes))
+            s = each;
+        each = each->sibling;
+    } while (each && each != asking);
+    if (!s)
+        return false;
+    await_copies(s);
     if (!s->ram)
         s->device->card->drop_graphs(s->device); /* they hold the addresses */
     unpin_coldest(s);
@@ -227,13 +240,14 @@ static const uint8_t *pin_block(void *context, uint8_t *pages, size_t bytes)
 
 static const expert_pack *open_pack(expert_store *s)
 {
+    const model *whole = model_whole(s->model);
     const char *path = s->policy.pack;
     error why;
-    if (!path && pack_default_path(s->model, s->pack_path, &why) && file_exists(s->pack_path))
+    if (!path && pack_default_path(whole, s->pack_path, &why) && file_exists(s->pack_path))
         path = s->pack_path;
     if (!path || !strcmp(path, "none"))
         return NULL;
-    if (pack_open(&s->pack, s->model, path, s->policy.pack_progress, &why))
+    if (pack_open(&s->pack, whole, path, s->policy.pack_progress, &why))
         return &s->pack;
     notice(s->notices, "%s; it is not used", why.text);
     return NULL;
@@ -257,12 +271,25 @@ static void explain_ram_cache(expert_store *s)
                100 * s->pinned_bytes / bytes, s->pinned_bytes / MIB, hint);
 }
 
+bool store_take_table(expert_store *s, device *d, error *err)
+{
+    size_t experts = (size_t)model_blocks(s->model) * (size_t)model_most_experts(s->model);
+    s->table = d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *s->table, "the expert table", err);
+    return s->table;
+}
+
+/* At the driver's limit, it needs room for its own pins, and later stores for theirs. */
+static void leave_some_pins(expert_store *s)
+{
+    size_t share = s->pinned_bytes / (size_t)(1 + s->stores_to_come);
+    while (s->n_pinned > 1 && s->pinned_bytes >= share)
+        unpin_coldest(s);
+}
+
 bool store_open_ram_cache(expert_store *s, device *d, const expert_cache *vram, error *err)
 {
     const expert_settings *policy = &s->policy;
-    size_t experts = (size_t)model_blocks(s->model) * (size_t)vram->stride;
     s->device = d;
-    s->table = d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *s->table, "the expert table", err);
     ram_cache_config config = {.cache = vram,
                                .unlent_slots = expert_cache_slots_within(vram, s->unlent_vram),
                                .ram_bytes = policy->ram_bytes,
@@ -274,15 +301,15 @@ bool store_open_ram_cache(expert_store *s, device *d, const expert_cache *vram, 
                                    store_timeout(s) / 2, /* so that it is the disk that is named */
                                .pin = pin_block,
                                .context = s};
-    s->ram = s->table ? ram_cache_new(&config, err) : NULL;
+    s->ram = ram_cache_new(&config, err);
     if (!s->ram)
         return false;
     if (!ram_cache_load(s->ram, !policy->no_read_ahead || !policy->stored, s->progress, err)) {
         ram_cache_check(s->ram, &s->stuck, err);
         return false;
     }
-    if (s->n_pinned < s->n_ranges && s->n_pinned > 1)
-        unpin_coldest(s); /* the driver needs room for its own pins */
+    if (s->n_pinned < s->n_ranges)
+        leave_some_pins(s);
     explain_ram_cache(s);
     return true;
 }
@@ -293,20 +320,23 @@ bool store_start_worker(expert_store *s, mailbox mail, int max_tokens, error *er
 {
     cpu_worker_config config = {.model = s->model,
                                 .ram = s->ram,
+                                .cards = &s->cards,
                                 .workers = s->workers,
                                 .kernels = s->kernels,
                                 .mail = mail,
                                 .max_tokens = max_tokens};
     s->worker = cpu_worker_new(&config, err);
-    return s->worker;
+    return s->worker && miss_thread_add(s->thread, s->worker, err);
 }
 
 void store_close(expert_store *s)
 {
     if (s->device) { /* copies may still be reading */
         s->device->card->wait(s->device, QUEUE_MAIN);
-        s->device->card->wait(s->device, QUEUE_SIDE);
+        await_copies(s);
     }
+    if (s->worker)
+        miss_thread_stop(s->thread);
     cpu_worker_free(s->worker);
     if (s->device)
         forget_ranges(s);
@@ -327,6 +357,10 @@ bool store_check(expert_store *s, error *err)
 {
     if (!model_check_files(s->model, err) || (s->ram && !ram_cache_check(s->ram, &s->stuck, err)))
         return false;
+    if (s->cards.failed) {
+        *err = s->cards.fault;
+        return false;
+    }
     if (s->ram && !s->policy.no_read_ahead)
         ram_cache_read_ahead(s->ram);
     return true;

@@ -2,9 +2,11 @@
  *
  * Best are the file's own pages, all pinned. Many drivers will not pin those, or not so many. Then,
  * as when RAM is not to hold every expert, they are read into a RAM cache, and as much of that is
- * pinned as the driver allows, the hottest first. */
+ * pinned as the driver allows, the hottest first.
+ *
+ * With layers on several cards, each slice of the model has a store, and its own card pins it. */
 #pragma once
-#include "experts/cpu_worker.h"
+#include "experts/miss_thread.h"
 
 typedef struct {
     const uint8_t *pages, *on_device; /* the second is NULL unless they are pinned */
@@ -12,7 +14,7 @@ typedef struct {
 } host_range;
 
 /* Whoever makes one sets the first group, all of it borrowed, and zeroes the rest. */
-typedef struct {
+typedef struct expert_store {
     const model *model;
     expert_settings policy;
     size_t unlent_vram; /* of the slots that neither prompts nor KV borrow; RAM may skip those */
@@ -20,6 +22,10 @@ typedef struct {
     const cpu_kernels *kernels; /* NULL for the best */
     notice_list *notices;
     progress_report *progress; /* of loading; may be NULL */
+    miss_thread *thread;
+    expert_cards cards;
+    struct expert_store *sibling; /* the stores of a model form a ring; NULL for one alone */
+    int stores_to_come;           /* that load later, and want a share of a driver's pins */
 
     device *device;                    /* whose driver pins */
     host_range ranges[3 * MAX_LAYERS]; /* the pinned ones come first */
@@ -35,6 +41,9 @@ typedef struct {
     machine_rates rates;
     bool stuck; /* a thread or a read has not come back, so nothing may be freed */
 } expert_store;
+
+/* What a RAM cache needs of pinned RAM, which experts may leave none of. It comes first. */
+bool store_take_table(expert_store *s, device *d, error *err);
 
 /* ---- Loading is one of these three; or the third, after the second has failed. */
 

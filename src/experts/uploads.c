@@ -18,7 +18,7 @@ void uploads_open_ring(upload_queue *u, size_t most_bytes, arena *memory)
 
 void upload(upload_queue *u, uint8_t *to, const uint8_t *from, size_t bytes)
 {
-    if (!u->ring || store_pinned_address(u->store, from)) {
+    if (!u->ring || (!u->is_foreign && store_pinned_address(u->store, from))) {
         u->device->card->start_copy(u->device, to, from, bytes);
         return;
     }

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     device *device;
     const expert_store *store;
+    bool is_foreign;       /* another maker's driver has pinned the store */
     bool workers_are_busy; /* with the card's misses, so the caller's thread fills the ring alone */
 
     uint8_t *ring;

@@ -18,15 +18,46 @@ static ram_cache *ram_of(const vram_cache *c)
     return c->uploads->store->ram;
 }
 
+static const expert_cards *remote_of(const vram_cache *c)
+{
+    return &c->uploads->store->cards;
+}
+
+#define EACH_QUEUE(it, c) \
+    for (upload_queue *it = (c)->uploads; it <= (c)->uploads + remote_of(c)->count; it++)
+
 static void wait_for(const vram_cache *c, device_queue queue)
 {
     card_of(c)->card->wait(card_of(c), queue);
 }
 
+static void finish_uploads(vram_cache *c)
+{
+    EACH_QUEUE(u, c)
+        uploads_finish(u);
+}
+
+static bool uploads_are_done(const vram_cache *c)
+{
+    bool done = true;
+    EACH_QUEUE(u, c)
+        done &= u->device->card->idle(u->device, QUEUE_SIDE);
+    return done;
+}
+
+static uint8_t *address_of(const vram_cache *c, int slot)
+{
+    return slot < c->policy.n_remote
+               ? expert_cards_address(remote_of(c), slot)
+               : c->block + (c->policy.slots[slot].offset - c->policy.remote_bytes);
+}
+
 static void note_change(vram_cache *c, int expert, int slot)
 {
-    c->changes[c->n_changes++] = (slot_change){
-        (uint32_t)expert, slot == NOWHERE ? NULL : c->block + c->policy.slots[slot].offset};
+    const uint8_t *entry = slot == NOWHERE ? NULL : address_of(c, slot);
+    if (slot != NOWHERE && slot < c->policy.n_remote)
+        entry = (const uint8_t *)REMOTE_ENTRY(slot); /* NOLINT(performance-no-int-to-ptr) */
+    c->changes[c->n_changes++] = (slot_change){(uint32_t)expert, entry};
 }
 
 /* Changes are written in parallel, so one call must not name an expert twice. */
@@ -43,8 +74,9 @@ static void start_copy(vram_cache *c, expert_move move, expert_weights from)
     const matrix parts[] = {from.gate, from.up, from.down};
     size_t offsets[4];
     vram_slot_layout(&c->policy.model->experts[move.expert / c->policy.stride], offsets);
+    int queue = move.slot < c->policy.n_remote ? 1 + expert_cards_find(remote_of(c), move.slot) : 0;
     for (int part = 0; part < EXPERT_PARTS; part++)
-        upload(c->uploads, c->block + c->policy.slots[move.slot].offset + offsets[part],
+        upload(c->uploads + queue, address_of(c, move.slot) + offsets[part],
                parts[part].data, matrix_bytes(parts[part]));
     c->arriving[c->n_arriving++] = move;
 }
@@ -58,7 +90,7 @@ static void copy_from_disk(vram_cache *c, int count, progress_report *progress)
             int expert = c->absent[fed->index];
             start_copy(c, (expert_move){c->policy.slot_of[expert], expert}, fed->weights);
         }
-        uploads_finish(c->uploads);
+        finish_uploads(c);
         if (progress)
             progress("loading experts", (size_t)done * c->policy.bytes / (size_t)count,
                      c->policy.bytes);
@@ -92,7 +124,8 @@ static void copy_plan(vram_cache *c, progress_report *progress)
             progress("loading experts", c->policy.slots[c->planned[i].slot].offset,
                      c->policy.bytes);
     }
-    uploads_start(c->uploads, SIZE_MAX);
+    EACH_QUEUE(u, c)
+        uploads_start(u, SIZE_MAX);
     c->n_planned = 0;
 }
 
@@ -130,10 +163,10 @@ const uint32_t *vram_cache_read_demand(vram_cache *c)
     return c->demand_copy;
 }
 
-bool vram_cache_save_profile(vram_cache *c, const char *path, error *err)
+const float *vram_cache_scores(vram_cache *c)
 {
     expert_cache_learn(&c->policy, vram_cache_read_demand(c));
-    return profile_save(&c->policy, path, err);
+    return c->policy.scores;
 }
 
 static int unclaimed_slots(const vram_cache *c)
@@ -182,7 +215,7 @@ void vram_cache_load(vram_cache *c)
         c->planned[c->n_planned++] = (expert_move){slot, c->policy.slots[slot].expert};
     find_sources(c, progress);
     copy_plan(c, progress);
-    wait_for(c, QUEUE_SIDE);
+    finish_uploads(c);
     admit_arrivals(c);
     wait_for(c, QUEUE_MAIN);
 }
@@ -194,7 +227,7 @@ static void refill(vram_cache *c)
     evict_for_plan(c, 0);
     copy_plan(c, NULL);
     if (c->waits_for_refill)
-        wait_for(c, QUEUE_SIDE);
+        finish_uploads(c);
     wait_for(c, QUEUE_MAIN);
 }
 
@@ -224,7 +257,7 @@ void vram_cache_before_step(vram_cache *c)
     if (c->lent)
         refill(c);
     c->lent = false;
-    c->moving = card_of(c)->card->idle(card_of(c), QUEUE_SIDE);
+    c->moving = uploads_are_done(c);
     if (c->moving)
         evict_for_plan(c, admit_arrivals(c));
     if (c->has_offered)
@@ -263,7 +296,7 @@ void vram_cache_follow_text(vram_cache *c, bool lands)
 /* Leaves experts only in the first `kept` slots. */
 static void vacate(vram_cache *c, int kept)
 {
-    uploads_finish(c->uploads);
+    finish_uploads(c);
     int sent = admit_arrivals(c);
     while (c->policy.usable > kept)
         evict(c, --c->policy.usable);
@@ -332,9 +365,11 @@ bool vram_cache_start(vram_cache *c, uint8_t *block, size_t bytes, bool can_miss
     const expert_store *store = c->uploads->store;
     const expert_settings *asked = &store->policy;
     error why;
-    if (!expert_cache_start(&c->policy, store->model, bytes, asked->slots, memory, err) ||
+    size_t remote = expert_cards_bytes(&store->cards);
+    if (!expert_cache_start(&c->policy, store->model, remote + bytes, asked->slots, memory, err) ||
         !prepare_moves(c, memory, err))
         return false;
+    expert_cache_set_remote(&c->policy, remote);
     c->block = block;
     c->room = bytes;
     c->opened = c->policy.n_slots;

@@ -12,13 +12,13 @@
 
 /* Whoever makes one sets the first group, all of it borrowed, and zeroes the rest. */
 typedef struct {
-    upload_queue *uploads;  /* names the card and the store */
+    upload_queue *uploads;  /* the card's, and then one for each of the store's expert cards */
     const uint8_t **table;  /* on the card: each expert's slot, or NULL */
     const uint32_t *demand; /* on the card: each expert's uses ever */
     victim *victims;        /* on the card: MAX_LANDINGS for each layer */
 
     expert_cache policy;
-    uint8_t *block;        /* the slots lie from its start */
+    uint8_t *block;        /* the card's own slots lie from its start */
     size_t room;           /* the part of it that is theirs between prompts */
     int opened;            /* the slots from here on have yet to be filled for the first time */
     bool waits_for_refill; /* after a prompt */
@@ -61,4 +61,4 @@ void vram_cache_resize(vram_cache *c, size_t bytes);
 void vram_cache_lend(vram_cache *c, size_t kept_bytes);
 
 const uint32_t *vram_cache_read_demand(vram_cache *c); /* good until the next step */
-bool vram_cache_save_profile(vram_cache *c, const char *path, error *err);
+const float *vram_cache_scores(vram_cache *c);          /* brought up to date */

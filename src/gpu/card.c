@@ -1,5 +1,6 @@
 /* card.c - opening a GPU; its memory and its queues. */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/machine.h"
 #include "base/system.h"
@@ -175,7 +176,8 @@ static device_counters gpu_counters(device *d)
     size_t free_bytes, total;
     g->runtime->memory(g->card, &free_bytes, &total);
     device_counters c = {.kernel_launches = g->launches, .vram_in_use = total - free_bytes};
-    gpu_copy(d, &c.kv_pages_fetched, g->decode.kv_fetched, sizeof c.kv_pages_fetched);
+    if (g->decode.kv_fetched)
+        gpu_copy(d, &c.kv_pages_fetched, g->decode.kv_fetched, sizeof c.kv_pages_fetched);
     return c;
 }
 
@@ -204,6 +206,8 @@ static const card_ops card_only_ops = {
     .drop_graphs = gpu_drop_graphs,
     .scatter = gpu_scatter,
     .read_rate = gpu_read_rate,
+    .prepare_jobs = gpu_prepare_jobs,
+    .jobs = gpu_jobs,
 };
 
 static const device_ops ops = {
@@ -242,6 +246,7 @@ static void set_budget(gpu_device *g, size_t budget, size_t reserve)
     g->reserve = reserve != RESERVE_AUTO       ? reserve
                  : g->base.about.drives_screen ? RESERVE_WITH_SCREEN
                                                : RESERVE;
+    g->base.about.vram_bytes = MIN(budget ? budget : SIZE_MAX, total);
     g->base.about.vram_budget = MIN(budget ? budget : SIZE_MAX, driver + gpu_spare_vram(&g->base));
     g->base.about.vram_held =
         driver + MIN(driver, MOST_DRIVER_BYTES) / 4; /* its share grows in use */
@@ -260,6 +265,7 @@ static bool open_card(gpu_device *g, const found_card *card, error *err)
     d->about.processors = g->facts.processors;
     d->about.smem_bytes = g->facts.smem_bytes;
     d->about.features = g->facts.features;
+    memcpy(d->about.id, card->id, sizeof d->about.id);
     snprintf(d->about.name, sizeof d->about.name, "%s", g->facts.name);
     snprintf(d->about.architecture, sizeof d->about.architecture, "%s", g->facts.architecture);
     snprintf(d->about.driver, sizeof d->about.driver, "%s", g->facts.driver);
@@ -297,6 +303,7 @@ device_facts gpu_typical_card(size_t vram_bytes)
     return (device_facts){.name = "a supposed card, since none here has that budget",
                           .architecture = "sm_86",
                           .has_vram = true,
+                          .vram_bytes = vram_bytes,
                           .vram_budget = vram_bytes,
                           .vram_held = MOST_DRIVER_BYTES,
                           .lanes = 32,

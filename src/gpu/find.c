@@ -75,8 +75,10 @@ static int keep_only(const char *id, found_card *cards, int count, error *err)
             cards[0] = cards[i];
             return 1;
         }
-    error_write(err, "there is no card %s; the last is %s, %s", id, cards[count - 1].id,
-                cards[count - 1].about.name);
+    const found_card *last = cards;
+    for (const found_card *card = cards; card < cards + count; card++)
+        last = card->runtime == last->runtime && card->index > last->index ? card : last;
+    error_write(err, "there is no card %s; the last is %s, %s", id, last->id, last->about.name);
     return 0;
 }
 
@@ -90,13 +92,43 @@ static int best_first(const void *first, const void *second)
     return strcmp(a->id, b->id);
 }
 
-int cards_find(const char *wanted, found_card cards[MAX_CARDS], error *err)
+/* Any number of emulators can run at once. */
+static int repeat_emulator(const char *kind, found_card *cards)
 {
-    char kind[16];
-    snprintf(kind, sizeof kind, "%.*s", (int)strcspn(wanted, ":"), wanted);
+    for (int i = 1; i < MODULE_MAX_CARDS; i++) {
+        cards[i] = cards[0];
+        snprintf(cards[i].id, sizeof cards[i].id, "%.8s:%d", kind, i);
+    }
+    return MODULE_MAX_CARDS;
+}
+
+static int list_kind(const char *kind, found_card *cards, error *err)
+{
     int count = strcmp(kind, "auto") ? list_module(kind, cards, err) : list_all(cards, err);
-    if (count && strchr(wanted, ':'))
-        return keep_only(wanted, cards, count, err);
     qsort(cards, (size_t)count, sizeof *cards, best_first);
     return count;
+}
+
+static int find(const char *wanted, bool several, found_card cards[MAX_CARDS], error *err)
+{
+    char kind[16], id[sizeof cards->id];
+    bool is_number = !wanted[strspn(wanted, "0123456789")], is_one = strchr(wanted, ':');
+    snprintf(kind, sizeof kind, "%.*s", (int)strcspn(wanted, ":"), wanted);
+    int count = list_kind(is_number ? "auto" : kind, cards, err);
+    if (count && !strncmp(kind, "emu", 3) && (several || is_one))
+        count = repeat_emulator(kind, cards);
+    if (!count || !is_number)
+        return count && is_one ? keep_only(wanted, cards, count, err) : count;
+    snprintf(id, sizeof id, "%.*s:%s", (int)strcspn(cards->id, ":"), cards->id, wanted);
+    return keep_only(id, cards, count, err);
+}
+
+int cards_find(const char *wanted, found_card cards[MAX_CARDS], error *err)
+{
+    return find(wanted, false, cards, err);
+}
+
+int cards_find_several(const char *wanted, found_card cards[MAX_CARDS], error *err)
+{
+    return find(wanted, true, cards, err);
 }

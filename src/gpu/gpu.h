@@ -14,6 +14,7 @@ device *gpu_device_new(const char *wanted, notice_list *skipped, size_t budget, 
 
 device_facts gpu_typical_card(size_t vram_bytes); /* an RTX 30 of that size */
 device_needs gpu_needs(const device_facts *card, const model *m, device_limits limits);
+size_t gpu_jobs_bytes(const model *m, int max_tokens); /* that prepare_jobs takes of VRAM */
 
 /* ---- For `doctor`. The device need not have a model. */
 

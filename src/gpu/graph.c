@@ -138,5 +138,5 @@ bool gpu_finish(device *d, error *err)
     }
     g->current = NULL;
     const char *fault = g->runtime->fault(g->card);
-    return !fault || error_set(err, "%s: %s", d->about.name, fault);
+    return !fault || error_set(err, "device %s, %s: %s", d->about.id, d->about.name, fault);
 }

@@ -49,6 +49,7 @@ typedef struct {
 
     codebook books[TYPE_COUNT];
     gpu_scratch decode, prefill;
+    jobs_scratch jobs; /* an expert card has this instead */
 
     uint64_t launches;
     uint64_t variants_launched; /* a bit for each row of the table */

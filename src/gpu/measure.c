@@ -32,10 +32,13 @@ bool gpu_test_rates(device *d, device_rates *rates, error *err)
     size_t host_bytes = vram_bytes / 4;
     uint8_t *vram = d->ops->alloc(d, MEMORY_DEVICE, vram_bytes + OVERREAD, "a test", err);
     uint8_t *host = vram ? d->ops->alloc(d, MEMORY_PINNED, host_bytes, "a test", err) : NULL;
-    if (!host)
-        return false;
-    g->decode.peaks = (float *)(vram + vram_bytes);
-    *rates = (device_rates){.memory = gpu_read_rate(d, vram, vram_bytes),
-                            .pcie = gpu_read_rate(d, host, host_bytes)};
-    return gpu_finish(d, err);
+    if (host) {
+        g->decode.peaks = (float *)(vram + vram_bytes);
+        *rates = (device_rates){.memory = gpu_read_rate(d, vram, vram_bytes),
+                                .pcie = gpu_read_rate(d, host, host_bytes)};
+    }
+    bool ok = host && gpu_finish(d, err);
+    d->ops->release(d, vram);
+    d->ops->release(d, host);
+    return ok;
 }

@@ -155,19 +155,31 @@ static engine_switch switch_of(const char *word)
     return !strcmp(word, "on") ? SWITCH_ON : !strcmp(word, "off") ? SWITCH_OFF : SWITCH_AUTO;
 }
 
-/* Clients have been told the first plan's context, so a later plan keeps it. */
+static void set_cards(engine_config *config, const instance *inst)
+{
+    const options *o = &inst->options;
+    config->device = *inst->devices ? inst->devices : o->device;
+    config->split = inst->way                      ? inst->way
+                    : !strcmp(o->split, "layers")  ? SPLIT_LAYERS
+                    : !strcmp(o->split, "experts") ? SPLIT_EXPERTS
+                                                   : SPLIT_AUTO;
+    for (int i = 0; i < o->vram_budgets_mib.count; i++)
+        config->vram_budgets[i] = (size_t)o->vram_budgets_mib.at[i] * MIB;
+    for (int i = 0; i < o->layer_split.count; i++)
+        config->layer_split[i] = o->layer_split.at[i];
+}
+
+/* Clients have been told the first plan's context, and the cached conversations have its cards'
+ * numbers. So a later plan keeps both. */
 static engine_config config_of(const instance *inst)
 {
     const options *o = &inst->options;
-    bool began_on_cpu = inst->context && !inst->device.has_vram;
-    return (engine_config){
-        .device = began_on_cpu ? "cpu" : o->device,
+    engine_config config = {
         .cpu_kernels = o->cpu_kernels,
         .workers = or_zero(o->workers),
         .affinity = !strcmp(o->affinity, "all")       ? AFFINITY_ALL
                     : !strcmp(o->affinity, "p-cores") ? AFFINITY_P_CORES
                                                       : AFFINITY_AUTO,
-        .vram_budget = (size_t)or_zero(o->vram_budget_mib) * MIB,
         .vram_reserve =
             o->vram_reserve_mib == AUTO ? RESERVE_AUTO : (size_t)o->vram_reserve_mib * MIB,
         .ram = (size_t)or_zero(o->ram_gib) * GIB,
@@ -189,6 +201,8 @@ static engine_config config_of(const instance *inst)
         .routing_log = o->dump_routing,
         .progress = note_progress,
     };
+    set_cards(&config, inst);
+    return config;
 }
 
 static bool make_engine(instance *inst, error *err)
@@ -258,6 +272,21 @@ bool instance_open(instance *inst, const char *name_or_path, const options *o, i
     return m && instance_adopt(inst, m, o, n_seqs, err);
 }
 
+static void remember_cards(instance *inst)
+{
+    const card_set *cards = engine_cards(inst->engine);
+    snprintf(inst->devices, sizeof inst->devices, "%s", cards->count ? "" : "cpu");
+    for (int i = 0; i < cards->count; i++) {
+        size_t used = strlen(inst->devices);
+        snprintf(inst->devices + used, sizeof inst->devices - used, "%s%s", i ? "," : "",
+                 cards->at[i].about.id);
+        inst->cards[i] = cards->at[i].about;
+    }
+    inst->n_cards = cards->count;
+    inst->way = cards->way;
+    inst->device = *engine_device_facts(inst->engine);
+}
+
 bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, error *err)
 {
     inst->options = *o;
@@ -278,7 +307,7 @@ bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, erro
     }
     inst->context = engine_plan(inst->engine)->context;
     inst->cache_ram = o->command == CMD_SERVE ? cache_ram(inst) : 0;
-    inst->device = *engine_device_facts(inst->engine);
+    remember_cards(inst);
     return true;
 }
 
@@ -332,22 +361,12 @@ static void fall_asleep(void *context)
     log_line(inst, "asleep   until the next request");
 }
 
-/* If a game has filled the card, "auto" may find another device, whose numbers are not those of the
- * cached conversations. */
-static bool check_device(const instance *inst, error *err)
-{
-    const char *notices = engine_notices(inst->engine);
-    return !strcmp(engine_device_facts(inst->engine)->name, inst->device.name) ||
-           error_set(err, "%s cannot be used now%s%.*s", inst->device.name, *notices ? ": " : "",
-                     (int)strcspn(notices, "\n"), notices);
-}
-
 static engine *wake_up(void *context, error *err)
 {
     instance *inst = context;
     double started = clock_seconds();
     log_line(inst, "waking");
-    if (make_engine(inst, err) && check_device(inst, err) && instance_start(inst, err)) {
+    if (make_engine(inst, err) && instance_start(inst, err)) {
         log_line(inst, "awake    after %.1f s", clock_seconds() - started);
         return inst->engine;
     }

@@ -18,7 +18,11 @@ typedef struct {
     reply_style style;
     int n_seqs, context;
     size_t cache_ram;    /* for the prompt cache, as of the first plan */
-    device_facts device; /* as of the first plan */
+    device_facts device; /* as of the first plan, like the cards: all devices together */
+    device_facts cards[MAX_ENGINE_CARDS];
+    int n_cards;
+    split_way way;
+    char devices[MAX_ENGINE_CARDS * sizeof(device_facts){0}.id]; /* as --device would name them */
 
     engine *engine;          /* NULL while asleep */
     scheduler *scheduler;    /* from instance_schedule */

@@ -11,6 +11,7 @@
 #include "base/disk.h"
 #include "base/libc.h"
 #include "base/system.h"
+#include "experts/settings.h"
 #include "format/json_file.h"
 
 enum { NAME_BYTES = 64, MAX_ALIAS_BYTES = 256 };
@@ -53,30 +54,43 @@ static bool set_number(void *member, const option *opt, const char *text, error 
 static bool set_list(number_list *list, const option *opt, const char *text, error *err)
 {
     *list = (number_list){0};
-    for (const char *at = text; at;) {
-        char *end;
-        long number = strtol(at, &end, 10);
-        if (end == at || (*end && *end != ',') || number < (long)opt->low ||
-            number > (long)opt->high || list->count == COUNT_OF(list->at))
+    bool is_auto = text && !strcmp(text, "auto") && is_one_of(text, opt->value);
+    for (const char *at = is_auto ? NULL : text; at;) {
+        char item[NAME_BYTES];
+        size_t length = strcspn(at, ",");
+        snprintf(item, sizeof item, "%.*s", (int)length, at);
+        if (list->count == COUNT_OF(list->at) ||
+            !set_number(&list->at[list->count++], opt, item, err))
             return error_set(err,
                              "%s takes up to %zu numbers from %.10g to %.10g, separated by commas, "
                              "not \"%s\"",
                              opt->name, COUNT_OF(list->at), opt->low, opt->high, text);
-        list->at[list->count++] = (int)number;
-        at = *end ? end + 1 : NULL;
+        at = at[length] ? at + length + 1 : NULL;
     }
     return true;
 }
 
-static bool names_a_device(const char *text, const char *kinds)
+static bool is_digits(const char *text)
 {
-    char kind[NAME_BYTES];
-    size_t length = strcspn(text, ":");
-    const char *number = text + length + 1;
-    snprintf(kind, sizeof kind, "%.*s", (int)length, text);
-    bool is_known = is_one_of(kind, kinds) || is_one_of(kind, "emu|emu16|emu64");
-    return is_known && (!text[length] || (!is_one_of(kind, "auto|cpu") && *number &&
-                                          !number[strspn(number, "0123456789")]));
+    return *text && !text[strspn(text, "0123456789")];
+}
+
+static bool names_devices(const char *text, const char *kinds)
+{
+    for (const char *at = text;; at++) {
+        char kind[NAME_BYTES];
+        size_t length = strcspn(at, ",");
+        snprintf(kind, sizeof kind, "%.*s", (int)length, at);
+        char *number = strchr(kind, ':');
+        if (number)
+            *number++ = 0;
+        bool is_module = is_one_of(kind, "emu|emu16|emu64") ||
+                         (is_one_of(kind, kinds) && !is_one_of(kind, "auto|cpu"));
+        if (number ? !is_module || !is_digits(number) : !is_module && !is_digits(kind))
+            return is_one_of(text, kinds);
+        if (!*(at += length))
+            return true;
+    }
 }
 
 bool option_set(options *o, const option *opt, const char *text, error *err)
@@ -90,9 +104,10 @@ bool option_set(options *o, const option *opt, const char *text, error *err)
         return true;
     if (opt->kind == OPT_LIST)
         return set_list(member, opt, text, err);
-    if (opt->kind == OPT_DEVICE && text && !names_a_device(text, opt->value))
-        return error_set(err, "%s takes %s, or a card such as cuda:1, not \"%s\"", opt->name,
-                         opt->value, text);
+    if (opt->kind == OPT_DEVICE && text && !names_devices(text, opt->value))
+        return error_set(err,
+                         "%s takes %s, a card such as cuda:1, or several with commas, not \"%s\"",
+                         opt->name, opt->value, text);
     if (opt->kind == OPT_FLAG)
         *(bool *)member = text;
     else if (opt->kind == OPT_TEXT || opt->kind == OPT_CHOICE || opt->kind == OPT_DEVICE)
@@ -379,6 +394,25 @@ static bool check_texts(const options *o, error *err)
                err, "--template-kwargs takes a JSON object, such as {\"preserve_thinking\": true}");
 }
 
+static bool check_cards(options *o, error *err)
+{
+    int listed = 1, budgets = o->vram_budgets_mib.count;
+    for (const char *c = o->device; c && *c; c++)
+        listed += *c == ',';
+    if (MAX(MAX(listed, budgets), o->layer_split.count + 1) > MAX_ENGINE_CARDS)
+        return error_set(err, "at most %d cards can work together", MAX_ENGINE_CARDS);
+    if (budgets > 1 && listed > 1 && budgets != listed)
+        return error_set(err, "--device lists %d cards, but --vram-budget-mib has %d numbers",
+                         listed, budgets);
+    if (o->peer_device && is_one_of(o->split, "auto"))
+        o->split = "experts";
+    if (o->layer_split.count && is_one_of(o->split, "experts"))
+        return error_set(err, "--layer-split and --split experts exclude each other");
+    if (o->layer_split.count)
+        o->split = "layers";
+    return true;
+}
+
 bool options_finish(options *o, error *err)
 {
     if (o->native && o->n_operands < (o->command == CMD_EVAL ? 2 : 1)) {
@@ -386,7 +420,8 @@ bool options_finish(options *o, error *err)
         o->operands[0] = o->native;
         o->n_operands++;
     }
-    return check_together(o, err) && check_texts(o, err) && buffer_ok(&o->notes, err);
+    return check_together(o, err) && check_cards(o, err) && check_texts(o, err) &&
+           buffer_ok(&o->notes, err);
 }
 
 void options_free(options *o)

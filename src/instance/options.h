@@ -65,7 +65,9 @@ typedef struct {
 
     const char *device, *affinity, *cpu_kernels, *kv, *mtp, *draft_vocab;
     const char *key_type, *value_type; /* llama.cpp's, which set `kv` */
-    int max_context, workers, vram_budget_mib, vram_reserve_mib, kv_resident, prefill;
+    int max_context, workers, vram_reserve_mib, kv_resident, prefill;
+    number_list vram_budgets_mib, layer_split;
+    const char *split, *peer_device; /* the second is Strata's, and sets the first */
     int expert_cache, adapt_swaps;
     float pcie_frac, rope_scale;
     bool resident_experts, stream_experts, prefill_borrow, no_prefill_borrow;
@@ -129,14 +131,14 @@ const char *options_expand_home(options *o, const char *text, error *err);
 /* ---- The tables, in option_table.c */
 
 typedef enum {
-    OPT_FLAG,    /* bool */
-    OPT_TEXT,    /* const char * */
-    OPT_CHOICE,  /* const char *, one of the words of `value` */
-    OPT_DEVICE,  /* the same, but an emulator will do, and a colon and a card's number may follow */
-    OPT_INTEGER, /* int; AUTO for "auto", if `value` offers that. With no limit, 8k is 8192 */
-    OPT_SEED,    /* int64_t */
-    OPT_REAL,    /* float; NaN for "auto" and 0 for "off", if `value` offers those */
-    OPT_LIST,    /* number_list, separated by commas */
+    OPT_FLAG,     /* bool */
+    OPT_TEXT,     /* const char * */
+    OPT_CHOICE,   /* const char *, one of the words of `value` */
+    OPT_DEVICE,   /* the same, an emulator, or cards as in gpu/find.h, separated by commas */
+    OPT_INTEGER,  /* int; AUTO for "auto", if `value` offers that. With no limit, 8k is 8192 */
+    OPT_SEED,     /* int64_t */
+    OPT_REAL,     /* float; NaN for "auto" and 0 for "off", if `value` offers those */
+    OPT_LIST,     /* number_list, separated by commas */
     OPT_NEEDLESS, /* no member: another program's flag, whose `help` says why it does nothing */
 } option_kind;
 

@@ -35,14 +35,36 @@ static void describe_derived_weights(const engine *e, const options *o, buffer *
                       "note     --hc-q8 finds no float hyper-connection matrices in the model\n");
 }
 
+static void describe_card(const device_plan *p, bool is_one_of_several, buffer *out)
+{
+    const device_facts *d = &p->about;
+    int first = p->model.first_layer, layers = p->model.shape.layers;
+    buffer_text(out, "card     ");
+    if (is_one_of_several)
+        buffer_printf(out, "%s, %s, ", d->id, d->name);
+    buffer_printf(out, "%s: ", d->architecture);
+    if (is_one_of_several && layers)
+        buffer_printf(out, "layers %d to %d, ", first, first + layers - 1);
+    if (is_one_of_several)
+        buffer_printf(out, "experts %zu of %zu MiB%s", p->memory.experts / MIB,
+                      d->vram_budget / MIB, layers ? "; " : "");
+    if (layers)
+        buffer_printf(out, "graphs %s, host experts %s", d->graphs ? "on" : "off",
+                      d->host_experts ? "on" : "off");
+    buffer_printf(out, "%s%s\n", d->drives_screen ? "; it drives a screen" : "",
+                  d->integrated ? "; its VRAM is RAM" : "");
+}
+
 static void describe_settings(const engine *e, const tuning *tuned, buffer *out)
 {
-    const device_facts *d = engine_device_facts(e);
-    if (d->has_vram)
-        buffer_printf(out, "card     %s: graphs %s, host experts %s%s%s\n", d->architecture,
-                      d->graphs ? "on" : "off", d->host_experts ? "on" : "off",
-                      d->drives_screen ? "; it drives a screen" : "",
-                      d->integrated ? "; its VRAM is RAM" : "");
+    const card_set *cards = engine_cards(e);
+    const split_plan *split = engine_split(e);
+    for (const char *line = cards->reasons.text; *line; line += *line == '\n') {
+        buffer_printf(out, "cards    %.*s\n", (int)strcspn(line, "\n"), line);
+        line += strcspn(line, "\n");
+    }
+    for (int i = 0; i < cards->count; i++)
+        describe_card(&split->devices[i], cards->count > 1, out);
     if (tuning_is_empty(tuned))
         return;
     buffer_text(out, "tuned   ");

@@ -352,6 +352,29 @@ void model_close(model *m)
     arena_free(&memory);
 }
 
+model model_slice(const model *m, int first_layer, int end_layer)
+{
+    model s = *m;
+    s.whole = m;
+    s.first_layer = first_layer;
+    s.shape.layers = end_layer - first_layer;
+    s.layers += first_layer;
+    s.experts += first_layer;
+    if (first_layer)
+        s.embedding = (matrix){0};
+    if (end_layer < m->shape.layers) {
+        s.has_draft = false;
+        s.outer = (outer_weights){.ngram = m->outer.ngram};
+    }
+    s.shape.ngram.layer -= first_layer;
+    if (s.shape.ngram.layer < 0 || s.shape.ngram.layer >= s.shape.layers) {
+        s.shape.ngram.layer = -1;
+        s.outer.ngram = (ngram_weights){0};
+        s.ngram_table = (matrix){0};
+    }
+    return s;
+}
+
 model_bytes model_count_bytes(const model *m)
 {
     model_bytes bytes = {0};

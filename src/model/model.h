@@ -61,7 +61,10 @@ typedef struct {
     size_t gate_step, up_step, down_step;
 } expert_set;
 
-typedef struct {
+typedef struct model {
+    const struct model *whole; /* of a slice; else NULL */
+    int first_layer;           /* of a slice, in the whole */
+
     gguf *file, *draft_file; /* draft_file is NULL unless the draft layer has its own */
     uint64_t samples;        /* model_file_samples(file) */
     const family *family;
@@ -98,13 +101,24 @@ void model_note_skipped_draft(model *m, const error *why);
 /* Replaces the file's own YaRN factor, and the context with it. 1 is plain RoPE. */
 void model_scale_rope(model *m, float factor);
 
+/* Some layers, as a model of their own that borrows from `m` and is not closed. Only the first
+ * slice has the embedding, and only the last the head and the draft layer. */
+model model_slice(const model *m, int first_layer, int end_layer);
+
+static inline const model *model_whole(const model *m)
+{
+    return m->whole ? m->whole : m;
+}
+
 static inline int model_blocks(const model *m)
 {
     return m->shape.layers + m->has_draft;
 }
 
-static inline int model_most_experts(const model *m)
+/* In any layer of the whole. */
+static inline int model_most_experts(const model *part)
 {
+    const model *m = model_whole(part);
     int most = 0;
     for (int layer = 0; layer < model_blocks(m); layer++)
         most = MAX(most, m->experts[layer].count);

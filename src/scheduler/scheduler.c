@@ -220,6 +220,7 @@ static void sample_engine(scheduler *s)
     s->stats.experts_hit = s->earlier_hits + c.experts_hit;
     s->stats.experts_missed = s->earlier_misses + c.experts_cpu + c.experts_copied;
     s->stats.vram_in_use = c.vram_in_use;
+    memcpy(s->stats.cards, c.cards, sizeof c.cards);
     s->stats.cache = prefix_cache_usage(s->cache);
     s->sampled = clock_seconds();
 }

@@ -55,8 +55,9 @@ typedef struct {
     uint64_t experts_hit, experts_missed, sleeps, yields;
 
     wakefulness state;
-    size_t vram_in_use;  /* by all programs; 0 while the model sleeps */
-    int queued, running; /* a reply that has yielded counts as running */
+    size_t vram_in_use;                    /* by all programs; 0 while the model sleeps */
+    card_counters cards[MAX_ENGINE_CARDS]; /* since the model last woke */
+    int queued, running;                   /* a reply that has yielded counts as running */
     prefix_cache_stats cache;
 } scheduler_stats;
 

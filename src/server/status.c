@@ -1,5 +1,6 @@
 /* status.c - what the server says about itself. None of it waits for the engine, or wakes it. */
 #include <curl/curl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -129,10 +130,27 @@ static void write_prometheus(buffer *out, const metric *m)
                   m->help, m->name, counts ? "counter" : "gauge", m->name, m->value);
 }
 
+static void write_card_metrics(buffer *out, const instance *inst, const card_counters *cards)
+{
+    buffer_text(out, "# HELP hearth_card_vram_bytes VRAM in use on a card by all programs.\n"
+                     "# TYPE hearth_card_vram_bytes gauge\n");
+    for (int i = 0; i < inst->n_cards; i++)
+        buffer_printf(out, "hearth_card_vram_bytes{card=\"%s\"} %zu\n", inst->cards[i].id,
+                      cards[i].vram_in_use);
+    buffer_text(out, "# HELP hearth_card_experts_hit_total Experts found on a card since waking.\n"
+                     "# TYPE hearth_card_experts_hit_total counter\n");
+    for (int i = 0; i < inst->n_cards; i++)
+        buffer_printf(out, "hearth_card_experts_hit_total{card=\"%s\"} %" PRIu64 "\n",
+                      inst->cards[i].id, cards[i].experts_hit);
+}
+
 void serve_metrics(server *s, http_request *q)
 {
     buffer text = {0};
     write_metrics(&text, s, write_prometheus);
+    scheduler_stats now = roster_report(&s->roster);
+    if (s->roster.held && s->roster.held->instance.n_cards)
+        write_card_metrics(&text, &s->roster.held->instance, now.cards);
     http_send(s, q, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_slice(&text));
     buffer_free(&text);
 }
@@ -198,6 +216,18 @@ static void write_experts(buffer *json, hosted_model *h)
     free(uses);
 }
 
+static void write_cards(buffer *json, const roster *r)
+{
+    scheduler_stats now = roster_report(r);
+    json_write(json, ",'cards':[");
+    for (int i = 0; r->held && i < r->held->instance.n_cards; i++) {
+        const device_facts *card = &r->held->instance.cards[i];
+        json_write(json, "%,{'id':%s,'name':%s,'vram_bytes':%u,'experts_hit':%u}", card->id,
+                   card->name, (uint64_t)now.cards[i].vram_in_use, now.cards[i].experts_hit);
+    }
+    json_write(json, "]");
+}
+
 static const local_model *model_in_view(const roster *r)
 {
     return r->held ? &r->held->about : r->coming ? &r->coming->about : &r->usual;
@@ -214,6 +244,7 @@ void serve_status(server *s, http_request *q)
                h && h->served.style.can_think);
     write_status(&json, s, status_of(s));
     write_metrics(&json, s, write_member);
+    write_cards(&json, r);
     write_experts(&json, h);
     json_write(&json, "}");
     http_send_json(s, q, 200, &json);

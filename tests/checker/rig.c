@@ -86,12 +86,13 @@ void rig_load(rig *r, model_shape shape, int most_rows)
     r->store = (expert_store){.model = &r->model,
                               .policy = r->setup.experts,
                               .workers = shared_workers(),
-                              .notices = &r->notices};
+                              .notices = &r->notices,
+                              .thread = &r->misses};
     pool_claims claims = {.batch = {.tokens = limits.tokens, .depth = limits.context}};
     insist(d->ops->prepare(d, &r->model, limits, &trouble) &&
            dispatch_start(&r->dispatch, d, &r->store, &trouble) &&
            vram_pool_open(&r->pool, &r->dispatch, claims, &trouble) &&
-           dispatch_check(&r->dispatch, &trouble));
+           dispatch_load(&r->dispatch, &trouble) && dispatch_check(&r->dispatch, &trouble));
 }
 
 void *rig_host(rig *r, size_t bytes)

@@ -18,6 +18,7 @@ typedef struct kept_result kept_result;
 typedef struct {
     rig_setup setup;
     device *device;
+    miss_thread misses;
     expert_store store;
     expert_dispatch dispatch;
     vram_pool pool;

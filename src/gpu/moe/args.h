@@ -33,7 +33,7 @@ typedef struct {
     int traced_step;
     int layer, n_tokens, hidden, experts, used, max_jobs;
     bool picked; /* a kernel before has picked */
-    bool has_shared, can_miss;
+    bool has_shared, can_miss, may_ask;
     const uint8_t *shared[EXPERT_PARTS];
 
     const uint8_t **slots; /* for each expert, its copy in VRAM or NULL */

@@ -23,3 +23,22 @@ int64_t *gpu_moe_sums(const scratch_request *r, bump *c);
 
 void gpu_experts(device *d, const experts_op *op);
 void gpu_join_experts(device *d, const experts_op *op);
+
+/* ---- On an expert card */
+
+/* What the host sends, in one piece. */
+typedef struct {
+    gpu_job *jobs;
+    expert_use *uses;
+    float *x;
+} job_list;
+
+typedef struct {
+    uint8_t *list, *host_list; /* each is cut anew for a request's count of tokens */
+    activation in;
+    float *h;
+    int64_t *sums, *host_sums;
+} jobs_scratch;
+
+const int64_t *gpu_prepare_jobs(device *d, const model *m, int max_tokens, error *err);
+void gpu_jobs(device *d, const jobs_op *op);

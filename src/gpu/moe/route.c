@@ -119,7 +119,7 @@ KERNEL(pick, route_args, WIDE_THREADS, 2)
 
 /* ---- The plan */
 
-/* Added to the first use of an expert that the CPU computes, or that is left out. */
+/* Added to the first use of an expert that the host sees to, or that is left out. */
 enum { CPU_MARK = 1 << 30, SKIP_MARK = -CPU_MARK };
 
 typedef struct {
@@ -131,7 +131,7 @@ typedef struct {
     int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a decode step */
     float routes[MAX_STEP_TOKENS * MAX_EXPERTS_USED];
     int victims[MAX_LANDINGS], victims_tried;
-    int hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
+    int hits, remote_hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
     int cpu_cost; /* of the misses that only the CPU can take: see pcie_takes */
     float split_bias, share;
     bool overdue;
@@ -184,10 +184,13 @@ FN void note_miss(const route_args *a, plan_memory *m, int e)
     }
 }
 
-FN void leave_to_cpu(const route_args *a, plan_memory *m, int e)
+FN void leave_to_host(const route_args *a, plan_memory *m, int e)
 {
+    const uint8_t *remote = m->slots[e];
+    if (remote)
+        atomic_add(&m->remote_hits, 1);
     int job = atomic_add(&m->cpu_jobs, 1), first = atomic_add(&m->cpu_uses, m->uses[e]);
-    a->mail.head->miss_request.jobs[job].expert = e;
+    a->mail.head->miss_request.jobs[job].expert = remote ? ~REMOTE_SLOT(remote) : e;
     a->mail.head->miss_request.jobs[job].first_use = first;
     a->mail.head->miss_request.jobs[job].n_uses = m->uses[e];
     m->first_use[e] = first + CPU_MARK;
@@ -207,7 +210,7 @@ FN uint8_t *claim_slot(const route_args *a, plan_memory *m, int e)
     ROLLED
     for (int i; a->victims && (i = atomic_add(&m->victims_tried, 1)) < MAX_LANDINGS;) {
         int v = m->victims[i];
-        if (v == NO_EXPERT || m->uses[v] || !m->slots[v])
+        if (v == NO_EXPERT || m->uses[v] || !m->slots[v] || IS_REMOTE(m->slots[v]))
             continue;
         landing done = {.newcomer = (uint16_t)e, .victim = (uint16_t)v};
         a->landings[i] = done;
@@ -228,9 +231,9 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         atomic_add(&m->skipped, 1);
         return;
     }
-    if (m->first_use[e] == CPU_MARK ||
+    if (m->first_use[e] == CPU_MARK || IS_REMOTE(slot) ||
         (!slot && !pcie_takes(m->share, m->cpu_cost, m->miss_keys, m->misses, miss_key(e, uses)))) {
-        leave_to_cpu(a, m, e);
+        leave_to_host(a, m, e);
         return;
     }
     int index = slot && a->can_miss ? a->max_jobs - 1 - atomic_add(&m->back_jobs, 1)
@@ -285,16 +288,17 @@ FN void ring_doorbell(const route_args *a, const plan_memory *m)
 FN void update_counters(const route_args *a, const plan_memory *m)
 {
     routing_state *s = a->state;
-    int pcie_jobs = m->front_jobs + m->back_jobs - m->hits, misses = pcie_jobs + m->cpu_jobs;
+    int pcie_jobs = m->front_jobs + m->back_jobs - m->hits;
+    int on_cpu = m->cpu_jobs - m->remote_hits, misses = pcie_jobs + on_cpu;
     s->waiting = m->cpu_jobs;
     s->missed_at = misses ? clock_ns() : 0;
     s->n_pieces = m->pieces;
     s->open_bias = NULL;
     if (a->feedback != NO_FEEDBACK)
-        begin_feedback(s, a->feedback, m->split_bias, m->share, pcie_jobs && m->cpu_jobs);
+        begin_feedback(s, a->feedback, m->split_bias, m->share, pcie_jobs && on_cpu);
     atomic_add64(&s->hit, (uint64_t)m->hits);
     atomic_add64(&s->copied, (uint64_t)pcie_jobs);
-    atomic_add64(&s->on_cpu, (uint64_t)m->cpu_jobs);
+    atomic_add64(&s->on_cpu, (uint64_t)on_cpu);
     if (m->skipped && !m->overdue)
         atomic_add64(&s->skipped, (uint64_t)m->skipped);
     atomic_add64(&s->bytes_hit, (uint64_t)m->hits * (uint64_t)a->expert_bytes);
@@ -311,12 +315,13 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     SMEM(plan_memory, m);
     int pairs = a->n_tokens * a->used, first_token = thread_id() / a->used;
     for (int e = thread_id(); e < a->experts; e += thread_count()) {
-        m->slots[e] = a->slots[e];
+        const uint8_t *slot = a->slots[e];
+        m->slots[e] = IS_REMOTE(slot) && !a->may_ask ? NULL : slot;
         m->uses[e] = m->first_use[e] = 0;
         m->ranks_high[e] = false;
     }
     if (!thread_id())
-        m->hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
+        m->hits = m->remote_hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
             m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = m->victims_tried = 0;
     if (thread_id() == thread_count() - 1) {
         m->split_bias = a->feedback == NO_FEEDBACK ? 0 : split_bias_of(a->state, a->feedback);
@@ -334,7 +339,7 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     if (a->can_miss) {
         ROLLED
         for (int e = thread_id(); e < a->experts; e += WIDE_THREADS)
-            if (m->uses[e] && !m->slots[e])
+            if (m->uses[e] && (!m->slots[e] || (m->overdue && IS_REMOTE(m->slots[e]))))
                 note_miss(a, m, e);
         barrier();
     }

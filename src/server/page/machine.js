@@ -77,6 +77,8 @@ function showStatus(now) {
   showSpeed(now);
   showTable("memory", {
     "VRAM in use": now.vram_bytes && size(now.vram_bytes),
+    ...(now.cards.length > 1 && Object.fromEntries(now.cards.map((card, index) =>
+      [`Card ${index + 1}: ${card.name}`, card.vram_bytes && size(card.vram_bytes)]))),
     "RAM, at its peak": size(now.ram_peak_bytes),
     "Prompt cache in RAM": size(now.cache_ram_bytes),
     "Prompt cache on disk": size(now.cache_disk_bytes),
