@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from golden_models import QWEN35MOE, run
-from support import BUILD
+from support import BUILD, ROOT
 
 
 def replay(path, *options):
@@ -78,6 +78,16 @@ def test_on_routing_like_that_of_text_it_is_within_a_point_of_lru(tmp_path, vari
     for options in ([205], [512], [512, "--shift"]):  # a tenth and a quarter of the experts
         got = rates(tmp_path / "routing", *options)
         assert got["hearth"] > got["lru"] - 1, options
+
+
+def test_on_a_real_trace_too():
+    trace = ROOT.parent / "shared/traces/olmoe-code.txt"
+    if not trace.exists():
+        pytest.skip("OLMoE's trace is not here")
+    for slots in [102, 128, 160, 192, 224, 256]:  # from a tenth to a quarter of the experts
+        for options in ([slots], [slots, "--shift"]):
+            got = rates(trace, *options)
+            assert got["hearth"] > got["lru"] - 1, options
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,8 @@ typedef struct {
     expert_move *moves;
     int n_moves;
     bool copying;
-    victim offered[MAX_LAYERS][MAX_LANDINGS], victims[MAX_LAYERS][MAX_LANDINGS];
+    victim offered[MAX_LANDINGS]; /* for the first layer, which gets them a window late */
+    victim victims[MAX_LAYERS][MAX_LANDINGS];
     landing landings[MAX_LAYERS][MAX_LANDINGS];
 } card;
 
@@ -211,12 +212,12 @@ static long run_window(card *c, const use *first, const use *end)
     int layers = c->policy.model->shape.layers;
     bool chooses = !c->n_moves || c->copying;
     long hits = -advance_swaps(c);
-    memcpy(c->victims, c->offered, sizeof c->victims);
     expert_cache_learn(&c->policy, c->demand);
+    memcpy(c->victims[0], c->offered, sizeof c->offered);
+    for (int layer = 0; layer < layers; layer++)
+        expert_cache_offer(&c->policy, layer, layer ? c->victims[layer] : c->offered);
     if (chooses)
         c->n_moves = expert_cache_choose(&c->policy, DEFAULT_SWAPS, c->moves);
-    for (int layer = 0; layer < layers; layer++)
-        expert_cache_offer(&c->policy, layer, c->offered[layer]);
 
     for (const use *u = first; u < end; u++)
         c->demand[u->expert] += (uint32_t)u->count;
@@ -252,8 +253,7 @@ static long replay_hearth(trace *t, error *err)
         !expert_cache_start(&c.policy, &t->model, SIZE_MAX, t->slots, &t->memory, err))
         return -1;
     c.policy.may_churn = true;
-    for (int layer = 0; layer < t->model.shape.layers; layer++)
-        expert_cache_offer(&c.policy, layer, c.offered[layer]);
+    expert_cache_offer(&c.policy, 0, c.offered);
     long hits = 0;
     for (int pass = 0; pass < t->n_passes; pass++) {
         const use *first = t->uses + t->starts[pass], *end = t->uses + t->starts[pass + 1];

@@ -29,7 +29,7 @@ static float score_rank(const expert_cache *c, int expert)
 /* Texts change, so it gets the benefit of the doubt. */
 static bool has_short_memory(const expert_cache *c)
 {
-    return c->may_churn && c->recent_lead > -0.01f;
+    return c->may_churn && c->recent_lead > -0.02f;
 }
 
 static float rank_of(const expert_cache *c, int expert)
@@ -211,15 +211,18 @@ static void add_uses(const expert_cache *c, float *sums, const uint32_t *demand,
     }
 }
 
+/* A step may be under way, so tokens are counted in a layer that it has hardly reached. */
 float expert_cache_learn(expert_cache *c, const uint32_t *demand)
 {
-    uint32_t first_layer_uses = 0;
-    for (int i = 0; i < c->stride; i++)
-        first_layer_uses += demand[i] - c->counted[i];
-    float tokens = (float)first_layer_uses / (float)c->model->shape.experts_used;
-    if (c->may_churn && tokens > 0 && tokens <= MAX_STEP_TOKENS)
+    uint32_t uses = 0;
+    for (int i = 0, e = (c->model->shape.layers - 1) / 2 * c->stride; i < c->stride; i++, e++)
+        uses += demand[e] - c->counted[e];
+    if (!uses)
+        return 0;
+    float tokens = (float)uses / (float)c->model->shape.experts_used;
+    if (c->may_churn && tokens <= MAX_STEP_TOKENS)
         compare_ranks(c, demand, tokens);
-    add_uses(c, c->scores, demand, tokens, SCORE_HALF_LIFE, tokens > 0 ? surprise(c, demand) : 0);
+    add_uses(c, c->scores, demand, tokens, SCORE_HALF_LIFE, surprise(c, demand));
     add_uses(c, c->recent, demand, tokens, recent_half_life(c), 0);
     memcpy(c->counted, demand, (size_t)model_blocks(c->model) * (size_t)c->stride * sizeof *demand);
     return tokens;

@@ -1,7 +1,6 @@
 #include "experts/vram_cache.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "experts/profile.h"
 
@@ -34,14 +33,14 @@ static void wait_for(const vram_cache *c, device_queue queue)
 static void finish_uploads(vram_cache *c)
 {
     EACH_QUEUE(u, c)
-        uploads_finish(u);
+    uploads_finish(u);
 }
 
 static bool uploads_are_done(const vram_cache *c)
 {
     bool done = true;
     EACH_QUEUE(u, c)
-        done &= u->device->card->idle(u->device, QUEUE_SIDE);
+    done &= u->device->card->idle(u->device, QUEUE_SIDE);
     return done;
 }
 
@@ -76,8 +75,8 @@ static void start_copy(vram_cache *c, expert_move move, expert_weights from)
     vram_slot_layout(&c->policy.model->experts[move.expert / c->policy.stride], offsets);
     int queue = move.slot < c->policy.n_remote ? 1 + expert_cards_find(remote_of(c), move.slot) : 0;
     for (int part = 0; part < EXPERT_PARTS; part++)
-        upload(c->uploads + queue, address_of(c, move.slot) + offsets[part],
-               parts[part].data, matrix_bytes(parts[part]));
+        upload(c->uploads + queue, address_of(c, move.slot) + offsets[part], parts[part].data,
+               matrix_bytes(parts[part]));
     c->arriving[c->n_arriving++] = move;
 }
 
@@ -125,7 +124,7 @@ static void copy_plan(vram_cache *c, progress_report *progress)
                      c->policy.bytes);
     }
     EACH_QUEUE(u, c)
-        uploads_start(u, SIZE_MAX);
+    uploads_start(u, SIZE_MAX);
     c->n_planned = 0;
 }
 
@@ -231,25 +230,19 @@ static void refill(vram_cache *c)
     wait_for(c, QUEUE_MAIN);
 }
 
+/* The card may read them at any moment, even halfway through the copy. */
+static void send_victims(vram_cache *c)
+{
+    size_t bytes = (size_t)model_blocks(c->policy.model) * MAX_LANDINGS * sizeof *c->victims;
+    card_of(c)->card->start_copy(card_of(c), c->victims, c->offered, bytes);
+    wait_for(c, QUEUE_SIDE);
+}
+
 static void offer_victims(vram_cache *c)
 {
     for (int layer = 0; layer < model_blocks(c->policy.model); layer++)
         expert_cache_offer(&c->policy, layer, c->offered + layer * MAX_LANDINGS);
-    c->has_offered = true;
-}
-
-/* A gather, unlike a copy, keeps its place among the card's kernels without the host's waiting. */
-static void send_victims(vram_cache *c)
-{
-    int count = model_blocks(c->policy.model) * MAX_LANDINGS;
-    memcpy(c->victims_sent, c->offered, (size_t)count * sizeof *c->offered);
-    card_of(c)->ops->gather(card_of(c), &(gather_op){.to = (float *)c->victims,
-                                                     .from = (const float *)c->victims_sent,
-                                                     .rows = 1,
-                                                     .width = count,
-                                                     .to_step = count,
-                                                     .repeat = 1});
-    c->has_offered = false;
+    send_victims(c);
 }
 
 void vram_cache_before_step(vram_cache *c)
@@ -260,8 +253,6 @@ void vram_cache_before_step(vram_cache *c)
     c->moving = uploads_are_done(c);
     if (c->moving)
         evict_for_plan(c, admit_arrivals(c));
-    if (c->has_offered)
-        send_victims(c);
 }
 
 void vram_cache_during_step(vram_cache *c)
@@ -269,12 +260,12 @@ void vram_cache_during_step(vram_cache *c)
     if (!c->moving)
         return;
     float tokens = learn(c);
+    if (c->lands && tokens > 0)
+        offer_victims(c);
     if (c->n_planned)
         copy_plan(c, NULL);
     else if (!c->n_arriving)
         choose_moves(c, tokens);
-    if (c->lands && tokens > 0)
-        offer_victims(c);
 }
 
 void vram_cache_after_step(vram_cache *c)
@@ -350,13 +341,11 @@ static bool prepare_moves(vram_cache *c, arena *memory, error *err)
         d->ops->alloc(d, MEMORY_PINNED, 2 * slots * sizeof *c->changes, "the expert table", err);
     c->demand_copy =
         d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *c->demand, "the expert table", err);
-    c->offered = ARENA_NEW(memory, victim, offers, err);
-    c->victims_sent =
-        d->ops->alloc(d, MEMORY_PINNED, offers * sizeof(victim), "the expert table", err);
+    c->offered = d->ops->alloc(d, MEMORY_PINNED, offers * sizeof(victim), "the expert table", err);
     c->landings =
         d->ops->alloc(d, MEMORY_PINNED, offers * sizeof(landing), "the expert table", err);
     return c->planned && c->arriving && c->sources && c->absent && c->changes && c->demand_copy &&
-           c->offered && c->victims_sent && c->landings;
+           c->offered && c->landings;
 }
 
 bool vram_cache_start(vram_cache *c, uint8_t *block, size_t bytes, bool can_miss, arena *memory,

@@ -5,8 +5,8 @@
  * During the first it is chosen. Before the second the slot leaves the table, and during it the
  * copy starts. Before the first step that finds the copy done, the newcomer enters the table.
  *
- * A landing (device/routing.h) costs no copy. Its victims are chosen during one step, and the card
- * gets them before the next. */
+ * A landing (device/routing.h) costs no copy. Its victims are chosen as a step begins, and reach
+ * the card in time for all but its first layers. */
 #pragma once
 #include "experts/uploads.h"
 
@@ -26,12 +26,10 @@ typedef struct {
     uint64_t swapped, landed;
 
     uint32_t *demand_copy; /* this and the next three are in pinned RAM */
-    victim *victims_sent;
+    victim *offered;
     landing *landings;
     slot_change *changes; /* what the table has yet to learn */
     int n_changes;
-    victim *offered; /* and not yet sent */
-    bool has_offered;
     expert_move *planned, *arriving;
     int n_planned, n_arriving;
     expert_weights *sources; /* of the planned, once their slots are empty */
@@ -61,4 +59,4 @@ void vram_cache_resize(vram_cache *c, size_t bytes);
 void vram_cache_lend(vram_cache *c, size_t kept_bytes);
 
 const uint32_t *vram_cache_read_demand(vram_cache *c); /* good until the next step */
-const float *vram_cache_scores(vram_cache *c);          /* brought up to date */
+const float *vram_cache_scores(vram_cache *c);         /* brought up to date */

@@ -120,6 +120,7 @@ static void layers_of_one_size_share_their_slots(void **state)
     start(SIZE_MAX, SLOTS);
     for (int expert = 0; expert < EXPERTS; expert++)
         demand[2 * EXPERTS + expert] = 20 + (uint32_t)expert;
+    demand[EXPERTS]++; /* where tokens are counted */
     rebalance(SLOTS);
     for (int expert = 0; expert < EXPERTS; expert++) {
         assert_false(holds(0, expert));

@@ -131,7 +131,8 @@ typedef struct {
     int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a decode step */
     float routes[MAX_STEP_TOKENS * MAX_EXPERTS_USED];
     int victims[MAX_LANDINGS], victims_tried;
-    int hits, remote_hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses, pieces;
+    int hits, remote_hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses,
+        pieces;
     int cpu_cost; /* of the misses that only the CPU can take: see pcie_takes */
     float split_bias, share;
     bool overdue;
@@ -204,13 +205,15 @@ FN int check_victim(const route_args *a, int index)
                                                                               : NO_EXPERT;
 }
 
-/* Gives expert e the slot of a victim that this layer does not use, if there is one. */
+/* Gives expert e the slot of a victim that this layer does not use, if there is one. A list that
+ * the host is replacing may name a victim twice. */
 FN uint8_t *claim_slot(const route_args *a, plan_memory *m, int e)
 {
     ROLLED
     for (int i; a->victims && (i = atomic_add(&m->victims_tried, 1)) < MAX_LANDINGS;) {
         int v = m->victims[i];
-        if (v == NO_EXPERT || m->uses[v] || !m->slots[v] || IS_REMOTE(m->slots[v]))
+        if (v == NO_EXPERT || m->uses[v] || !m->slots[v] || IS_REMOTE(m->slots[v]) ||
+            atomic_add(&m->first_use[v], 1))
             continue;
         landing done = {.newcomer = (uint16_t)e, .victim = (uint16_t)v};
         a->landings[i] = done;
@@ -321,8 +324,9 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
         m->ranks_high[e] = false;
     }
     if (!thread_id())
-        m->hits = m->remote_hits = m->misses = m->skipped = m->front_jobs = m->back_jobs = m->cpu_jobs =
-            m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = m->victims_tried = 0;
+        m->hits = m->remote_hits = m->misses = m->skipped = m->front_jobs = m->back_jobs =
+            m->cpu_jobs = m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = m->victims_tried =
+                0;
     if (thread_id() == thread_count() - 1) {
         m->split_bias = a->feedback == NO_FEEDBACK ? 0 : split_bias_of(a->state, a->feedback);
         m->share = biased_share(a->pcie_share, m->split_bias);
