@@ -1,5 +1,6 @@
 """Runs the kernel checker of tests/checker."""
 
+import re
 import subprocess
 
 import pytest
@@ -30,3 +31,17 @@ def test_attention_over_thousands_of_f16_cells_stays_in_bounds(device):
     """Short sequences do not show what rounding the queries to f16 loses."""
     done = checker("--device", device, "--full", "gpu/attend/real dense/fp16, far")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpu/experts/Q4_0",
+        pytest.param("gpu/delta", marks=pytest.mark.slow),
+        pytest.param("gpu/attend/fp16", marks=pytest.mark.slow),
+    ],
+)
+def test_timings(name):
+    done = checker("--time", "--device", "emu", name)
+    times = [float(us) for us in re.findall(rf"{name}.* ([\d.]+) us", done.stdout)]
+    assert done.returncode == 0 and len(times) > 1 and all(times), done.stdout + done.stderr

@@ -195,7 +195,7 @@ static void compare_places(const check_options *options, const experts_case *c, 
     rig_setup setups[1 + COUNT_OF(policies)] = {{.device = "cpu"}};
     size_t count = all_places ? COUNT_OF(policies) : 2, first = c->logits != LOGITS_EVEN;
     for (size_t i = 0; i < count; i++)
-        setups[1 + i] = (rig_setup){options->device, policies[i], false};
+        setups[1 + i] = (rig_setup){.device = options->device, .experts = policies[i]};
     rig_compare(run_layers, c, setups + first, 1 + count - first);
 }
 
@@ -334,4 +334,60 @@ void check_gpu_experts(const check_options *options)
     check_wide(options, 64, 1536);
     for (size_t i = 0; i < COUNT_OF(routers); i++)
         check_router(options, routers[i][0], routers[i][1]);
+}
+
+/* ---- Timing: a run has several layers' worth of picks, so that no cache holds the weights. */
+
+enum { TIMED_PICKS = 8 };
+
+static void run_picks(device *d, const void *work)
+{
+    dispatched layer = *(const dispatched *)work;
+    for (int i = 0; i < TIMED_PICKS; i++) {
+        run_experts(d, &layer);
+        layer.op.logits += layer.op.n_tokens * layer.dispatch->store->model->experts->count;
+    }
+}
+
+static void time_layer(rig *r, const void *parameters)
+{
+    const experts_case *c = parameters;
+    int most_rows = 0;
+    for (const int *rows = c->batches; *rows; rows++)
+        most_rows = MAX(most_rows, -*rows);
+    r->experts[0] = make_experts(r, c);
+    rig_load(r,
+             (model_shape){.hidden = c->hidden, .experts_used = c->used, .expert_width = c->width},
+             most_rows);
+    for (const int *rows = c->batches; *rows; rows++) {
+        experts_op op = {.prefill = *rows < 0, .n_tokens = MAX(*rows, -*rows)};
+        op.in = rig_input(r, INPUT_NORMAL, op.n_tokens, c->hidden);
+        op.logits = rig_floats(r, INPUT_NORMAL, (size_t)(TIMED_PICKS * op.n_tokens * c->experts));
+        op.out = rig_destination(r, OUT_PLAIN, op.n_tokens, c->hidden);
+        dispatched layer = {&r->dispatch, op};
+        uint64_t before = dispatch_count(&r->dispatch).bytes_hit;
+        rig_run(r, op.prefill, op.n_tokens, run_picks, &layer);
+        double bytes = (double)(dispatch_count(&r->dispatch).bytes_hit - before);
+        double seconds = rig_repeat(r, op.prefill, op.n_tokens, run_picks, &layer);
+        case_note("%4d tokens: %7.1f us %4.0f GB/s", op.n_tokens, seconds / TIMED_PICKS * 1e6,
+                  bytes / seconds * 1e-9);
+    }
+}
+
+/* A quarter of Flash-Next's experts and of its batch, so that each has as many tokens. */
+void time_gpu_experts(const check_options *options)
+{
+    for (weight_type type = 0; type < TYPE_COUNT; type++) {
+        experts_case c = small_case(type);
+        if (options->full)
+            c = (experts_case){
+                2560,
+                640,
+                .experts = 128,
+                .used = 10,
+                .types = {type, type, 640 % type_table[type].block_weights ? TYPE_IQ4_NL : type},
+                .batches = {1, 4, 8, -2048}};
+        if (!TYPE_IS_FLOAT(type) && case_begin("gpu/experts/%s/hits", type_table[type].name))
+            rig_compare(time_layer, &c, &(rig_setup){options->device, .experts.slots = -1}, 1);
+    }
 }

@@ -54,6 +54,11 @@ static const step long_script[] = {
     {.kind = END},
 };
 
+static const step timed_script[] = {
+    {PREFILL, {{0, .rows = 2048}}}, {PREFILL, {{0, .rows = 2048}}}, {DECODE, {{0, .rows = 1}}},
+    {DECODE, {{0, .rows = 4}}},     {DECODE, {{0, .rows = 8}}},     {.kind = END},
+};
+
 /* Where a script stands. */
 typedef struct {
     rig *rig;
@@ -66,7 +71,7 @@ typedef struct {
 
 static int context_of(const step *script)
 {
-    return script == short_script ? 96 : 2700;
+    return script == short_script ? 96 : script == long_script ? 2700 : 4160;
 }
 
 static bool next_batch(player *p)
@@ -119,6 +124,32 @@ static float *random_rows(const player *p, int width)
 static const float *norm_weights(rig *r, int count)
 {
     return rig_around(r, 1, 0.2f, (size_t)count);
+}
+
+typedef struct {
+    rig_work *work;
+    const void *op;
+} repeated;
+
+enum { REPEATS = 8 }; /* in one run, so that the host's wait counts for little */
+
+static void repeat(device *d, const void *context)
+{
+    const repeated *same = context;
+    for (int i = 0; i < REPEATS; i++)
+        same->work(d, same->op);
+}
+
+static void run_or_time(const player *p, rig_work *work, const void *op)
+{
+    batch b = p->rows;
+    if (!p->rig->setup.timed) {
+        rig_run(p->rig, b.prefill, b.n_tokens, work, op);
+        return;
+    }
+    double seconds = rig_repeat(p->rig, b.prefill, b.n_tokens, repeat, &(repeated){work, op});
+    case_note("%4d tokens after %4d: %7.1f us", b.n_tokens, p->places->position,
+              seconds / REPEATS * 1e6);
 }
 
 /* ---- N-grams */
@@ -188,7 +219,7 @@ static void play_delta(rig *r, const void *parameters)
         op.gate = random_rows(&p, values);
         op.beta = random_rows(&p, heads);
         op.alpha = random_rows(&p, heads);
-        rig_run(r, p.rows.prefill, p.rows.n_tokens, delta, &op);
+        run_or_time(&p, delta, &op);
         rig_keep_activation(r, "output", op.out, values_of(&p, values),
                             float_rounding(MEMORY * DELTA_SIZE));
     }
@@ -326,7 +357,7 @@ static void play_attention(rig *r, const void *parameters)
             op.index_q = random_rows(&p, s->index_heads * s->index_size);
             op.index_k = make_index_keys(&p, s, palette);
         }
-        rig_run(r, p.rows.prefill, p.rows.n_tokens, attend, &op);
+        run_or_time(&p, attend, &op);
         if (!p.unread) /* a stored key may round the other way */
             rig_keep_activation(r, "output", op.out, values_of(&p, queries),
                                 c->kv == KV_FP16 ? TILE_ROUNDING : INT8_ROUNDING);
@@ -385,4 +416,23 @@ void check_gpu_state(const check_options *options)
             case_begin("gpu/delta/%d on %d heads", c->shape.value_heads, c->shape.key_heads))
             rig_against_cpu(options, play_delta, c);
     check_attention(options);
+}
+
+/* One layer's state stays in a card's cache, which in a whole model it does not. */
+void time_gpu_state(const check_options *options)
+{
+    const rig_setup setup = {.device = options->device, .timed = true};
+    delta_case net = {short_script, {1, 1, true}};
+    attend_case c = {
+        "", short_script, {2, 1, 64, true, 0.125f, 16, false, 2, 24, 4, 3}, .head_norms = true};
+    if (options->full) {
+        net = (delta_case){timed_script, {16, 48, false}};
+        c.script = timed_script;
+        c.shape = (attention_shape){24, 2, 256, true, 0.0625f, 64, false, 4, 128, 4, 512};
+    }
+    if (case_begin("gpu/delta"))
+        rig_compare(play_delta, &net, &setup, 1);
+    for (c.kv = 0; c.kv < KV_TYPES; c.kv++)
+        if (case_begin("gpu/attend/%s", kv_type_name(c.kv)))
+            rig_compare(play_attention, &c, &setup, 1);
 }

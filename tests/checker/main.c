@@ -12,8 +12,12 @@
 static const struct {
     suite *check, *time;
 } suites[] = {
-    {check_cpu, time_cpu},      {check_cpu_lanewise, NULL}, {check_gpu_matmul, time_gpu_matmul},
-    {check_gpu_experts, NULL},  {check_gpu_rows, NULL},     {check_gpu_state, NULL},
+    {check_cpu, time_cpu},
+    {check_cpu_lanewise, NULL},
+    {check_gpu_matmul, time_gpu_matmul},
+    {check_gpu_experts, time_gpu_experts},
+    {check_gpu_rows, NULL},
+    {check_gpu_state, time_gpu_state},
     {check_gpu_variants, NULL},
 };
 

@@ -381,13 +381,13 @@ void rig_compare(scenario *run, const void *parameters, const rig_setup *setups,
 
 void rig_against_cpu(const check_options *options, scenario *run, const void *parameters)
 {
-    const rig_setup setups[] = {{.device = "cpu"}, {options->device, {.slots = -1}, false}};
+    const rig_setup setups[] = {{.device = "cpu"}, {options->device, .experts.slots = -1}};
     rig_compare(run, parameters, setups, COUNT_OF(setups));
 }
 
 void rig_against_single_tokens(const check_options *options, scenario *run, const void *parameters)
 {
-    const rig_setup setups[] = {{options->device, {.slots = -1}, true},
-                                {options->device, {.slots = -1}, false}};
+    const rig_setup setups[] = {{options->device, .experts.slots = -1, .token_by_token = true},
+                                {options->device, .experts.slots = -1}};
     rig_compare(run, parameters, setups, COUNT_OF(setups));
 }

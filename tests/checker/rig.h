@@ -10,6 +10,7 @@
 typedef struct {
     const char *device; /* cpu, or a GPU module */
     expert_settings experts;
+    bool timed;          /* asks the scenario to print the time of each batch */
     bool token_by_token; /* asks the scenario to issue each token on its own */
 } rig_setup;
 
