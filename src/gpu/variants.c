@@ -89,3 +89,12 @@ const gpu_variant *gpu_variant_for(const device_facts *card, variant_op op, int 
             return v;
     return NULL;
 }
+
+const gpu_variant *gpu_general_variant(variant_op op, int n_tokens)
+{
+    const gpu_variant *v = variants;
+    while (v->op != op || v->types != ANY || kernel_needs(v->kernel) ||
+           (v->max_tokens && n_tokens > v->max_tokens))
+        v++;
+    return v;
+}

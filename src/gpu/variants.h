@@ -43,3 +43,6 @@ bool gpu_has_variant(const device_facts *card, variant_op op); /* for some type 
 
 /* The best row that the card can run. NULL only for OP_GEMM and OP_HC_PREFILL. */
 const gpu_variant *gpu_variant_for(const device_facts *card, variant_op op, int type, int n_tokens);
+
+/* The row that takes any type and size on any card, for operands that suit no better one. */
+const gpu_variant *gpu_general_variant(variant_op op, int n_tokens);

@@ -33,10 +33,11 @@ static void hc_down(gpu_device *g, const hc_op *op)
                     .tile_step = HALF_LINE_PITCH(SMEM_COPY_BYTES(stream_bytes)),
                     .stream_bytes = stream_bytes};
     int smem_bytes = args.rows_at + HC_MMA_ROWS * args.tile_step;
-    device_facts card = g->base.about;
-    if (smem_bytes > card.smem_bytes || (op->inject.rows && op->inject.type != op->down.type))
-        card.features = 0; /* only the portable kernel takes any size, and two types */
-    const gpu_variant *v = gpu_variant_for(&card, OP_HC_DOWN, op->down.type, op->n_tokens);
+    bool is_odd =
+        smem_bytes > g->facts.smem_bytes || (op->inject.rows && op->inject.type != op->down.type);
+    const gpu_variant *v =
+        is_odd ? gpu_general_variant(OP_HC_DOWN, op->n_tokens)
+               : gpu_variant_for(&g->base.about, OP_HC_DOWN, op->down.type, op->n_tokens);
     grid tiles = {.x = DIV_UP(op->down.rows, v->tile_rows) + (op->inject.rows > 0), .y = op->n_hc};
     g->scope_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
     if (v->kernel == KERNEL_hc_down_mma) {
@@ -56,10 +57,9 @@ static void hc_up(gpu_device *g, const hc_op *op)
     if (own + op->n_hc * step > g->facts.smem_bytes || op->hidden * op->up.row_bytes % LINE)
         step = 0;
     hc_args args = {.op = *op, .partial = g->decode.hc.partial, .rows_at = own, .tile_step = step};
-    device_facts card = g->base.about;
-    if (!step)
-        card.features = 0; /* only the portable kernels can read the rows in place */
-    const gpu_variant *v = gpu_variant_for(&card, OP_HC_UP, op->up.type, op->n_tokens);
+    const gpu_variant *v =
+        step ? gpu_variant_for(&g->base.about, OP_HC_UP, op->up.type, op->n_tokens)
+             : gpu_general_variant(OP_HC_UP, op->n_tokens);
     g->scope_bytes = matrix_bytes(op->up);
     gpu_launch_variant(g, v, (grid){.x = op->hidden / v->tile_rows}, v->threads,
                        own + op->n_hc * step, &args);

@@ -144,16 +144,21 @@ static bool suits_bf16_gemv(const matmul_op *op)
     return op->parts->weights.cols <= WIDE_THREADS * VEC8;
 }
 
+/* For the kernels that read float weights in place. Its work-groups follow those of the grid. */
+static void add_float_part(gemv_args *args, grid *tiles, const matmul_part *p, int tile_rows)
+{
+    args->parts[args->count++] = (dense_matmul){
+        .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles->x};
+    tiles->x += DIV_UP(p->weights.rows, tile_rows);
+}
+
 static void launch_bf16_gemv(gpu_device *g, const matmul_op *op)
 {
     const gpu_variant *v = gpu_variant_for(&g->base.about, OP_GEMV_BF16, TYPE_BF16, op->n_tokens);
-    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens, .count = op->count};
+    gemv_args args = {.in = op->in, .n_tokens = op->n_tokens};
     grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
-    for (int i = 0; i < op->count; i++) {
-        const matmul_part *p = &op->parts[i];
-        args.parts[i] = (dense_matmul){
-            .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles.x};
-        tiles.x += DIV_UP(p->weights.rows, v->tile_rows);
+    for (const matmul_part *p = op->parts; p < op->parts + op->count; p++) {
+        add_float_part(&args, &tiles, p, v->tile_rows);
         g->scope_bytes += matrix_bytes(p->weights);
     }
     int vecs = MAX(op->parts->weights.cols / VEC8, v->tile_rows * v->tile_tokens);
@@ -194,15 +199,12 @@ static void launch_float_gemm(gpu_device *g, const gpu_variant *v, const matmul_
     gemv_args args = {.in = op->in, .n_tokens = op->n_tokens};
     grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
     for (int i = 0; i < op->count; i++) {
-        const matmul_part *p = &op->parts[i];
         if (!gemms[i] || gemms[i]->kernel != v->kernel)
             continue;
         if (gemms[i]->smem_bytes > v->smem_bytes)
             v = gemms[i]; /* it has room for all */
         gemms[i] = NULL;
-        args.parts[args.count++] = (dense_matmul){
-            .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles.x};
-        tiles.x += DIV_UP(p->weights.rows, v->tile_rows);
+        add_float_part(&args, &tiles, &op->parts[i], v->tile_rows);
     }
     gpu_launch_variant(g, v, tiles, v->threads, 0, &args);
 }
