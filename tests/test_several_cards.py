@@ -106,21 +106,23 @@ def test_streamed_kv_and_every_cut(tmp_path, flash, device, way):
         assert same_bits(got.logits, plain.logits), cut
 
 
-@ways
-@slow_or_on_a_card
-def test_a_prompt_long_enough_to_prefetch(tmp_path, model, device, way):
-    tokens = [5 + i * i % 200 for i in range(2050 if device == "emu" else 7000)]
-    given = (tmp_path, model, tokens, "--max-context", 8192, "--spec", 0, "--prefill", 2048)
-    got = run(*given, *pair_of(device, way), "--expert-cache", 20, n=2)
-    assert same_bits(got.logits, run(*given, "--device", device, n=2).logits)
-
-
 def two_layers(model, path):
     cut = Gguf(model)
     cut.tensors = {k: v for k, v in cut.tensors.items() if not re.match(r"blk\.[2-9]", k)}
     cut.keys |= {"qwen35moe.block_count": 2, "qwen35moe.nextn_predict_layers": 0}
     cut.keys["qwen35moe.context_length"] = 16384
     return cut.save(path)
+
+
+@slow_or_on_a_card
+def test_a_prompt_long_enough_to_prefetch(tmp_path, model, device):
+    path = two_layers(model, tmp_path / "two.gguf")
+    tokens = [5 + i * i % 200 for i in range(2050 if device == "emu" else 7000)]
+    given = (tmp_path, path, tokens, "--max-context", 8192, "--spec", 0, "--prefill", 2048)
+    plain = run(*given, "--device", device, n=2)
+    for way in ["layers", "experts"]:
+        got = run(*given, *pair_of(device, way), "--expert-cache", 8, n=2)
+        assert same_bits(got.logits, plain.logits), way
 
 
 @slow_or_on_a_card
