@@ -32,20 +32,19 @@ if(HEARTH_SANITIZE)
     add_link_options(-fsanitize=${HEARTH_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc hwloc libcurl>=7.81 libcrypto
-    libevent libevent_pthreads libxxhash liburing libedit libpng libjpeg libwebpdemux libwebp)
-find_library(HTTP_PARSER http_parser REQUIRED) # it has no file for pkg-config
-find_package(GIF 5.1 REQUIRED)
+# Each defines `libraries`, which `core` links, and `front_libraries` for the commands.
+string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
+include(cmake/${system}.cmake)
 
 # Everything up to src/instance, but for the GPU modules.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(bench|library|server|cli|gpu/runtime)/")
+list(FILTER core_sources EXCLUDE REGEX "/src/base/os/[a-z]+/")
+file(GLOB system_sources CONFIGURE_DEPENDS src/base/os/${system}/*.c)
 include(cmake/kernels.cmake)
 list(REMOVE_ITEM core_sources ${kernels})
-add_library(core STATIC ${core_sources})
-target_link_libraries(core PUBLIC PkgConfig::LIBS GIF::GIF Threads::Threads m ${CMAKE_DL_LIBS})
+add_library(core STATIC ${core_sources} ${system_sources})
+target_link_libraries(core PUBLIC ${libraries})
 
 set_property(SOURCE src/cli/main.c src/cli/commands.c src/cli/doctor.c src/library/hearth.c
     PROPERTY COMPILE_DEFINITIONS HEARTH_VERSION="${PROJECT_VERSION}")
@@ -54,7 +53,7 @@ set_property(SOURCE src/cli/main.c src/cli/commands.c src/cli/doctor.c src/libra
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/bench/*.c src/server/*.c src/cli/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main.c$")
 add_library(commands STATIC ${command_sources})
-target_link_libraries(commands PUBLIC core ${HTTP_PARSER})
+target_link_libraries(commands PUBLIC core ${front_libraries})
 add_executable(hearth src/cli/main.c)
 target_link_libraries(hearth PRIVATE commands)
 

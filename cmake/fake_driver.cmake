@@ -4,7 +4,7 @@ list(FILTER fake_sources EXCLUDE REGEX "/images.c$|/second_address_")
 add_library(fake_driver MODULE EXCLUDE_FROM_ALL ${fake_sources} $<TARGET_OBJECTS:hearth-emu>
     tests/fake_driver/second_address_${CMAKE_SYSTEM_NAME}.c)
 target_compile_definitions(fake_driver PRIVATE LANES=32)
-target_link_libraries(fake_driver PRIVATE Threads::Threads m)
+target_link_libraries(fake_driver PRIVATE core -pthread)
 set_target_properties(fake_driver PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY fake)
 add_dependencies(tests fake_driver)
 if(TARGET test_two_cards)
@@ -13,10 +13,10 @@ if(TARGET test_two_cards)
 endif()
 if(WIN32)
     set_target_properties(fake_driver PROPERTIES OUTPUT_NAME nvcuda)
-    return()
+else()
+    set_target_properties(fake_driver PROPERTIES OUTPUT_NAME libcuda SUFFIX .so.1)
 endif()
-set_target_properties(fake_driver PROPERTIES OUTPUT_NAME libcuda SUFFIX .so.1)
-if(TARGET test_two_cards) # this kind of path comes before all others, and so before a real driver
+if(TARGET test_two_cards AND NOT WIN32) # this kind of path comes before all others, and so before a real driver
     target_link_options(test_two_cards PRIVATE LINKER:--disable-new-dtags,-rpath,${CMAKE_BINARY_DIR}/fake)
 endif()
 

@@ -54,7 +54,7 @@ function(add_emulator name lanes squares)
     add_gpu_module(${name} ${kernels} src/gpu/runtime/emu.c src/gpu/runtime/emu_fibres.c)
     target_compile_definitions(hearth-${name} PRIVATE LANES=${lanes} SQUARE_FORM=SQUARE_${squares} EMULATOR="${name}")
     target_compile_options(hearth-${name} PRIVATE -fno-strict-aliasing -Wno-unused-parameter -fcf-protection=none)
-    target_link_libraries(hearth-${name} PRIVATE m)
+    target_link_libraries(hearth-${name} PRIVATE core)
 endfunction()
 
 set(HEARTH_EMULATED_RDNA 3 CACHE STRING "Whose matrix instructions emu64 has: 3 or 4")

@@ -54,8 +54,9 @@ endfunction()
 
 # A module of the runtime KIND, in FOLDER. The further sources must define its images.
 function(add_driver_module target kind folder)
+    string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
     add_library(${target} MODULE ${ARGN} ${src}/gpu/runtime/${kind}.c ${src}/gpu/runtime/driver.c
-        ${src}/base/os/linux/driver_library.c)
+        ${src}/base/os/${system}/driver_library.c)
     set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME hearth-${kind} LIBRARY_OUTPUT_DIRECTORY ${folder})
     target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
 endfunction()

@@ -1,7 +1,12 @@
 import pytest
 from golden_models import has_card
 from serving import Server, quick_model
-from support import CARD
+from support import CARD, WINE
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("linux" if WINE else "windows"):
+        pytest.skip(f"only for {mark.name.title()}" + "".join(f": {why}" for why in mark.args))
 
 
 def usable(request):

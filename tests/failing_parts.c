@@ -59,7 +59,7 @@ WRAP(void, message_add_checksums, const checked_message *p, uint32_t ring)
         truncate(path, file.st_size / 2))
         abort();
     if (fails("worker"))
-        sleep(60);
+        thread_sleep(60);
     __real_message_add_checksums(p, ring);
     if (fails("answer"))
         p->shared[0] ^= 1;

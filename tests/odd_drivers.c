@@ -5,18 +5,20 @@
  *   TEST_CARDS     it is these cards, as in "cuda 8192;hip 16384 integrated;hip 12288 broken":
  *                  each has a module, its MiB and perhaps a trait. One may be a `screen`'s,
  *                  `shrinking` by 1 GiB after the plan, or an `arc`. Its memory may measure as
- * `slow` or `crawling`, and its link as `narrow`. One that is `frail` is lost once the file
- * TEST_LOSS exists TEST_SYSFS     a folder that stands for /sys where connectors are looked for
+ *                  `slow` or `crawling`, and its link as `narrow`. One that is `frail` is lost
+ *                  once the file TEST_LOSS exists
+ *   TEST_WDDM      Windows' budgets, as "KIB_OF_VRAM KIB_PINNED"
+ *   TEST_COMMIT    the MiB that are left of Windows' commit limit
  *   TEST_HELD      a file that always tells what the emulator holds: "BYTES PINS CONTEXTS"
  *   TEST_GAME      a file with the MiB of VRAM that another program holds, while it exists. If that
  *                  is all of it, the card does not open */
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/machine.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "cpu/experts.h"
 #include "gpu/internal.h"
 #include "stand_in/pin_cap.h"
@@ -42,6 +44,23 @@ static long number(const char *variable)
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+/* ---- Windows' limits */
+
+WRAP(card_allowance, card_allowance_of, const char *pci_address)
+{
+    char *rest = getenv("TEST_WDDM");
+    if (!rest)
+        return __real_card_allowance_of(pci_address);
+    size_t vram = strtoull(rest, &rest, 10) << 10;
+    return (card_allowance){
+        .vram_left = vram, .pinned = strtoull(rest, NULL, 10) << 10, .hardware_scheduling = "on"};
+}
+
+WRAP(size_t, commit_available, void)
+{
+    return number("TEST_COMMIT") ? (size_t)number("TEST_COMMIT") * MIB : __real_commit_available();
+}
+
 /* ---- What is held */
 
 static struct {
@@ -53,7 +72,7 @@ static bool has_context; /* from opening a card until a close that resets it */
 
 static void tell_held(void)
 {
-    FILE *out = getenv("TEST_HELD") ? fopen(getenv("TEST_HELD"), "w") : NULL;
+    FILE *out = getenv("TEST_HELD") ? fopen(getenv("TEST_HELD"), "wb") : NULL;
     if (!out)
         return;
     size_t bytes = 0;
@@ -131,7 +150,7 @@ static size_t game_bytes(void)
     FILE *in = getenv("TEST_GAME") ? fopen(getenv("TEST_GAME"), "r") : NULL;
     if (!in)
         return 0;
-    size_t bytes = fgets(mib, sizeof mib, in) ? strtoul(mib, NULL, 10) * MIB : 0;
+    size_t bytes = fgets(mib, sizeof mib, in) ? strtoull(mib, NULL, 10) * MIB : 0;
     fclose(in);
     return bytes;
 }
@@ -144,7 +163,7 @@ static int cards_of(const char *module, test_card cards[MOST_CARDS])
         char *end;
         at += *at == ';';
         snprintf(card->module, sizeof card->module, "%.*s", (int)strcspn(at, " "), at);
-        card->bytes = strtoul(at + strlen(card->module), &end, 10) * MIB;
+        card->bytes = strtoull(at + strlen(card->module), &end, 10) * MIB;
         end += *end == ' ';
         snprintf(card->trait, sizeof card->trait, "%.*s", (int)strcspn(end, ";"), end);
         count += !strcmp(card->module, module);
@@ -225,15 +244,6 @@ WRAP(bool, installed_path, const char *name, char path[PATH_BYTES], error *err)
     return __real_installed_path(getenv("TEST_CARDS") && faked ? "hearth-emu.so" : name, path, err);
 }
 
-WRAP(int, glob, const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
-{
-    char moved[PATH_BYTES];
-    const char *sysfs = getenv("TEST_SYSFS");
-    snprintf(moved, sizeof moved, "%s%s", sysfs ? sysfs : "",
-             pattern + (sysfs ? strlen("/sys") : 0));
-    return __real_glob(moved, flags, on_error, found);
-}
-
 /* ---- Waits */
 
 /* No kernel may be told to wait for long, and in a test of late answers none waits at all. */
@@ -255,7 +265,7 @@ WRAP(void, cpu_experts_run, cpu_experts *e, const expert_job *jobs, int n_jobs, 
     static long calls;
     long every = number("TEST_LATE");
     if (every && ++calls % every == 0)
-        usleep(LATE_MICROSECONDS);
+        thread_sleep(LATE_MICROSECONDS * 1e-6);
     __real_cpu_experts_run(e, jobs, n_jobs, x, n_rows, sums);
 }
 

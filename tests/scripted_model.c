@@ -15,23 +15,23 @@
  *   TEST_PROMPTS  a file that gets a JSON line for each prompt
  *   TEST_CHOICES  a file that gets a line for each choice of the best few on the CPU
  *   TEST_GATE     loading waits until this file exists
- *   TEST_KILL     the process is killed halfway through this large write, counted from 1
+ *   TEST_KILL     the process ends at once, halfway through this large write, counted from 1
  *   TEST_GRAPHS   the clock leaps at each token, so that real time counts for nothing.
  *                 Graphs then make windows `slow` or `wrong`, or else no difference. */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/system.h"
+#include "base/thread.h"
 #include "device/op_math.h"
 #include "engine/sequence_state.h"
 #include "instance/reply.h"
 #include "server/json_write.h"
 #include "wrap.h"
 
-enum { MAX_SCRIPT = 1 << 16, PAUSE_MICROSECONDS = 20000, LARGE_WRITE = 1 << 14 };
+enum { MAX_SCRIPT = 1 << 16, LARGE_WRITE = 1 << 14, KILLED = 9 };
+static const double PAUSE_SECONDS = 0.02;
 
 typedef struct {
     const tokenizer *tokenizer;
@@ -108,7 +108,7 @@ static void find_script(actor *a, const char *prompt)
 
 static void record(const sequence *s, slice text)
 {
-    FILE *log = environment("TEST_PROMPTS") ? fopen(environment("TEST_PROMPTS"), "a") : NULL;
+    FILE *log = environment("TEST_PROMPTS") ? fopen(environment("TEST_PROMPTS"), "ab") : NULL;
     if (!log)
         return;
     buffer line = {0};
@@ -127,7 +127,7 @@ static bool crawl(void *context, int position, double seconds_left)
     const sequence *s = context;
     const prompt_watch *real = &actors[s->seq_id].watch;
     if (s->length - s->position > 500)
-        usleep(25 * PAUSE_MICROSECONDS);
+        thread_sleep(25 * PAUSE_SECONDS);
     return real->goes_on(real->context, position, seconds_left);
 }
 
@@ -200,7 +200,7 @@ static bool leap(void *context, int32_t *token)
 WRAP(bool, sequence_read, sequence *s, int limit, error *err)
 {
     if (actors[s->seq_id].slow)
-        usleep(PAUSE_MICROSECONDS);
+        thread_sleep(PAUSE_SECONDS);
     if (environment("TEST_GRAPHS") && s->reply.hooks.on_token != leap) {
         actors->real = s->reply.hooks;
         s->reply.hooks.on_token = leap;
@@ -232,7 +232,7 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
         return stay_broken(d, err);
     }
     if (slow)
-        usleep(PAUSE_MICROSECONDS);
+        thread_sleep(PAUSE_SECONDS);
     leaps += graphs_are(*all, "slow");
     if (graphs_are(*all, "wrong"))
         all[0]->tokens[all[0]->position] ^= 1;
@@ -242,7 +242,7 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
 WRAP(int, cpu_best_of, const float *values, int count, int k, uint64_t *heap)
 {
     int found = __real_cpu_best_of(values, count, k, heap);
-    FILE *log = environment("TEST_CHOICES") ? fopen(environment("TEST_CHOICES"), "a") : NULL;
+    FILE *log = environment("TEST_CHOICES") ? fopen(environment("TEST_CHOICES"), "ab") : NULL;
     if (!log)
         return found;
     for (int i = 0; i < found; i++)
@@ -256,7 +256,7 @@ WRAP(bool, engine_load, engine *e, error *err)
 {
     while (environment("TEST_GATE") && !file_exists(environment("TEST_GATE"))) {
         e->config.progress("loading", 2, 5);
-        usleep(PAUSE_MICROSECONDS);
+        thread_sleep(PAUSE_SECONDS);
     }
     return __real_engine_load(e, err);
 }
@@ -267,7 +267,7 @@ WRAP(bool, temp_file_append, temp_file *f, const void *data, size_t bytes, error
     const char *fatal = environment("TEST_KILL");
     if (fatal && bytes >= LARGE_WRITE && ++large_writes == strtol(fatal, NULL, 10)) {
         __real_temp_file_append(f, data, bytes / 2, err);
-        raise(SIGKILL);
+        _Exit(KILLED);
     }
     return __real_temp_file_append(f, data, bytes, err);
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from model_files import Gguf
-from support import BUILD, GOLDEN, ROOT
+from support import BUILD, GOLDEN, ROOT, WINE
 
 TEMPLATE = ROOT / "tests/templates/agent.jinja"
 END = "<|im_end|>"
@@ -155,7 +155,8 @@ class Server(Client):
             assert self.stop() == 0, self.log()[-6000:]
 
     def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(how)
+        as_ctrl_c = WINE and how == signal.SIGTERM  # Windows has no such signal
+        self.process.send_signal(signal.SIGINT if as_ctrl_c else how)
         return self.process.wait(60)
 
     def log(self):

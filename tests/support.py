@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("HEARTH_BUILD", ROOT / "build")).resolve()
+WINE = (BUILD / "hearth.exe").exists()  # tools/test_windows.sh has made a script for each program
 # The back end that tests run on where they need a real one. If it is named, it must work.
 CARD = os.environ.get("HEARTH_TEST_CARD", "cuda")
 GOLDEN = ROOT / "tests/golden"
@@ -33,10 +34,12 @@ def hearth(*args, status=0, driver=None, **kwargs):
 
 def unit_program(name, **kwargs):
     """Runs a cmocka program. If it passes but leaves out some cases, the summary names them."""
+    if WINE and not (BUILD / name).exists():
+        pytest.skip(f"{name} watches Linux's own calls")
     done = subprocess.run([BUILD / name], capture_output=True, timeout=900, **kwargs)
     output = (done.stdout + done.stderr).decode(errors="replace")
     assert done.returncode == 0, output
-    if skipped := sorted(set(re.findall(r"^\[ +SKIPPED +\] (\w+)$", output, re.MULTILINE))):
+    if skipped := sorted(set(re.findall(r"^\[ +SKIPPED +\] (\w+)\r?$", output, re.MULTILINE))):
         pytest.skip(f"{name} passes, but leaves out {', '.join(skipped)}")
 
 

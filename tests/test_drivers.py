@@ -1,10 +1,11 @@
 """Drivers that pin little, or cannot bear a waiting kernel, change no bit of an answer."""
 
+import json
 import re
 
 import pytest
 from golden_models import QWEN4EXP, QWEN35MOE, expected, run, same_bits
-from support import CARD, hearth
+from support import CARD, hearth, refusal
 
 PROMPT = expected(QWEN4EXP)["prompt"][:6].tolist()
 FEW_SLOTS = ("--device", "emu", "--expert-cache", 6, "--pool-workers", 2, "--prefill", 32)
@@ -42,6 +43,20 @@ def test_what_can_be_pinned_is(tmp_path, model, resident, driver, options, share
     assert "read into hearth's own RAM" in got.log and pinned_share(got.log) in shares, got.log
     assert got.stats["experts_copied"] and not got.stats["ssd_reads"]
     assert bool(got.stats["experts_cpu"]) == (pinned_share(got.log) < 100)
+
+
+def test_windows_budget_for_pins_is_kept_without_a_refusal(tmp_path, model, resident):
+    given = (*FEW_SLOTS, "--spec", 2, "--pcie-frac", 1)
+    got = run(tmp_path, model, PROMPT, *given, n=4, driver={"TEST_WDDM": "4000000 4800"})
+    assert same_bits(got.logits, resident.logits)
+    assert "read into hearth's own RAM" in got.log and 20 < pinned_share(got.log) < 80, got.log
+
+
+def test_the_plan_keeps_to_windows_budget_and_its_vram_counts_against_the_commit_limit():
+    info, one_gib = ("info", QWEN35MOE, "--device", "emu"), {"TEST_WDDM": f"{1 << 20} {1 << 20}"}
+    plan = json.loads(hearth(*info, "--json", driver=one_gib | {"TEST_COMMIT": 600}).stdout)["plan"]
+    assert plan["vram_budget"] == 512 << 20  # less the reserve
+    assert "but 2 MiB are available" in refusal(*info, driver=one_gib | {"TEST_COMMIT": 514})
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import support
 from golden_models import QWEN4EXP, expected, run, same_bits
-from support import BUILD, hearth, refusal
+from support import BUILD, WINE, hearth, refusal
 
 PROMPT = expected(QWEN4EXP)["prompt"][:5].tolist()
 FEW_SLOTS = ("--expert-cache", 6, "--pool-workers", 2, "--prefill", 32, "--spec", 1)
@@ -28,7 +28,8 @@ def emulated(model, tmp_path_factory):
 def programs(tmp_path_factory):
     """A copy of the program, which finds the modules that have no machine code."""
     folder = shutil.copytree(BUILD / "fake", tmp_path_factory.mktemp("programs") / "fake")
-    shutil.copy(BUILD / "hearth", folder)
+    for name in ["hearth", "hearth.exe"] if WINE else ["hearth"]:
+        shutil.copy(BUILD / name, folder)
     return folder
 
 
@@ -116,6 +117,7 @@ def test_a_failure_names_its_cause(model, fake, device, settings, cause):
     assert cause in refusal("run", model, "--raw", "-p", "a", "-n", 2, *given)
 
 
+@pytest.mark.linux
 def test_a_missing_or_old_driver_is_named(tmp_path, model, fake):
     def cause(library):
         shutil.copy(library, tmp_path / "libcuda.so.1")

@@ -94,7 +94,7 @@ def test_a_kill_during_a_write_loses_only_that_entry(cold, tmp_path, write, cach
         complete(server, FIRST)
     with Server(TINY, tmp_path, env={"TEST_KILL": str(write)}) as server:
         complete(server, SECOND, 70)
-        assert server.stop() == -signal.SIGKILL
+        assert server.stop() == 9  # as scripted_model.c ends it
     assert [path for path in files(tmp_path) if path.suffix == ".unfinished"]
     with Server(TINY, tmp_path) as server:
         assert {path.suffix for path in files(tmp_path)} == {".checkpoint"}

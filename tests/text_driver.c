@@ -7,14 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/process.h"
 #include "base/system.h"
 #include "format/json_file.h"
+#include "random.h"
 #include "text/grammar.h"
 #include "text/reply.h"
 
 static gguf *model;
 static tokenizer *words;
 static token_index *vocabulary;
+static uint64_t dice;
 
 static slice bytes_of(json_object *string)
 {
@@ -143,7 +146,7 @@ static bool do_follow(json_object *request, json_object *result, error *err)
     bool fits = g;
     for (size_t i = 0; fits && i < tokens.count; i++) {
         for (int k = 0; k < shortlist; k++)
-            grammar_allows(g, (int32_t)(lrand48() % tokenizer_count(words)));
+            grammar_allows(g, (int32_t)(random_fraction(&dice) * tokenizer_count(words)));
         fits = (shortlist || grammar_mask(g, err)) && grammar_accept(g, tokens.ids[i], err);
     }
     json_object_object_add(result, "seconds", json_object_new_double(clock_seconds() - start));
@@ -174,7 +177,7 @@ static int32_t random_token(grammar *g, int step, error *err)
         bool closes = tokenizer_is_stop(words, id) || strchr("\"]},\n<", piece.data[0]);
         double weight = closes && piece.data[0] ? 1 + step / 8.0 : 1;
         total += weight;
-        chosen = drand48() * total < weight ? id : chosen;
+        chosen = random_fraction(&dice) * total < weight ? id : chosen;
     }
     return chosen;
 }
@@ -186,7 +189,7 @@ static bool do_walk(json_object *request, json_object *result, error *err)
     buffer text = {0};
     bool ok = g, stopped = false;
     int steps = json_object_get_int(member_of(request, "steps"));
-    srand48(json_object_get_int(member_of(request, "seed")));
+    dice = (uint64_t)json_object_get_int(member_of(request, "seed")) << 16 | 0x330e;
     for (int step = 0; ok && !stopped && step < steps; step++) {
         int32_t id = random_token(g, step, err);
         ok = id >= 0 && grammar_accept(g, id, err);
@@ -231,17 +234,23 @@ static void answer(const char *line)
 
 int main(int count, char **args)
 {
+    process_start();
     error err = {"usage: text_driver MODEL.gguf"};
     model = count == 2 ? gguf_open(args[1], &err) : NULL;
     words = model ? tokenizer_new(model, &err) : NULL;
     vocabulary = words ? token_index_new(words, &err) : NULL;
-    char *line = NULL;
-    for (size_t size = 0; vocabulary && getline(&line, &size, stdin) > 0;)
-        answer(line);
+    buffer line = {0};
+    for (int c; vocabulary && (c = getchar()) != EOF;) {
+        buffer_append(&line, &(char){(char)c}, 1);
+        if (c == '\n') {
+            answer(line.data);
+            buffer_truncate(&line, 0);
+        }
+    }
     if (!vocabulary)
         fprintf(stderr, "%s\n", err.text);
     int status = !vocabulary;
-    free(line);
+    buffer_free(&line);
     token_index_free(vocabulary);
     tokenizer_free(words);
     gguf_close(model);

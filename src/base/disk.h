@@ -46,8 +46,11 @@ void disk_survive_size_limit(void);
 bool folder_create(const char *path, error *err);     /* and its parents; it may exist */
 bool folder_create_for(const char *file, error *err); /* the one that is to hold the file */
 void file_touch(const char *path);                    /* dates it now, if possible */
-void file_remove(const char *path);                   /* a file or an empty folder, if possible */
 void folder_remove(const char *path); /* if it is empty; never a link that leads to one */
+
+bool file_move(const char *from, const char *to, error *err); /* replaces what is there */
+bool file_delete(const char *path, error *err);               /* a file or an empty folder */
+void file_remove(const char *path);                           /* the same, if possible */
 
 /* Each replaces `name` with another name of the file `target`, and is false if it cannot.
  * file_share makes a hard link where it can; file_point always makes a symbolic one. */

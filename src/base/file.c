@@ -14,6 +14,14 @@ bool path_format(char path[PATH_BYTES], error *err, const char *format, ...)
            error_set(err, "%.200s...: longer than the limit of %d bytes", path, PATH_BYTES - 1);
 }
 
+const char *path_name(const char *path)
+{
+    const char *name = path + strlen(path);
+    while (name > path && !strchr(PATH_SEPARATORS, name[-1]))
+        name--;
+    return name;
+}
+
 bool file_read_text(const char *path, size_t limit, buffer *out, error *err)
 {
     FILE *file = stream_open(path, STREAM_READ);

@@ -44,9 +44,12 @@ bool file_read_text(const char *path, size_t limit, buffer *out, error *err);
 typedef struct {
     size_t bytes;
     time_t written;
+    int64_t written_ns;
 } file_facts;
 
 bool file_inspect(const char *path, file_facts *facts); /* false unless it is a regular file */
+bool file_measure(int descriptor, file_facts *facts, error *err);
+void file_close(int descriptor);
 
 /* A number that changes when an open file is written to, and differs for one that replaces it, even
  * if the date of writing is put back. It also changes when the file is moved or linked to. */
@@ -60,4 +63,7 @@ bool file_starts_with(const char *path, slice start);
 bool folder_list(const char *folder, const char *suffix, arena *a, char ***paths, int *count,
                  error *err);
 
-const char *path_name(const char *path); /* what follows the last separator */
+extern const char PATH_SEPARATORS[]; /* / is one on every system */
+
+size_t path_root_length(const char *path); /* of its / or C:\, say; 0 if it is relative */
+const char *path_name(const char *path);   /* what follows the last separator */

@@ -11,4 +11,7 @@ double number_parse(const char *text, char **end); /* as strtod in the C locale 
 void sin_cos(float angle, float *sine, float *cosine);
 
 void stream_flush_each_line(FILE *stream); /* call it before the stream is used */
-void heap_trim(void);                      /* gives freed memory back to the system */
+
+void *heap_alloc_aligned(size_t bytes, size_t alignment); /* or NULL */
+void heap_free_aligned(void *memory);
+void heap_trim(void); /* gives freed memory back to the system */

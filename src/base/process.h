@@ -1,6 +1,12 @@
-/* process.h - running another program. */
+/* process.h - starting this program, and running another. */
 #pragma once
 #include "base/error.h"
+
+/* Call it first in main. Afterwards the standard streams pass bytes unchanged, a terminal shows
+ * UTF-8, sockets work, and the system does not slow the process to save power. */
+void process_start(void);
+
+extern const char USUAL_SHELL[]; /* sh or powershell */
 
 typedef void line_reader(void *context, const char *line); /* without its newline */
 
@@ -10,3 +16,5 @@ bool process_run(const char *const *arguments, line_reader *read, void *context,
 
 /* Becomes the program arguments[0], which is looked for on PATH. Returns only if that fails. */
 bool process_replace(const char *const *arguments, error *err);
+
+bool browser_open(const char *url, error *err); /* without waiting for it */

@@ -17,7 +17,8 @@ struct disk_read {
     uint64_t offset;
     size_t bytes, needed;
 
-    /* Called on a thread of the reader's or in reader_poll, with 0, an errno or READ_CUT_SHORT. */
+    /* Called on a thread of the reader's or in reader_poll, with 0, READ_CUT_SHORT or the
+     * system's number for an error. */
     void (*done)(void *context, int failure);
     void *context;
 
@@ -33,5 +34,8 @@ void reader_start(reader *r, disk_read *read);
 
 /* Ends the reads that have arrived, without waiting, sooner than a thread could be woken to. */
 void reader_poll(reader *r);
+
+/* Does one read on this thread, and returns what `done` would be told. */
+int read_and_wait(disk_read *read);
 
 const char *reader_failure_text(int failure);

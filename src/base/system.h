@@ -15,11 +15,28 @@ enum { LARGEST_PAGE = 64 << 10 }; /* a multiple of every system's page size */
 
 /* Zeroed pages that take RAM only once touched. `what` names them in the error. */
 void *pages_alloc(size_t bytes, const char *what, error *err);
-void pages_free(void *pages, size_t bytes); /* accepts NULL */
 
+/* As pages_alloc, for a range of which little may ever be used. A part needs ACCESS_WRITE before it
+ * is touched, and again after ACCESS_DONE; until then it costs nothing, even on Windows. */
+void *pages_reserve(size_t bytes, const char *what, error *err);
+bool pages_forbid(void *pages, size_t bytes); /* touching these will end the process */
+void pages_free(void *pages, size_t bytes);   /* accepts NULL */
+
+size_t ram_installed(void);
 size_t ram_available(void);  /* free or reclaimable, within this process's limit */
 size_t ram_lock_limit(void); /* SIZE_MAX if there is none */
 size_t ram_peak(void);       /* the most that this process has held */
+
+/* What is left of Windows' limit on RAM and page file together, against which VRAM counts too.
+ * SIZE_MAX on a system with no such limit. */
+size_t commit_available(void);
+
+/* What ram_available will be at most, once this process holds so much VRAM. */
+static inline size_t ram_available_beside(size_t vram_bytes)
+{
+    size_t ram = ram_available(), commit = commit_available();
+    return MIN(ram, commit - MIN(vram_bytes, commit));
+}
 
 uint64_t disk_activity(void); /* grows whenever this process has a disk read something */
 
@@ -27,7 +44,8 @@ uint64_t disk_activity(void); /* grows whenever this process has a disk read som
  * or in ../lib/hearth from there. */
 bool installed_path(const char *name, char path[PATH_BYTES], error *err);
 
-extern const char MODULE_SUFFIX[]; /* what a module's file has after its name, such as .so */
+/* What such a file has after its name, such as .so or .exe. */
+extern const char MODULE_SUFFIX[], PROGRAM_SUFFIX[];
 
 /* A symbol of the module `name`, which is such a file. The module stays loaded. */
 const void *module_symbol(const char *name, const char *symbol, error *err);

@@ -12,11 +12,12 @@ typedef struct {
 bool thread_start(thread_handle *t, void (*run)(void *context), void *context, error *err);
 void thread_join(thread_handle *t);
 
-/* These four act on the calling thread. None allocates. */
+/* These five act on the calling thread. None allocates. */
 void thread_yield(void);
 void thread_sleep(double seconds);
-int thread_processor(void); /* where it runs now, or -1 */
-void thread_visit(int cpu); /* moves it there, if it may run there, without binding it */
+double thread_seconds(void); /* of processor time so far */
+int thread_processor(void);  /* where it runs now, or -1 */
+void thread_visit(int cpu);  /* moves it there, if it may run there, without binding it */
 
 typedef struct {
     uint64_t opaque[4];

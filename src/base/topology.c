@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/machine.h"
+#include "base/system.h"
 
 /* NULL if hwloc cannot tell what the machine has. */
 static hwloc_topology_t load_machine(void)
@@ -118,12 +119,11 @@ static void describe_hardware(machine_facts *facts, hwloc_topology_t machine)
         snprintf(facts->processor, sizeof facts->processor, "%s", name);
     facts->cores = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_CORE);
     facts->threads = hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU);
-    facts->ram_bytes = hwloc_get_root_obj(machine)->total_memory;
 }
 
 machine_facts machine_describe(void)
 {
-    machine_facts facts = {.processor = "unknown"};
+    machine_facts facts = {.processor = "unknown", .ram_bytes = ram_installed()};
     kernel_describe(facts.kernel, sizeof facts.kernel);
     hwloc_topology_t machine = load_machine();
     if (machine)

@@ -10,14 +10,16 @@
 typedef struct {
     mapping map;
     const char *path;
-    int descriptor; /* reads through it bypass the page cache, where the file system can */
-    int64_t written_ns;
+    int descriptor; /* for reader.h. It bypasses the page cache, unless that is refused or slow */
+    file_facts opened;
+    bool is_open;
     atomic_bool unreadable;
 } watched_file;
 
 /* Borrows the path. `w` must not move while it is open. */
 bool watch_open(watched_file *w, const char *path, error *err);
-void watch_close(watched_file *w); /* accepts a zeroed one */
+bool watch_open_unmapped(watched_file *w, const char *path, error *err); /* only for reads */
+void watch_close(watched_file *w);                                       /* accepts a zeroed one */
 bool watch_check(const watched_file *w, error *err);
 
 static inline bool watch_holds(const watched_file *w, const void *byte)

@@ -21,6 +21,8 @@ bool command_connect(const options *o, error *err);
 bool command_launch(const options *o, error *err);
 bool command_cache(const options *o, error *err);
 
+const char *failing_line(const options *o); /* for the shell that `connect` writes for */
+
 bool prompts_folder(const options *o, char path[PATH_BYTES], error *err); /* of the prompt cache */
 
 /* Before a command that takes MODEL: chooses one if none is given, and fetches it if it is a small

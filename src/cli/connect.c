@@ -59,63 +59,137 @@ static void write_for_opencode(buffer *out, const target *t, const char *more)
                   more, t->url, key, t->context, DIV_UP(t->context, 4));
 }
 
-/* Each of these would send Claude Code to a cloud, or a cloud's key to the server. */
-static const char *const claude_unset[] = {
-    "ANTHROPIC_API_KEY",       "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX",
-    "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE",  "CLAUDE_CODE_USE_ANTHROPIC_AWS"};
+/* A variable that an agent reads. With no value it is unset. */
+typedef struct {
+    const char *name, *value;
+    bool is_key; /* so that it is not printed */
+} setting;
 
-/* Without this, an address in Claude Code's settings.json beats the environment's. */
-#define CLAUDE_OBEY_ENVIRONMENT "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"
+typedef struct {
+    setting at[12]; /* up to the first with no name */
+    char address[PATH_BYTES + 8], tokens[16];
+} setting_list;
 
-/* A word for the shell. The variable may hold more than the key, such as a CR. */
-static void write_key_word(buffer *out, const target *t)
+static setting key_setting(const char *name, const target *t)
 {
-    const char *held = environment(t->key_variable);
-    const char *start = held && t->key ? strstr(held, t->key) : NULL;
-    if (!t->key)
-        buffer_text(out, "none");
-    else if (!start || !strcmp(held, t->key))
-        buffer_printf(out, "\"$%s\"", t->key_variable);
+    return (setting){.name = name, .value = t->key ? t->key : "none", .is_key = t->key};
+}
+
+/* Each that is unset would send Claude Code to a cloud, or a cloud's key to the server. Without the
+ * last, an address in its settings.json beats the environment's. */
+static void list_for_claude(setting_list *list, const target *t)
+{
+    snprintf(list->tokens, sizeof list->tokens, "%d", t->context);
+    const setting all[COUNT_OF(list->at)] = {
+        {.name = "ANTHROPIC_API_KEY"},
+        {.name = "CLAUDE_CODE_USE_BEDROCK"},
+        {.name = "CLAUDE_CODE_USE_VERTEX"},
+        {.name = "CLAUDE_CODE_USE_FOUNDRY"},
+        {.name = "CLAUDE_CODE_USE_MANTLE"},
+        {.name = "CLAUDE_CODE_USE_ANTHROPIC_AWS"},
+        {.name = "ANTHROPIC_BASE_URL", .value = t->url},
+        key_setting("ANTHROPIC_AUTH_TOKEN", t),
+        {.name = "ANTHROPIC_MODEL", .value = "hearth"},
+        {.name = "CLAUDE_CODE_MAX_CONTEXT_TOKENS", .value = list->tokens},
+        {.name = "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", .value = "1"}};
+    memcpy(list->at, all, sizeof all);
+}
+
+/* With AIDER_ before them, these beat the OpenAI variables of a project's .env; OPENAI_BASE_URL
+ * would beat even them. Aider knows no context for the model, so it is told how much history to
+ * keep, and not to warn. */
+static void list_for_aider(setting_list *list, const target *t)
+{
+    snprintf(list->address, sizeof list->address, "%s/v1", t->url);
+    snprintf(list->tokens, sizeof list->tokens, "%d", DIV_UP(t->context, 4));
+    const setting all[COUNT_OF(list->at)] = {
+        {.name = "AIDER_OPENAI_API_BASE", .value = list->address},
+        {.name = "OPENAI_BASE_URL", .value = list->address},
+        key_setting("AIDER_OPENAI_API_KEY", t),
+        {.name = "AIDER_MAX_CHAT_HISTORY_TOKENS", .value = list->tokens},
+        {.name = "AIDER_MODEL", .value = "openai/hearth"},
+        {.name = "AIDER_WEAK_MODEL", .value = "openai/hearth"},
+        {.name = "AIDER_EDITOR_MODEL", .value = "openai/hearth"},
+        {.name = "AIDER_SHOW_MODEL_WARNINGS", .value = "false"}};
+    memcpy(list->at, all, sizeof all);
+}
+
+static void list_settings(setting_list *list, const char *agent, const target *t)
+{
+    (strcmp(agent, "aider") ? list_for_claude : list_for_aider)(list, t);
+}
+
+/* ---- Shells */
+
+typedef struct {
+    const char *name;
+    const char *unset, *set; /* of a name; of a name and a value */
+    const char *copy;        /* of a name, and the variable whose value it gets */
+    const char *copy_part;   /* of those, and the bytes to skip and to take */
+    const char *failure;
+} shell;
+
+/* clang-format off */
+static const shell shells[] = {
+    {"sh", "unset %s\n", "export %s='%s'\n",
+     "export %s=\"$%s\"\n",
+     "export %s=\"$(printf %%s \"$%s\" | tail -c +$((%zu + 1)) | head -c %zu)\"\n",
+     "false"},
+    {"powershell", "$env:%s = $null\n", "$env:%s = '%s'\n",
+     "$env:%s = $env:%s\n",
+     "$env:%s = $env:%s.Substring(%zu, %zu)\n",
+     "throw 'hearth connect failed'"},
+    {"cmd", "@set \"%s=\"\r\n", "@set \"%s=%s\"\r\n",
+     "@set \"%s=%%%s%%\"\r\n",
+     "@set \"%s=%%%s:~%zu,%zu%%\"\r\n",
+     "@exit /b 1"},
+};
+/* clang-format on */
+
+static const shell *shell_of(const options *o)
+{
+    for (const shell *s = shells; s < shells + COUNT_OF(shells); s++)
+        if (!strcmp(s->name, o->shell ? o->shell : USUAL_SHELL))
+            return s;
+    return shells;
+}
+
+const char *failing_line(const options *o)
+{
+    return shell_of(o)->failure;
+}
+
+/* Windows' shells count letters, and sh is made to count bytes. */
+static size_t length_for(const shell *s, const char *text, size_t bytes)
+{
+    size_t letters = 0;
+    for (size_t i = 0; i < bytes; i++)
+        letters += (text[i] & 0xc0) != 0x80;
+    return s == shells ? bytes : letters;
+}
+
+/* The variable may hold more than the key, such as a CR. */
+static void write_key(buffer *out, const shell *s, const char *name, const target *t)
+{
+    const char *held = environment(t->key_variable), *start = held ? strstr(held, t->key) : NULL;
+    if (!start || !strcmp(held, t->key))
+        buffer_printf(out, s->copy, name, t->key_variable);
     else
-        buffer_printf(out, "\"$(printf %%s \"$%s\" | tail -c +%td | head -c %zu)\"",
-                      t->key_variable, start - held + 1, strlen(t->key));
+        buffer_printf(out, s->copy_part, name, t->key_variable,
+                      length_for(s, held, (size_t)(start - held)),
+                      length_for(s, t->key, strlen(t->key)));
 }
 
-static void write_for_claude(buffer *out, const target *t)
+static void write_for_shell(buffer *out, const options *o, const target *t)
 {
-    for (size_t i = 0; i < COUNT_OF(claude_unset); i++)
-        buffer_printf(out, "unset %s\n", claude_unset[i]);
-    buffer_printf(out, "export ANTHROPIC_BASE_URL='%s'\nexport ANTHROPIC_AUTH_TOKEN=", t->url);
-    write_key_word(out, t);
-    buffer_printf(out,
-                  "\nexport ANTHROPIC_MODEL=hearth\n"
-                  "export CLAUDE_CODE_MAX_CONTEXT_TOKENS=%d\n"
-                  "export " CLAUDE_OBEY_ENVIRONMENT "=1\n",
-                  t->context);
-}
-
-/* With AIDER_ before them, these beat the OpenAI variables of a project's .env. Aider knows no
- * context for the model, so it is told how much history to keep, and not to warn. */
-static const char *const aider_settings[][2] = {{"AIDER_MODEL", "openai/hearth"},
-                                                {"AIDER_WEAK_MODEL", "openai/hearth"},
-                                                {"AIDER_EDITOR_MODEL", "openai/hearth"},
-                                                {"AIDER_SHOW_MODEL_WARNINGS", "false"}};
-
-#define AIDER_ADDRESS "AIDER_OPENAI_API_BASE"
-#define AIDER_KEY "AIDER_OPENAI_API_KEY"
-#define AIDER_HISTORY "AIDER_MAX_CHAT_HISTORY_TOKENS"
-#define BEATS_AIDERS_ADDRESS "OPENAI_BASE_URL"
-
-static void write_for_aider(buffer *out, const target *t)
-{
-    buffer_printf(out,
-                  "export " AIDER_ADDRESS "='%s/v1'\nexport " BEATS_AIDERS_ADDRESS "='%s/v1'\n"
-                  "export " AIDER_KEY "=",
-                  t->url, t->url);
-    write_key_word(out, t);
-    buffer_printf(out, "\nexport " AIDER_HISTORY "=%d\n", DIV_UP(t->context, 4));
-    for (size_t i = 0; i < COUNT_OF(aider_settings); i++)
-        buffer_printf(out, "export %s=%s\n", aider_settings[i][0], aider_settings[i][1]);
+    const shell *s = shell_of(o);
+    setting_list list;
+    list_settings(&list, o->operands[0], t);
+    for (const setting *one = list.at; one->name; one++)
+        if (one->is_key)
+            write_key(out, s, one->name, t);
+        else
+            buffer_printf(out, one->value ? s->set : s->unset, one->name, one->value);
 }
 
 /* ---- The server */
@@ -160,7 +234,7 @@ bool command_connect(const options *o, error *err)
                 t.key_variable);
     if (is_for_shell) {
         fprintf(stderr, "Run this in the shell that starts %s:\n", o->operands[0]);
-        (strcmp(o->operands[0], "aider") ? write_for_claude : write_for_aider)(&settings, &t);
+        write_for_shell(&settings, o, &t);
     } else if (!strcmp(o->operands[0], "codex")) {
         fputs("Put this at the top of ~/.codex/config.toml:\n", stderr);
         write_for_codex(&settings, &t);
@@ -177,32 +251,14 @@ bool command_connect(const options *o, error *err)
 
 /* ---- launch */
 
-static bool export_for_claude(const target *t, error *err)
+static bool export_settings(const char *agent, const target *t, error *err)
 {
-    char context[16];
-    snprintf(context, sizeof context, "%d", t->context);
-    for (size_t i = 0; i < COUNT_OF(claude_unset); i++)
-        if (!environment_set(claude_unset[i], NULL, err))
+    setting_list list;
+    list_settings(&list, agent, t);
+    for (const setting *one = list.at; one->name; one++)
+        if (!environment_set(one->name, one->value, err))
             return false;
-    return environment_set("ANTHROPIC_BASE_URL", t->url, err) &&
-           environment_set("ANTHROPIC_AUTH_TOKEN", t->key ? t->key : "none", err) &&
-           environment_set("ANTHROPIC_MODEL", "hearth", err) &&
-           environment_set("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context, err) &&
-           environment_set(CLAUDE_OBEY_ENVIRONMENT, "1", err);
-}
-
-static bool export_for_aider(const target *t, error *err)
-{
-    char address[PATH_BYTES], history[16];
-    snprintf(history, sizeof history, "%d", DIV_UP(t->context, 4));
-    for (size_t i = 0; i < COUNT_OF(aider_settings); i++)
-        if (!environment_set(aider_settings[i][0], aider_settings[i][1], err))
-            return false;
-    return path_format(address, err, "%s/v1", t->url) &&
-           environment_set(AIDER_ADDRESS, address, err) &&
-           environment_set(BEATS_AIDERS_ADDRESS, address, err) &&
-           environment_set(AIDER_KEY, t->key ? t->key : "none", err) &&
-           environment_set(AIDER_HISTORY, history, err);
+    return true;
 }
 
 /* The server was found without a proxy, and a proxy would see the user's code. */
@@ -249,10 +305,8 @@ bool command_launch(const options *o, error *err)
         return false;
     t.key_variable = "HEARTH_API_KEY";
     bool ok = !t.key || environment_set(t.key_variable, t.key, err);
-    if (!strcmp(o->operands[0], "claude")) {
-        ok = ok && export_for_claude(&t, err);
-    } else if (!strcmp(o->operands[0], "aider")) {
-        ok = ok && export_for_aider(&t, err);
+    if (is_one_of(o->operands[0], "claude|aider")) {
+        ok = ok && export_settings(o->operands[0], &t, err);
     } else if (!strcmp(o->operands[0], "codex")) {
         write_for_codex(&overrides, &t);
     } else {

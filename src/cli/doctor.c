@@ -55,7 +55,7 @@ static void relay(void *context, const char *line)
 /* Its cases are named "cpu/..." and "gpu/...". */
 static void check_kernels(doctor *dr, const char *group, const char *module)
 {
-    char program[PATH_BYTES], cases[PATH_BYTES];
+    char file[PATH_BYTES], program[PATH_BYTES], cases[PATH_BYTES];
     const char *only = dr->o->kernels ? dr->o->kernels : "";
     const char *arguments[] = {program, cases, module ? "--device" : NULL, module, NULL};
     error why;
@@ -63,7 +63,8 @@ static void check_kernels(doctor *dr, const char *group, const char *module)
         fputs("checking the kernels takes a few minutes; --kernels none leaves it out\n", stderr);
     if (!strcmp(only, "none"))
         say(dr, "kernels", "not checked");
-    else if (!installed_path("checker", program, &why) ||
+    else if (!path_format(file, &why, "checker%s", PROGRAM_SUFFIX) ||
+             !installed_path(file, program, &why) ||
              !path_format(cases, &why, "%s/%s", group, module ? only : "") ||
              !process_run(arguments, relay, dr, &why))
         fail(dr, "kernels", &why);
@@ -82,6 +83,9 @@ static bool examine_host(doctor *dr, error *err)
     say(dr, "processor", "%s; %d cores, %d threads", facts.processor, facts.cores, facts.threads);
     say(dr, "RAM", "%zu MiB, of which %zu are available", facts.ram_bytes / MIB,
         ram_available() / MIB);
+    if (commit_available() != SIZE_MAX)
+        say(dr, "commit", "%zu MiB are left of RAM and page file together; VRAM counts too",
+            commit_available() / MIB);
     say(dr, "", "%s", "");
     say(dr, "cpu", "%s", cpu->about.name);
     say(dr, "rates", "memory %.1f GB/s", cpu_read_rate(dr->workers) * 1e-9);
@@ -98,12 +102,26 @@ static const char *on_or_off(bool on)
     return on ? "on" : "off";
 }
 
+static void describe_allowance(doctor *dr, card_allowance allowed)
+{
+    if (allowed.pinned == SIZE_MAX)
+        return;
+    if (allowed.vram_left == SIZE_MAX)
+        say(dr, "budgets", "not told; %zu MiB of pinned RAM are assumed", allowed.pinned / MIB);
+    else
+        say(dr, "budgets", "%zu MiB more of VRAM, and %zu MiB of pinned RAM",
+            allowed.vram_left / MIB, allowed.pinned / MIB);
+    say(dr, "scheduling", "by the card's hardware (HAGS): %s",
+        allowed.hardware_scheduling ? allowed.hardware_scheduling : "not told");
+}
+
 static void describe_card(doctor *dr, const device *d, const card_defaults *row)
 {
     say(dr, "driver", "%s; architecture %s", d->about.driver, d->about.architecture);
     say(dr, "VRAM", "hearth could have %zu MiB%s%s", d->about.vram_budget / MIB,
         d->about.integrated ? " of the system's RAM" : "",
         d->about.drives_screen ? "; the card drives a screen" : "");
+    describe_allowance(dr, gpu_allowance(d));
     say(dr, "prompts", "--prefill %d (%s)", row->prompt.chunk, row->prompt.source);
     say(dr, "windows", "--graphs %s --host-experts %s --checked-handshake %s (%s)",
         on_or_off(row->decode.graphs), on_or_off(row->decode.host_experts),

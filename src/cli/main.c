@@ -1,6 +1,7 @@
 /* main.c - finds the command and runs it. Exit status: 0 done, 1 failed, 2 wrong usage. */
 #include <string.h>
 
+#include "base/process.h"
 #include "base/terminal.h"
 #include "bench/progress.h"
 #include "cli/cli.h"
@@ -48,7 +49,7 @@ static int run(const command *c, options *o, int count, char **args, error *err)
     return DONE;
 }
 
-int main(int count, char **args)
+static int run_command_line(int count, char **args)
 {
     if (count == 3 && !strcmp(args[1], "help")) {
         args[1] = args[2];
@@ -73,7 +74,21 @@ int main(int count, char **args)
         fprintf(stderr, "hearth: %s\n", err.text);
     /* A shell that evaluates no output succeeds, and would start the agent on its cloud default. */
     if (status != DONE && o.command == CMD_CONNECT && !stream_is_terminal(stdout))
-        puts("false");
+        puts(failing_line(&o));
     options_free(&o);
+    return status;
+}
+
+/* A double click gives no arguments, and a window that would close over an error unread. */
+int main(int count, char **args)
+{
+    process_start();
+    if (count > 1 || !terminal_is_own())
+        return run_command_line(count, args);
+    int status = run_command_line(4, (char *[]){args[0], "serve", "--choose", "--open", NULL});
+    if (status != DONE) {
+        fputs("Press Enter to close this window.\n", stderr);
+        getchar();
+    }
     return status;
 }

@@ -16,7 +16,7 @@ static bool parse_ids(slice text, token_list *ids, error *err)
         if (isspace((unsigned char)*at))
             continue;
         char *after;
-        long id = strtol(at, &after, 10);
+        int64_t id = strtoll(at, &after, 10);
         if (after == at || (after < end && !isspace((unsigned char)*after)) || id < 0 ||
             id > INT32_MAX)
             return error_set(err, "item %zu, \"%.*s\", is not a token id", ids->count + 1,

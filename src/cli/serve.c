@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/process.h"
 #include "bench/report.h"
 #include "cli/cli.h"
 #include "instance/instance.h"
@@ -33,10 +34,9 @@ static server_config config_of(const options *o, const char *folder)
     };
 }
 
-static void announce(const instance *inst, const server_config *c, int port)
+static void announce(const instance *inst, const server_config *c, const char *url)
 {
     const options *o = &inst->options;
-    bool is_ipv6 = strchr(c->host, ':');
     if (c->cache.checkpoints && c->cache.disk_limit)
         fprintf(stderr, "prompts  kept in %zu MiB of RAM, and %zu MiB in %s\n",
                 inst->cache_ram / MIB, c->cache.disk_limit / MIB, c->cache.folder);
@@ -48,12 +48,13 @@ static void announce(const instance *inst, const server_config *c, int port)
         fprintf(stderr, "key      from %s\n", o->keys.source);
     else if (o->no_api_key)
         fputs("key      none: anyone who can reach this port can use the server\n", stderr);
-    fprintf(stderr, "address  http://%s%s%s:%d\n", is_ipv6 ? "[" : "", c->host, is_ipv6 ? "]" : "",
-            port);
+    fprintf(stderr, "address  %s\n", url);
 }
 
-static bool serve(server *s, const options *o, error *err)
+static bool serve(server *s, const options *o, const char *url, error *err)
 {
+    if (o->open && !browser_open(url, err))
+        fprintf(stderr, "note     %s\n", err->text);
     o->display.log("ready");
     bool ok = server_run(s, err);
     const instance *inst = server_instance(s);
@@ -74,8 +75,11 @@ bool command_serve(const options *o, error *err)
     server *s = server_new(&config, o, err);
     if (!s)
         return false;
-    announce(server_instance(s), &config, server_port(s));
-    bool ok = server_open(s, err) && serve(s, o, err);
+    char url[PATH_BYTES];
+    snprintf(url, sizeof url, strchr(o->host, ':') ? "http://[%s]:%d" : "http://%s:%d", o->host,
+             server_port(s));
+    announce(server_instance(s), &config, url);
+    bool ok = server_open(s, err) && serve(s, o, url, err);
     server_free(s);
     return ok;
 }

@@ -185,10 +185,10 @@ static bool write_file(converter *c)
 static slice folder_name(const char *path)
 {
     size_t end = strlen(path);
-    while (end && path[end - 1] == '/')
+    while (end && strchr(PATH_SEPARATORS, path[end - 1]))
         end--;
     size_t start = end;
-    while (start && path[start - 1] != '/')
+    while (start && !strchr(PATH_SEPARATORS, path[start - 1]))
         start--;
     return (slice){path + start, end - start};
 }

@@ -129,7 +129,7 @@ static bool read_tokens(vocabulary *v, error *err)
             return false;
     /* Some tokens are listed in tokenizer_config.json alone. */
     for (m = first_member(member_of(v->settings, "added_tokens_decoder")); m; m = m->next) {
-        size_t id = strtoul(member_key(m), NULL, 10);
+        size_t id = strtoull(member_key(m), NULL, 10);
         token t = added_token(member_value(m));
         if (id < v->n_tokens && !v->tokens[id].text && *t.text)
             v->tokens[id] = t;

@@ -17,6 +17,13 @@ static const card_defaults table[] = {
     {"gfx", "Linux",
         {8192, AS_NVIDIA},
         {true, true, true, "assumed: HIP documents graph capture and coherent host memory"}},
+    {"sm_", "Windows",
+        {8192, AS_NVIDIA},
+        {true, true, true, "assumed: Windows' driver makes each launch cost more, and pins only "
+                           "about half of RAM"}},
+    {"gfx", "Windows",
+        {8192, AS_NVIDIA},
+        {true, true, true, "assumed, from NVIDIA on Windows"}},
     {"xe", NULL,
         {8192, AS_NVIDIA},
         {false, true, true, "Strata's users: graphs stalled an Arc Pro B70, a waiting kernel hung "

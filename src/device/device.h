@@ -12,6 +12,7 @@ typedef struct device device;
 typedef enum {
     MEMORY_DEVICE,
     MEMORY_PINNED, /* RAM that the host and the device can both use in place */
+    MEMORY_LENT,   /* the caller's own pages, which `pin` has made so */
 } memory_kind;
 
 /* Kernels may fetch whole aligned pieces around a matrix's end, so leave this much behind it. */

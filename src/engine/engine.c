@@ -94,8 +94,11 @@ static void follow_plan(engine *e)
 
 static bool make_plan(engine *e, error *err)
 {
+    size_t vram = 0;
+    for (int i = 0; i < e->cards.count; i++)
+        vram += e->cards.at[i].about.vram_budget;
     plan_facts facts = {.model = e->model,
-                        .ram = e->config.ram ? e->config.ram : ram_available(),
+                        .ram = e->config.ram ? e->config.ram : ram_available_beside(vram),
                         .draft_tokens = e->derived.n_draft_tokens};
     e->split = (split_plan){.n_devices = MAX(e->cards.count, 1)};
     set_up_cards(e, &facts);

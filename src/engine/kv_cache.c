@@ -276,7 +276,7 @@ bool kv_cache_start(kv_cache *k, kv_shape shape, device *d, vram_pool *lender, a
     k->entries = ARENA_NEW(memory, int, entries, err);
     k->of_driver = ARENA_NEW(memory, bool, entries, err);
     k->fresh_sets = arena_alloc(memory, sets_bytes(&shape), (size_t)shape.layers, err);
-    k->host_range = pages_alloc(host_range_bytes(&shape), "the KV cache", err);
+    k->host_range = pages_reserve(host_range_bytes(&shape), "the KV cache", err);
     bump c = {.block = d->ops->alloc(d, MEMORY_DEVICE, kv_table_bytes(&shape) + OVERREAD,
                                      "the KV cache's tables", err)};
     lay_out_tables(k, &c);

@@ -6,6 +6,7 @@
 
 #include "base/private.h"
 #include "base/reader.h"
+#include "base/system.h"
 #include "base/user_folder.h"
 #include "experts/policy.h"
 
@@ -157,10 +158,24 @@ bool pack_write(const model *m, const char *path, progress_report *progress, err
 
 /* ---- Reading */
 
-static bool check_header(mapping file, const model *m, error *err)
+/* The pack is never mapped, since on Windows its direct reads would then run one at a time. */
+static bool read_pages(const expert_pack *p, uint64_t offset, size_t bytes, error *err)
 {
-    const header *h = (const header *)file.data;
-    if (file.bytes < sizeof *h || memcmp(h->magic, MAGIC, sizeof MAGIC) != 0)
+    int failure = read_and_wait(&(disk_read){.descriptor = p->file.descriptor,
+                                             .to = p->pages,
+                                             .offset = offset,
+                                             .bytes = ROUND_UP(bytes, DISK_PAGE),
+                                             .needed = bytes});
+    return !failure || error_set(err, "%s", reader_failure_text(failure));
+}
+
+static bool check_header(const expert_pack *p, const model *m, error *err)
+{
+    const header *h = (const header *)p->pages;
+    file_facts file = p->file.opened;
+    if (file.bytes >= sizeof *h && !read_pages(p, 0, sizeof *h, err))
+        return false;
+    if (memcmp(h->magic, MAGIC, sizeof MAGIC) != 0)
         return error_set(err, "not a pack");
     if (h->version != VERSION)
         return error_set(err, "a pack of version %" PRIu64 ", which a later hearth wrote",
@@ -196,7 +211,9 @@ static bool compare_experts(const expert_pack *p, const model *m, uint8_t *recor
 
 static bool check_sums(expert_pack *p, const model *m, progress_report *progress, error *err)
 {
-    const uint64_t *sums = (const uint64_t *)(p->file.map.data + layer_start(m, m->shape.layers));
+    const uint64_t *sums = (const uint64_t *)p->pages;
+    if (!read_pages(p, layer_start(m, m->shape.layers), sums_bytes(m), err))
+        return false;
     for (int layer = 0; layer < m->shape.layers; sums += m->experts[layer++].count) {
         p->sums[layer] = sums;
         p->starts[layer] = layer_start(m, layer);
@@ -215,12 +232,21 @@ static bool check_sums(expert_pack *p, const model *m, progress_report *progress
 bool pack_open(expert_pack *p, const model *m, const char *path, progress_report *progress,
                error *err)
 {
-    if (!watch_open(&p->file, path, err))
+    if (!watch_open_unmapped(&p->file, path, err))
         return false;
-    if (check_header(p->file.map, m, err) && check_sums(p, m, progress, err))
+    p->page_bytes = ROUND_UP(sums_bytes(m), DISK_PAGE);
+    p->pages = pages_alloc(p->page_bytes, "its sums", err);
+    if (p->pages && check_header(p, m, err) && check_sums(p, m, progress, err))
         return true;
-    watch_close(&p->file);
+    pack_close(p);
     return error_prefix(err, "%s", path);
+}
+
+void pack_close(expert_pack *p)
+{
+    watch_close(&p->file);
+    pages_free(p->pages, p->page_bytes);
+    p->pages = NULL;
 }
 
 bool pack_record_is_whole(const expert_pack *p, const model *m, int layer, int expert,

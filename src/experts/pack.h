@@ -13,6 +13,8 @@
 
 typedef struct {
     watched_file file;
+    uint8_t *pages; /* they hold the sums */
+    size_t page_bytes;
     const uint64_t *sums[MAX_LAYERS];
     uint64_t starts[MAX_LAYERS];
 } expert_pack;
@@ -21,10 +23,10 @@ bool pack_default_path(const model *m, char path[PATH_BYTES], error *err);
 void pack_remove_beside(const char *shard); /* the one at that path, if there is one */
 bool pack_write(const model *m, const char *path, progress_report *progress, error *err);
 
-/* Borrows the path. It checks all but the records, and reports progress if it has no receipt.
- * watch_close closes it. */
+/* Borrows the path. It checks all but the records, and reports progress if it has no receipt. */
 bool pack_open(expert_pack *p, const model *m, const char *path, progress_report *progress,
                error *err);
+void pack_close(expert_pack *p); /* accepts a zeroed one */
 
 size_t pack_record_bytes(const expert_set *set);
 bool pack_record_is_whole(const expert_pack *p, const model *m, int layer, int expert,

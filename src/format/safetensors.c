@@ -126,7 +126,7 @@ static bool add_listed_shards(safetensors *s, const char *folder, const char *in
             continue;
         opened[n_opened++] = name;
         char path[PATH_BYTES];
-        if (!*name || strchr(name, '/'))
+        if (!*name || strpbrk(name, PATH_SEPARATORS))
             return error_set(err, "%s: \"%s\" is not a file in its folder", index_path, name);
         if (!path_format(path, err, "%s/%s", folder, name))
             return false;

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/machine.h"
 #include "base/system.h"
 #include "gpu/find.h"
 #include "gpu/internal.h"
@@ -17,9 +16,18 @@ static const size_t ALLOCATION_STEP = 2 * MIB;
 
 static size_t vram_taken_by(held_block block)
 {
-    if (block.kind == MEMORY_PINNED)
+    if (block.kind != MEMORY_DEVICE)
         return 0;
     return block.bytes < ALLOCATION_STEP ? block.bytes : ROUND_UP(block.bytes, ALLOCATION_STEP);
+}
+
+/* On Windows a pin that the driver refuses can spoil every later allocation, so none is tried near
+ * the system's budget. The driver needs a part of that, and `pin` leaves a part to `alloc`. */
+static bool may_pin(const gpu_device *g, held_block block)
+{
+    size_t margin = MIN(4 * GIB, g->allowed.pinned / 2) / (block.kind == MEMORY_LENT ? 1 : 2);
+    size_t limit = g->allowed.pinned - margin;
+    return block.bytes <= limit - MIN(g->pinned, limit);
 }
 
 static void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *what, error *err)
@@ -27,10 +35,12 @@ static void *gpu_alloc(device *d, memory_kind kind, size_t bytes, const char *wh
     gpu_device *g = (gpu_device *)d;
     bool pinned = kind == MEMORY_PINNED;
     held_block block = {.bytes = bytes, .kind = kind};
-    if (pinned || bytes <= d->about.vram_budget - MIN(d->about.vram_held, d->about.vram_budget))
+    if (pinned ? may_pin(g, block)
+               : bytes <= d->about.vram_budget - MIN(d->about.vram_held, d->about.vram_budget))
         block.memory = g->runtime->alloc(g->card, MAX(bytes, 1), pinned);
     if (block.memory && device_hold(d, block)) {
         d->about.vram_held += vram_taken_by(block);
+        g->pinned += pinned ? bytes : 0;
         return block.memory;
     }
     if (block.memory)
@@ -48,7 +58,11 @@ static void gpu_release(device *d, void *memory)
         return;
     held_block block = device_let_go(d, memory);
     d->about.vram_held -= vram_taken_by(block);
-    g->runtime->release(g->card, memory, block.kind == MEMORY_PINNED);
+    g->pinned -= block.kind == MEMORY_DEVICE ? 0 : block.bytes;
+    if (block.kind == MEMORY_LENT)
+        g->runtime->unpin(g->card, memory);
+    else
+        g->runtime->release(g->card, memory, block.kind == MEMORY_PINNED);
 }
 
 static size_t gpu_spare_vram(device *d)
@@ -56,19 +70,28 @@ static size_t gpu_spare_vram(device *d)
     gpu_device *g = (gpu_device *)d;
     size_t free_bytes, total;
     g->runtime->memory(g->card, &free_bytes, &total);
+    size_t allowed = card_allowance_of(g->facts.pci_address).vram_left;
+    free_bytes = MIN(free_bytes, allowed);
     return free_bytes - MIN(g->reserve, free_bytes);
 }
 
 static uint8_t *gpu_pin(device *d, const uint8_t *pages, size_t bytes, bool writable)
 {
     gpu_device *g = (gpu_device *)d;
-    return (uint8_t *)g->runtime->pin(g->card, pages, bytes, writable);
+    held_block block = {.memory = (void *)pages, .bytes = bytes, .kind = MEMORY_LENT};
+    if ((!writable && !g->allowed.pins_files) || !may_pin(g, block) || !device_hold(d, block))
+        return NULL;
+    const uint8_t *on_device = g->runtime->pin(g->card, pages, bytes, writable);
+    if (on_device)
+        g->pinned += bytes;
+    else
+        device_let_go(d, pages);
+    return (uint8_t *)on_device;
 }
 
 static void gpu_unpin(device *d, const uint8_t *pages)
 {
-    gpu_device *g = (gpu_device *)d;
-    g->runtime->unpin(g->card, pages);
+    gpu_release(d, (void *)pages);
 }
 
 /* ---- Queues */
@@ -242,7 +265,10 @@ static void set_budget(gpu_device *g, size_t budget, size_t reserve)
     size_t free_bytes, total;
     g->runtime->memory(g->card, &free_bytes, &total);
     size_t driver = MIN(total - free_bytes, MOST_DRIVER_BYTES + g->facts.launch_bytes);
-    g->base.about.drives_screen = g->facts.has_watchdog || card_drives_screen(g->facts.pci_address);
+    g->allowed = card_allowance_of(g->facts.pci_address);
+    bool is_sign = g->allowed.vram_left == SIZE_MAX; /* on Windows every card has a watchdog */
+    g->base.about.drives_screen =
+        (is_sign && g->facts.has_watchdog) || card_drives_screen(g->facts.pci_address);
     g->reserve = reserve != RESERVE_AUTO       ? reserve
                  : g->base.about.drives_screen ? RESERVE_WITH_SCREEN
                                                : RESERVE;
@@ -310,6 +336,11 @@ device_facts gpu_typical_card(size_t vram_bytes)
                           .processors = 48,
                           .smem_bytes = 99 << 10,
                           .features = AMPERE_FEATURES};
+}
+
+card_allowance gpu_allowance(const device *d)
+{
+    return ((const gpu_device *)d)->allowed;
 }
 
 uint64_t gpu_variants_launched(const device *d)

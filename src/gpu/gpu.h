@@ -1,5 +1,6 @@
 /* gpu.h - any GPU as a device, through the module that drives it. */
 #pragma once
+#include "base/machine.h"
 #include "device/device.h"
 #include "device/notices.h"
 
@@ -32,3 +33,5 @@ bool gpu_test_rates(device *d, device_rates *rates, error *err);
 /* ---- For the checker */
 
 uint64_t gpu_variants_launched(const device *d); /* a bit for each row of variants.c */
+
+card_allowance gpu_allowance(const device *d); /* as it was when the card was opened */

@@ -1,5 +1,6 @@
 /* internal.h - what the files of the GPU device share. */
 #pragma once
+#include "base/machine.h"
 #include "gpu/attention/launch.h"
 #include "gpu/deltanet/launch.h"
 #include "gpu/gpu.h"
@@ -42,7 +43,9 @@ typedef struct {
     const gpu_runtime *runtime;
     gpu *card;
     gpu_facts facts;
-    size_t reserve; /* the VRAM that is to stay free for other programs */
+    size_t reserve;         /* the VRAM that is to stay free for other programs */
+    card_allowance allowed; /* when the card was opened */
+    size_t pinned;          /* all the RAM that it may use in place */
     const model *model;
     device_limits limits;
     arena memory;

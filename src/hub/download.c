@@ -1,9 +1,9 @@
 #include "hub/download.h"
 
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/crypto.h"
 #include "hub/receipt.h"
 
 enum { HASH_STEP = 16 << 20, NAME_LIMIT = 200, ROUNDS = 2 };
@@ -20,25 +20,23 @@ typedef struct {
 
 static bool has_hash(mapping content, const hub_file *f, progress_report *progress)
 {
-    char text[2 * EVP_MAX_MD_SIZE + 1];
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    EVP_MD_CTX *state = EVP_MD_CTX_new();
-    bool ok = state && EVP_DigestInit(state, f->is_large ? EVP_sha256() : EVP_sha1());
+    char text[2 * MOST_DIGEST_BYTES + 1] = "";
+    uint8_t sum[MOST_DIGEST_BYTES];
+    digest *state = digest_new(f->is_large ? DIGEST_SHA256 : DIGEST_SHA1);
+    bool ok = state;
     if (ok && !f->is_large) {
         int head = snprintf(text, sizeof text, "blob %zu", content.bytes);
-        ok = EVP_DigestUpdate(state, text, (size_t)head + 1);
+        ok = digest_add(state, text, (size_t)head + 1);
     }
     for (size_t at = 0; ok && at < content.bytes; at += HASH_STEP) {
         size_t step = MIN(content.bytes - at, (size_t)HASH_STEP);
-        ok = EVP_DigestUpdate(state, content.data + at, step);
+        ok = digest_add(state, content.data + at, step);
         mapping_hint(content.data + at, step, ACCESS_DONE);
         progress("checking", at + step, content.bytes);
     }
-    ok = ok && EVP_DigestFinal(state, digest, &length);
-    EVP_MD_CTX_free(state);
+    size_t length = state ? digest_end(state, sum) : 0;
     for (size_t i = 0; i < length; i++)
-        snprintf(text + 2 * i, 3, "%02x", digest[i]);
+        snprintf(text + 2 * i, 3, "%02x", sum[i]);
     return ok && !strcmp(text, f->hash);
 }
 
@@ -109,7 +107,8 @@ bool download_check_listing(const repository *r, const hub_file *f, error *err)
     bool is_plain = *name && strlen(name) <= NAME_LIMIT && f->path[0] != '.' && f->path[0] != '/' &&
                     !strstr(f->path, "/.");
     for (const char *c = f->path; *c; c++)
-        is_plain &= (unsigned char)*c >= ' ' && *c != '\\';
+        is_plain &= (unsigned char)*c >= ' ' && *c != '\\' &&
+                    *c != ':'; /* these two mean more on Windows */
     if (!is_plain)
         return error_set(err, "%s lists the unsafe file name \"%.200s\"", r->name, f->path);
     if (!*f->hash)

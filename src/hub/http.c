@@ -9,6 +9,7 @@
 
 #include "base/libc.h"
 #include "base/system.h"
+#include "base/user_folder.h"
 
 enum {
     PARALLEL = 4,
@@ -69,8 +70,9 @@ bool hub_home_path(const char *variable, const char *name, char path[PATH_BYTES]
 {
     static const struct {
         const char *variable, *below;
-    } homes[] = {
-        {"HF_HOME", ""}, {"XDG_CACHE_HOME", "/huggingface"}, {"HOME", "/.cache/huggingface"}};
+    } homes[] = {{"HF_HOME", ""},
+                 {"XDG_CACHE_HOME", "/huggingface"},
+                 {HOME_VARIABLE, "/.cache/huggingface"}};
     error unused;
     if (environment(variable))
         return path_format(path, &unused, "%s", environment(variable));

@@ -41,17 +41,11 @@ bool receipt_matches(const char *path, const char *source)
            file_starts_with(receipt, slice_of(line));
 }
 
-static bool move_file(const char *from, const char *to, error *err)
-{
-    file_remove(to);
-    return !rename(from, to) || error_set(err, "cannot write %s: %s", to, strerror(errno));
-}
-
 bool receipt_move(const char *from, const char *to, error *err)
 {
     char old[PATH_BYTES], new[PATH_BYTES];
-    return receipt_path(from, old, err) && receipt_path(to, new, err) && move_file(from, to, err) &&
-           move_file(old, new, err);
+    return receipt_path(from, old, err) && receipt_path(to, new, err) && file_move(from, to, err) &&
+           file_move(old, new, err);
 }
 
 void receipt_remove(const char *path)

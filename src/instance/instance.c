@@ -91,7 +91,7 @@ static bool find_usual_profile(instance *inst)
     if (!profile_path(inst->model->samples, inst->usual_profile))
         return false;
     if (!file_exists(inst->usual_profile) && profile_path(model_experts_sum(inst->model), older))
-        (void)rename(older, inst->usual_profile);
+        file_move(older, inst->usual_profile, &(error){0});
     return true;
 }
 

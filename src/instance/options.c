@@ -11,6 +11,7 @@
 #include "base/disk.h"
 #include "base/libc.h"
 #include "base/system.h"
+#include "base/user_folder.h"
 #include "experts/settings.h"
 #include "format/json_file.h"
 
@@ -235,11 +236,11 @@ const char *options_expand_home(options *o, const char *text, error *err)
     char path[PATH_BYTES];
     if (text[0] != '~' || !strchr("/\\", text[1]))
         return text;
-    if (!environment("HOME")) {
-        error_write(err, "%s starts with ~, but HOME is not set", text);
+    if (!environment(HOME_VARIABLE)) {
+        error_write(err, "%s starts with ~, but %s is not set", text, HOME_VARIABLE);
         return NULL;
     }
-    return path_format(path, err, "%s%s", environment("HOME"), text + 1)
+    return path_format(path, err, "%s%s", environment(HOME_VARIABLE), text + 1)
                ? arena_text(&o->memory, path, strlen(path), err)
                : NULL;
 }
@@ -247,7 +248,9 @@ const char *options_expand_home(options *o, const char *text, error *err)
 /* A config file's path starts at that file's folder, and may have been written on Windows. */
 static bool set_path(options *o, const option *opt, const char *text, const char *file, error *err)
 {
-    if (isalpha((unsigned char)text[0]) && text[1] == ':' && (text[2] == '\\' || text[2] == '/')) {
+    bool has_drive =
+        isalpha((unsigned char)text[0]) && text[1] == ':' && (text[2] == '\\' || text[2] == '/');
+    if (has_drive && !path_root_length(text)) {
         options_note(o, "%s %s is left out: it is a path on Windows", opt->name, text);
         return true;
     }
@@ -255,7 +258,7 @@ static bool set_path(options *o, const option *opt, const char *text, const char
         return error_set(err, "%s %s: a config expands ~/ but no other user's name or variable",
                          opt->name, text);
     char path[PATH_BYTES];
-    int folder = text[0] == '/' ? 0 : (int)(path_name(file) - file);
+    int folder = path_root_length(text) ? 0 : (int)(path_name(file) - file);
     if (!path_format(path, err, "%.*s%s", folder, file, text))
         return false;
     for (char *c = strchr(path + folder, '\\'); c; c = strchr(c, '\\'))

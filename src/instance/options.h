@@ -88,9 +88,9 @@ typedef struct {
     float temperature, top_p, min_p, presence_penalty, frequency_penalty, repeat_penalty;
     int64_t seed;
 
-    const char *host, *alias, *api_key, *allow_host, *allow_origin, *cache_dir;
+    const char *host, *alias, *api_key, *allow_host, *allow_origin, *cache_dir, *shell;
     api_keys keys; /* from --api-key or elsewhere */
-    bool no_api_key, one_model;
+    bool no_api_key, one_model, open;
     float idle_sleep, yield_after;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 

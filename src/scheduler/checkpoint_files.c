@@ -181,7 +181,7 @@ static bool remove_all(const char *folder, const char *suffix, size_t *bytes, er
         file_facts facts;
         if (!file_inspect(paths[i], &facts))
             continue;
-        ok = !remove(paths[i]) || error_set(err, "cannot remove %s: %s", paths[i], strerror(errno));
+        ok = file_delete(paths[i], err);
         *bytes += facts.bytes;
     }
     arena_free(&memory);

@@ -1,9 +1,9 @@
 #include "server/content.h"
 
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/crypto.h"
 #include "server/history.h"
 #include "text/utf8.h"
 
@@ -29,21 +29,12 @@ static bool append_file(slice data, buffer *out)
     const char *comma = memchr(data.data, ',', data.length);
     if (comma)
         data = (slice){comma + 1, data.length - (size_t)(comma + 1 - data.data)};
-    unsigned char *bytes = malloc(data.length + 1);
-    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
-    int length = 0, rest = 0;
-    bool is_text = bytes && decoder && data.length;
-    if (is_text) {
-        EVP_DecodeInit(decoder);
-        is_text = EVP_DecodeUpdate(decoder, bytes, &length, (const unsigned char *)data.data,
-                                   (int)data.length) >= 0 &&
-                  EVP_DecodeFinal(decoder, bytes + length, &rest) >= 0;
-    }
-    slice text = {(const char *)bytes, (size_t)length + (size_t)rest};
-    is_text = is_text && is_plain_text(text);
+    char *bytes = malloc(data.length + 1);
+    slice text = {bytes, 0};
+    bool is_text = bytes && data.length && base64_decode(data, (uint8_t *)bytes, &text.length) &&
+                   is_plain_text(text);
     if (is_text)
         append_line(out, without_bom(text));
-    EVP_ENCODE_CTX_free(decoder);
     free(bytes);
     return is_text;
 }

@@ -3,7 +3,6 @@
  * With a key, the key decides. Without one, any program on this machine may, but not a web page
  * that the user happens to have open: that gives itself away by its Origin or, if it has pointed
  * its own name at this machine, by the Host. */
-#include <openssl/crypto.h>
 #include <string.h>
 
 #include "server/internal.h"
@@ -39,9 +38,15 @@ static bool is_same_origin(const char *origin, const char *host)
     return host && scheme_end && text_is_nocase(scheme_end + 3, host);
 }
 
+/* It takes as long wherever the two differ, so its time gives no letter away. */
 static bool is_key(const char *given, const char *key)
 {
-    return given && strlen(given) == strlen(key) && !CRYPTO_memcmp(given, key, strlen(key));
+    if (!given || strlen(given) != strlen(key))
+        return false;
+    volatile unsigned char difference = 0;
+    for (size_t i = 0; key[i]; i++)
+        difference |= given[i] ^ key[i];
+    return !difference;
 }
 
 static bool has_key(http_request *q, const server_config *c)

@@ -280,7 +280,7 @@ static void read_biases(request *r)
     r->settings.sampling.biases = r->biases;
     for (const member_link *entry = first_member(given); entry; entry = entry->next) {
         char *end;
-        long token = strtol(member_key(entry), &end, 10);
+        int64_t token = strtoll(member_key(entry), &end, 10);
         double bias;
         if (*end || end == member_key(entry) || token < 0 || token >= r->served->vocabulary ||
             !number_from(member_value(entry), &bias) || bias < -100 || bias > 100)

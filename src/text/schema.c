@@ -94,7 +94,7 @@ json_object *schema_resolve(json_object *root, const char *reference)
         buffer_truncate(&step, 0);
         reference = read_step(reference + 1, &step);
         const char *key = buffer_slice(&step).data;
-        root = items_in(root) ? item_of(root, strtoul(key, NULL, 10)) : member_of(root, key);
+        root = items_in(root) ? item_of(root, strtoull(key, NULL, 10)) : member_of(root, key);
     }
     buffer_free(&step);
     return *reference ? NULL : root;

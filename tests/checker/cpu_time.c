@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/system.h"
+#include "base/thread.h"
 #include "checker.h"
 #include "cpu/experts.h"
 #include "cpu/variants.h"
@@ -45,13 +45,6 @@ static const uint8_t *cold_weights(size_t count)
     size_t bytes = type_bytes(store.type, count + (64 << 10));
     store.next = store.next + bytes > store.filled ? bytes : store.next + bytes;
     return store.bytes + store.next - bytes;
-}
-
-static double thread_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 static int by_value(const void *a, const void *b)

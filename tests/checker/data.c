@@ -2,7 +2,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "base/system.h"
 
 #include "checker.h"
 #include "format/half.h"
@@ -146,9 +147,9 @@ enum { GUARD = 64 << 10 }; /* a multiple of any page size */
 void *guarded_alloc(size_t bytes)
 {
     size_t usable = ROUND_UP(bytes, GUARD);
-    uint8_t *start = mmap(NULL, usable + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE)) {
-        perror("checker: memory");
+    uint8_t *start = pages_alloc(usable + GUARD, "a case", &(error){0});
+    if (!start || !pages_forbid(start + usable, GUARD)) {
+        fputs("checker: out of memory\n", stderr);
         exit(1);
     }
     return start + usable - bytes;
@@ -157,5 +158,5 @@ void *guarded_alloc(size_t bytes)
 void guarded_free(void *memory, size_t bytes)
 {
     size_t usable = ROUND_UP(bytes, GUARD);
-    munmap((uint8_t *)memory + bytes - usable, usable + GUARD);
+    pages_free((uint8_t *)memory + bytes - usable, usable + GUARD);
 }

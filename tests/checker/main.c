@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/process.h"
 #include "base/system.h"
 #include "checker.h"
 #include "format/half.h"
@@ -132,6 +133,7 @@ static bool read_options(char **argv)
 
 int main(int argc, char **argv)
 {
+    process_start();
     if (argc < 1 || !read_options(argv + 1)) {
         fprintf(stderr, "usage: checker [--time] [--full | --small] [--device NAME] [--threads N] "
                         "[PART-OF-A-NAME]\n");

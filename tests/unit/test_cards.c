@@ -21,6 +21,8 @@ static void a_card_gets_the_row_of_its_architecture_and_system(void **state)
         {"sm_120", "Linux", "sm_", true},
         {"gfx906", "Linux", "gfx", true},
         {"gfx1201", "Linux", "gfx", true},
+        {"sm_86", "Windows", "sm_", true},
+        {"gfx1100", "Windows", "gfx", true},
         {"xe2", "Linux", "xe", false},
         {"xe2", "WSL", "xe", false},
         {"sm_86", "WSL", "", true},
@@ -34,7 +36,8 @@ static void a_card_gets_the_row_of_its_architecture_and_system(void **state)
         assert_string_equal(row->architecture, cards[i].row);
         assert_int_equal(row->decode.graphs, cards[i].asks_much);
         assert_true(row->decode.host_experts);
-        bool trusted = !strcmp(cards[i].row, "sm_") || !strcmp(cards[i].row, "emu");
+        bool trusted = (!strcmp(cards[i].row, "sm_") && !strcmp(cards[i].system, "Linux")) ||
+                       !strcmp(cards[i].row, "emu");
         assert_int_equal(row->decode.checked_handshake, !trusted);
         assert_true(row->prompt.chunk > 0 && *row->prompt.source && *row->decode.source);
     }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../random.h"
 #include "format/half.h"
 #include "format/quantize.h"
 #include "format/safetensors.h"
@@ -92,12 +93,12 @@ static void check_nearest_levels(weight_type type, const float *x, int lowest, i
 static void blocks_take_the_nearest_levels(void **state)
 {
     (void)state;
-    unsigned short seed[3] = {1, 2, 3};
+    uint64_t seed = 0x300020001;
     for (int round = 0; round < 2000; round++) {
         float x[QUANT_GROUP];
         for (int i = 0; i < QUANT_GROUP;
              i++) /* from zero, through subnormal scales, to large ones */
-            x[i] = round ? ldexpf((float)erand48(seed) - 0.5f, round % 48 - 30) : 0;
+            x[i] = round ? ldexpf((float)random_fraction(&seed) - 0.5f, round % 48 - 30) : 0;
         check_nearest_levels(TYPE_Q8_0, x, -127, 127);
         check_nearest_levels(TYPE_Q4_0, x, -8, 7);
     }

@@ -1,6 +1,6 @@
 /* The RAM cache's pins, its reading ahead, and the reads that a layer waits for. */
-#include <unistd.h>
 
+#include "base/thread.h"
 #include "experts/ram_cache.h"
 #include "golden.h"
 
@@ -42,7 +42,7 @@ static void a_wanted_read_stops_the_reading_ahead_until_it_is_resumed(void **sta
     ram_cache_read_ahead(s);
     double deadline = clock_seconds() + config.timeout;
     for (int expert = 0; expert < EVICTED; expert++)
-        for (; !ram_cache_has(s, expert); usleep(1000))
+        for (; !ram_cache_has(s, expert); thread_sleep(0.001))
             assert_true(clock_seconds() < deadline);
     assert_int_equal(ram_cache_count(s).ahead_read, EVICTED - 1);
     ram_cache_free(s);

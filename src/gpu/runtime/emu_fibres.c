@@ -3,7 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+
+#include "base/libc.h"
+#include "base/system.h"
+#include "base/thread.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -56,8 +59,8 @@ _Thread_local emu_place emu __attribute__((tls_model("initial-exec")));
 
 /* Saves the registers that a call must keep, and goes on where `to` left off. It is thirty times as
  * fast as swapcontext, which makes a system call. */
-void emu_switch(void **from, void *const *to);
-__asm__(".text\n.hidden emu_switch\nemu_switch:\n"
+__attribute__((sysv_abi)) void emu_switch(void **from, void *const *to);
+__asm__(".text\nemu_switch:\n"
         "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
         "mov %rsp, (%rdi); mov (%rsi), %rsp\n"
         "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; pop %rax; jmp *%rax\n");
@@ -95,7 +98,7 @@ __attribute__((noinline)) static void run_item(void)
     stop_at(FINISHED);
 }
 
-static void fibre_main(void)
+__attribute__((sysv_abi)) static void fibre_main(void)
 {
     ARRIVED(NULL, &emu.machine->stack, &emu.machine->stack_bytes);
     for (;;)
@@ -106,13 +109,12 @@ static void resume(emu_machine *m, int thread)
 {
     fibre *f = &m->fibres[thread];
     if (!f->stack) {
-        uint8_t *pages = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        require(pages != MAP_FAILED && !mprotect(pages, GUARD_BYTES, PROT_NONE), "no memory");
+        uint8_t *pages = pages_alloc(GUARD_BYTES + STACK_BYTES, "a stack", &(error){0});
+        require(pages && pages_forbid(pages, GUARD_BYTES), "no memory");
         f->stack = pages + GUARD_BYTES;
         /* Six registers and a return address; the tops are staggered to spread over the cache. */
-        void (**frame)(void) = (void (**)(void))(f->stack + STACK_BYTES - thread % 64 * 64) - 8;
-        frame[6] = fibre_main;
+        uintptr_t *frame = (uintptr_t *)(f->stack + STACK_BYTES - thread % 64 * 64) - 8;
+        frame[6] = (uintptr_t)fibre_main;
         f->stack_pointer = frame;
     }
     void *fake_stack = NULL;
@@ -162,7 +164,7 @@ void emu_machine_free(emu_machine *m)
     for (int t = 0; m && t < WIDE_THREADS; t++)
         if (m->fibres[t].stack) {
             FORGET_STACK(m->fibres[t].stack, STACK_BYTES);
-            munmap(m->fibres[t].stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+            pages_free(m->fibres[t].stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
         }
     free(m);
 }
@@ -178,13 +180,13 @@ void emu_run(emu_machine *m, const emu_kernel *kernel, const gpu_launch *launch)
                 emu.groups[0] > 0 && emu.groups[1] > 0 && emu.groups[2] > 0 &&
                 emu.groups[1] < 1 << 16 && emu.groups[2] < 1 << 16,
             "an impossible launch");
-    require(!posix_memalign((void **)&emu.in_smem, 128, (size_t)launch->smem_bytes + 1),
-            "no memory");
+    emu.in_smem = heap_alloc_aligned((size_t)launch->smem_bytes + 1, 128);
+    require(emu.in_smem, "no memory");
     for (emu.group[2] = 0; emu.group[2] < emu.groups[2]; emu.group[2]++)
         for (emu.group[1] = 0; emu.group[1] < emu.groups[1]; emu.group[1]++)
             for (emu.group[0] = 0; emu.group[0] < emu.groups[0]; emu.group[0]++)
                 run_group(m);
-    free(emu.in_smem);
+    heap_free_aligned(emu.in_smem);
     while (m->n_declared)
         free(m->declared[--m->n_declared].memory);
 }
@@ -199,6 +201,16 @@ void *emu_declare_smem(const void *key, size_t bytes)
     require(memory && m->n_declared < MAX_DECLARED, "no memory");
     m->declared[m->n_declared++] = (declared_smem){key, memory, bytes};
     return memset(memory, 0xff, bytes);
+}
+
+uint64_t emu_clock_ns(void)
+{
+    return (uint64_t)(clock_seconds() * 1e9);
+}
+
+void emu_yield(void)
+{
+    thread_yield();
 }
 
 void emu_barrier(int site)

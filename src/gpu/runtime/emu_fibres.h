@@ -29,6 +29,8 @@ typedef struct {
 
 extern _Thread_local emu_place emu __attribute__((tls_model("initial-exec"), visibility("hidden")));
 
+uint64_t emu_clock_ns(void);
+void emu_yield(void); /* to other threads of the system */
 void emu_barrier(int site);
 void *emu_declare_smem(const void *key, size_t bytes);
 

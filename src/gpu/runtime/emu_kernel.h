@@ -1,8 +1,6 @@
 /* emu_kernel.h - the primitives of lib/portable.h in plain C, on fibres (emu_fibres.h). */
 #pragma once
 #include <math.h>
-#include <sched.h>
-#include <time.h>
 
 #include "format/half.h"
 #include "gpu/features.h"
@@ -48,7 +46,7 @@
 #define await_previous_kernel() ((void)0)
 #define start_next_kernel() ((void)0)
 #define prefetch(address) ((void)(address))
-#define load_acquire(flag) (sched_yield(), __atomic_load_n(flag, __ATOMIC_ACQUIRE))
+#define load_acquire(flag) (emu_yield(), __atomic_load_n(flag, __ATOMIC_ACQUIRE))
 #define store_release(flag, value) __atomic_store_n(flag, value, __ATOMIC_RELEASE)
 
 #define copy_start16(in_smem, from) emu_copy_start(in_smem, from, 16)
@@ -94,9 +92,7 @@ FN uint32_t byte_signs(uint32_t word)
 
 FN uint64_t clock_ns(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return emu_clock_ns();
 }
 
 FN void tile_load(uint32_t tile[4], const uint8_t *in_smem, int pitch)

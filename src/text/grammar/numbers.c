@@ -29,12 +29,17 @@ typedef struct {
     rule *digit, *next;
 } shape;
 
+/* Microsoft's printf takes no long double. A bound that is no double is a 64-bit integer. */
 static void spell(decimal *d, bound from)
 {
+    long double size = fabsl(from.value);
     int decimals = 0;
-    do
-        snprintf(d->digits, sizeof d->digits, "%.*Lf", decimals++, fabsl(from.value));
-    while (strtod(d->digits, NULL) != (double)fabsl(from.value));
+    if (size != (double)size)
+        snprintf(d->digits, sizeof d->digits, "%llu", (unsigned long long)size);
+    else
+        do
+            snprintf(d->digits, sizeof d->digits, "%.*f", decimals++, (double)size);
+        while (strtod(d->digits, NULL) != (double)size);
     d->whole = (int)strcspn(d->digits, ".");
     if (d->digits[d->whole])
         memmove(d->digits + d->whole, d->digits + d->whole + 1, strlen(d->digits + d->whole));

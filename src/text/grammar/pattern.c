@@ -220,7 +220,7 @@ static pattern read_atom(reader *r)
 static uint32_t read_count(reader *r)
 {
     char *end;
-    unsigned long count = strtoul(r->at, &end, 10);
+    uint64_t count = strtoull(r->at, &end, 10);
     if (isdigit((uint8_t)*r->at) && count <= MAX_COUNT)
         r->at = end;
     else

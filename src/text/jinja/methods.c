@@ -421,7 +421,7 @@ static value field_value(const arguments *a, text field, size_t *next)
 {
     const char *name = text_terminated(a->job, field);
     bool is_position = strspn(name, "0123456789") == field.length;
-    size_t position = !is_position ? SIZE_MAX : field.length ? strtoul(name, NULL, 10) : (*next)++;
+    size_t position = !is_position ? SIZE_MAX : field.length ? strtoull(name, NULL, 10) : (*next)++;
     const value *found = find_argument(a, position, name);
     if (!found)
         job_fail(a->job, "format takes only {}, {0} and {name} fields, with an argument for each");

@@ -1,5 +1,5 @@
 /* disk.c - writing files, claiming folders, and the user's folders by the XDG conventions. */
-#include "base/disk.h"
+#include "base/os/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +12,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/private.h"
-#include "base/system.h"
 #include "base/user_folder.h"
 
 static bool failed(error *err, const char *verb, const char *path)
@@ -66,46 +64,23 @@ bool temp_file_make_private(temp_file *f, error *err)
            error_set(err, "cannot make %s private: %s", f->path, strerror(errno));
 }
 
-static void release(temp_file *f)
+bool temp_file_flush(temp_file *f, error *err)
 {
-    close(f->descriptor);
-    f->is_open = false;
+    return !fsync(f->descriptor) || failed(err, "write", f->path);
 }
 
-bool temp_file_commit(temp_file *f, const char *path, error *err)
+bool file_move(const char *from, const char *to, error *err)
 {
-    if (fsync(f->descriptor))
-        return failed(err, "write", f->path);
-    if (rename(f->path, path))
-        return failed(err, "write", path);
-    release(f);
-    return true;
+    return !rename(from, to) || failed(err, "write", to);
 }
 
-void temp_file_close(temp_file *f)
-{
-    if (f->is_open && f->bytes)
-        release(f);
-    else
-        temp_file_discard(f);
-}
-
-void temp_file_discard(temp_file *f)
-{
-    if (!f->is_open)
-        return;
-    file_remove(f->path);
-    release(f);
-}
-
-bool disk_has_room(const char *path, uint64_t bytes, error *err)
+bool disk_free_bytes(const char *path, uint64_t *bytes, error *err)
 {
     struct statvfs disk;
     if (statvfs(path, &disk))
         return failed(err, "measure the disk of", path);
-    uint64_t room = (uint64_t)disk.f_bavail * disk.f_frsize;
-    return bytes <= room || error_set(err, "%s needs %.2f GB of disk space, but %.2f GB are free",
-                                      path, (double)bytes / 1e9, (double)room / 1e9);
+    *bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return true;
 }
 
 void disk_survive_size_limit(void)
@@ -116,18 +91,9 @@ void disk_survive_size_limit(void)
     pthread_sigmask(SIG_BLOCK, &too_large, NULL);
 }
 
-bool folder_create(const char *path, error *err)
+bool folder_create_one(const char *path, error *err)
 {
-    char parent[PATH_BYTES];
-    for (size_t end = 1; end <= strlen(path); end++) {
-        if (path[end] && path[end] != '/')
-            continue;
-        if (!path_format(parent, err, "%.*s", (int)end, path))
-            return false;
-        if (mkdir(parent, 0777) && errno != EEXIST)
-            return failed(err, "create", parent);
-    }
-    return true;
+    return !mkdir(path, 0777) || errno == EEXIST || failed(err, "create", path);
 }
 
 void file_touch(const char *path)
@@ -135,9 +101,9 @@ void file_touch(const char *path)
     utimensat(AT_FDCWD, path, NULL, 0);
 }
 
-void file_remove(const char *path)
+bool file_delete(const char *path, error *err)
 {
-    (void)remove(path);
+    return !remove(path) || failed(err, "remove", path);
 }
 
 void folder_remove(const char *path)
@@ -147,7 +113,7 @@ void folder_remove(const char *path)
 
 bool file_share(const char *target, const char *name)
 {
-    file_remove(name);
+    file_delete(name, &(error){0});
     return !linkat(AT_FDCWD, target, AT_FDCWD, name, AT_SYMLINK_FOLLOW) || file_point(target, name);
 }
 
@@ -156,14 +122,12 @@ bool file_point(const char *target, const char *name)
     char resolved[PATH_BYTES];
     if (!realpath(target, resolved))
         return false;
-    file_remove(name);
+    file_delete(name, &(error){0});
     return !symlink(resolved, name);
 }
 
-int folder_claim(const char *path, error *err)
+int folder_lock(const char *path, error *err)
 {
-    if (!folder_create(path, err))
-        return -1;
     int claim = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (claim < 0 || fchmod(claim, 0700))
         error_write(err, "cannot make %s private: %s", path, strerror(errno));
@@ -171,28 +135,13 @@ int folder_claim(const char *path, error *err)
         error_write(err, "another process is using %s", path);
     else
         return claim;
-    folder_release(claim);
+    if (claim >= 0)
+        close(claim);
     return -1;
 }
 
-void folder_release(int claim)
-{
-    if (claim >= 0)
-        close(claim);
-}
+const char HOME_VARIABLE[] = "HOME";
 
-bool user_path(user_folder kind, const char *name, char path[PATH_BYTES], error *err)
-{
-    static const struct {
-        const char *variable, *in_home;
-    } folders[] = {[USER_DATA] = {"XDG_DATA_HOME", ".local/share"},
-                   [USER_CACHE] = {"XDG_CACHE_HOME", ".cache"},
-                   [USER_CONFIG] = {"XDG_CONFIG_HOME", ".config"}};
-    const char *chosen = environment(folders[kind].variable), *home = environment("HOME");
-    if (chosen && chosen[0] == '/') /* a relative path counts as none */
-        return path_format(path, err, "%s/hearth/%s", chosen, name);
-    if (!home)
-        return error_set(err, "set HOME or %s, to say where hearth's files go",
-                         folders[kind].variable);
-    return path_format(path, err, "%s/%s/hearth/%s", home, folders[kind].in_home, name);
-}
+const usual_folder usual_folders[] = {[USER_DATA] = {"HOME", ".local/share/hearth"},
+                                      [USER_CACHE] = {"HOME", ".cache/hearth"},
+                                      [USER_CONFIG] = {"HOME", ".config/hearth"}};

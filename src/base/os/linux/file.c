@@ -11,20 +11,38 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-static bool map_descriptor(mapping *m, int fd, error *err)
+static file_facts facts_of(const struct stat *info)
+{
+    return (file_facts){.bytes = (size_t)info->st_size,
+                        .written = info->st_mtime,
+                        .written_ns = info->st_mtime * INT64_C(1000000000) + info->st_mtim.tv_nsec};
+}
+
+bool file_measure(int descriptor, file_facts *facts, error *err)
 {
     struct stat info;
-    if (fd < 0 || fstat(fd, &info))
+    if (descriptor < 0 || fstat(descriptor, &info))
         return error_set(err, "%s", strerror(errno));
-    if (!S_ISREG(info.st_mode))
-        return error_set(err, "not a regular file");
-    if (!info.st_size)
+    *facts = facts_of(&info);
+    return S_ISREG(info.st_mode) || error_set(err, "not a regular file");
+}
+
+void file_close(int descriptor)
+{
+    close(descriptor);
+}
+
+static bool map_descriptor(mapping *m, int fd, error *err)
+{
+    file_facts facts;
+    if (!file_measure(fd, &facts, err))
+        return false;
+    if (!facts.bytes)
         return error_set(err, "the file is empty");
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    void *data = mmap(NULL, facts.bytes, PROT_READ, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
-        return error_set(err, "cannot map %lld bytes: %s", (long long)info.st_size,
-                         strerror(errno));
-    *m = (mapping){.data = data, .bytes = (size_t)info.st_size};
+        return error_set(err, "cannot map %zu bytes: %s", facts.bytes, strerror(errno));
+    *m = (mapping){.data = data, .bytes = facts.bytes};
     return true;
 }
 
@@ -82,7 +100,7 @@ bool file_inspect(const char *path, file_facts *facts)
     struct stat info;
     if (stat(path, &info) || !S_ISREG(info.st_mode))
         return false;
-    *facts = (file_facts){.bytes = (size_t)info.st_size, .written = info.st_mtime};
+    *facts = facts_of(&info);
     return true;
 }
 
@@ -129,8 +147,9 @@ bool folder_list(const char *folder, const char *suffix, arena *a, char ***paths
     return ok;
 }
 
-const char *path_name(const char *path)
+const char PATH_SEPARATORS[] = "/";
+
+size_t path_root_length(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    return strspn(path, PATH_SEPARATORS);
 }

@@ -29,6 +29,17 @@ void stream_flush_each_line(FILE *stream)
     setlinebuf(stream);
 }
 
+void *heap_alloc_aligned(size_t bytes, size_t alignment)
+{
+    void *memory;
+    return posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+}
+
+void heap_free_aligned(void *memory)
+{
+    free(memory);
+}
+
 void heap_trim(void)
 {
     malloc_trim(0);

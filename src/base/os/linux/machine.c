@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/system.h"
 
@@ -43,6 +44,12 @@ bool card_drives_screen(const char *pci_address)
         }
     globfree(&connectors);
     return drives;
+}
+
+card_allowance card_allowance_of(const char *pci_address)
+{
+    (void)pci_address;
+    return (card_allowance){.vram_left = SIZE_MAX, .pinned = SIZE_MAX, .pins_files = true};
 }
 
 /* ---- Limits and use */
@@ -106,6 +113,16 @@ static size_t processors_in(const char *folder)
 size_t processors_granted(void)
 {
     return least_of_all_groups(processors_in);
+}
+
+size_t ram_installed(void)
+{
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize();
+}
+
+size_t commit_available(void)
+{
+    return SIZE_MAX;
 }
 
 size_t ram_available(void)

@@ -15,6 +15,12 @@
 #include "base/file.h"
 #include "base/terminal.h"
 
+const char USUAL_SHELL[] = "sh";
+
+void process_start(void) /* Linux starts a process that way */
+{
+}
+
 /* Returns 0 or an errno. */
 static int start(pid_t *child, const char *const *arguments, int output)
 {
@@ -68,6 +74,13 @@ bool process_replace(const char *const *arguments, error *err)
                      errno == ENOENT ? "it is not installed, or not on PATH" : strerror(errno));
 }
 
+bool browser_open(const char *url, error *err)
+{
+    char *const arguments[] = {"xdg-open", (char *)url, NULL};
+    int fault = posix_spawnp(&(pid_t){0}, arguments[0], NULL, NULL, arguments, environ);
+    return !fault || error_set(err, "cannot open a browser: xdg-open: %s", strerror(fault));
+}
+
 /* ---- The terminal */
 
 static atomic_bool caught;
@@ -75,6 +88,11 @@ static atomic_bool caught;
 bool stream_is_terminal(FILE *stream)
 {
     return isatty(fileno(stream));
+}
+
+bool terminal_is_own(void)
+{
+    return false;
 }
 
 static void on_interrupt(int number)

@@ -30,16 +30,22 @@ static int outcome_of(disk_read *read, long result)
     return !result || read->got % DISK_PAGE ? READ_CUT_SHORT : UNFINISHED;
 }
 
-static void read_by_thread(void *context)
+int read_and_wait(disk_read *read)
 {
-    disk_read *read = context;
+    read->got = 0;
     int outcome;
     do {
         long result = pread(read->descriptor, read->to + read->got, read->bytes - read->got,
                             (off_t)(read->offset + read->got));
         outcome = outcome_of(read, result < 0 ? -errno : result);
     } while (outcome == UNFINISHED);
-    read->done(read->context, outcome);
+    return outcome;
+}
+
+static void read_by_thread(void *context)
+{
+    disk_read *read = context;
+    read->done(read->context, read_and_wait(read));
 }
 
 /* NULL tells the collector to end. An entry that the kernel has no memory for stays in the ring. */

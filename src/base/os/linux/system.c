@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/calendar.h"
+#include "base/os/installed.h"
 
 double clock_seconds(void)
 {
@@ -68,6 +69,16 @@ void *pages_alloc(size_t bytes, const char *what, error *err)
     return pages;
 }
 
+void *pages_reserve(size_t bytes, const char *what, error *err)
+{
+    return pages_alloc(bytes, what, err);
+}
+
+bool pages_forbid(void *pages, size_t bytes)
+{
+    return !mprotect(pages, bytes, PROT_NONE);
+}
+
 void pages_free(void *pages, size_t bytes)
 {
     if (pages)
@@ -89,14 +100,10 @@ bool installed_path(const char *name, char path[PATH_BYTES], error *err)
     char program[PATH_BYTES] = "";
     if (!realpath(own_file(), program))
         return error_set(err, "cannot find the program's folder: %s", strerror(errno));
-    int folder = (int)(path_name(program) - program);
-    if (path_format(path, err, "%.*s%s", folder, program, name) && file_exists(path))
-        return true;
-    return path_format(path, err, "%.*s../lib/hearth/%s", folder, program, name) &&
-           (file_exists(path) || error_set(err, "this build has no %s", name));
+    return path_near_program(program, name, path, err);
 }
 
-const char MODULE_SUFFIX[] = ".so";
+const char MODULE_SUFFIX[] = ".so", PROGRAM_SUFFIX[] = "";
 
 const void *module_symbol(const char *name, const char *symbol, error *err)
 {

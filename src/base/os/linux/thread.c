@@ -56,6 +56,13 @@ void thread_sleep(double seconds)
         continue;
 }
 
+double thread_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 int thread_processor(void)
 {
     return sched_getcpu();

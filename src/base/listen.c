@@ -1,21 +1,11 @@
 #include "base/listen.h"
 
-#include <errno.h>
-#include <event2/thread.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
-#include <signal.h>
+#include <event2/util.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
-bool events_use_threads(void)
-{
-    return !evthread_use_pthreads();
-}
+#include "base/os/socket.h"
 
-static int bound_port(int descriptor)
+static int bound_port(evutil_socket_t descriptor)
 {
     struct sockaddr_in6 address = {0}; /* IPv4 has its port in the same place */
     getsockname(descriptor, (struct sockaddr *)&address, &(socklen_t){sizeof address});
@@ -33,18 +23,16 @@ socket_handle listen_on(const char *host, int *port, error *err)
         error_write(err, "cannot find the address of %s: %s", host, gai_strerror(failure));
         return -1;
     }
-    int on = 1,
-        descriptor = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (descriptor < 0 || setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
-        setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) ||
+    evutil_socket_t descriptor = (evutil_socket_t)socket(found->ai_family, SOCK_STREAM, 0);
+    if (descriptor < 0 || !socket_prepare_to_listen(descriptor) ||
+        evutil_make_socket_nonblocking(descriptor) ||
         bind(descriptor, found->ai_addr, found->ai_addrlen) || listen(descriptor, SOMAXCONN)) {
-        error_write(err, "cannot listen on %s port %d: %s", host, *port, strerror(errno));
+        error_write(err, "cannot listen on %s port %d: %s", host, *port, socket_failure());
         if (descriptor >= 0)
-            close(descriptor);
+            evutil_closesocket(descriptor);
         descriptor = -1;
     } else {
         *port = bound_port(descriptor);
-        (void)signal(SIGPIPE, SIG_IGN);
     }
     freeaddrinfo(found);
     return descriptor;
@@ -75,15 +63,4 @@ void address_text(const struct sockaddr *address, int length, char *text, size_t
 {
     if (getnameinfo(address, (socklen_t)length, text, (socklen_t)size, NULL, 0, NI_NUMERICHOST))
         snprintf(text, size, "-");
-}
-
-void socket_end_output(socket_handle socket)
-{
-    shutdown((int)socket, SHUT_WR);
-}
-
-size_t descriptor_limit(void)
-{
-    struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) ? SIZE_MAX : (size_t)limit.rlim_cur;
 }
