@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # packaging/test.sh - builds the .deb and the tarball, and tries each outside the checkout.
+# packaging/test.sh --portable - the same for the packages of build.sh, the wheel among them.
 # packaging/test.sh --fresh - as root: also makes a minimal Debian that has only git, and there
 # installs the .deb, and runs ./run.sh and ./test.sh in a clone of the last commit. That is slow.
 set -euo pipefail
@@ -88,20 +89,52 @@ try_fresh_debian() {
     serves "${in_root[@]}" /usr/local/bin/hearth serve /model.gguf
 }
 
+# All that the files need is glibc 2.34, and its loader agrees.
+try_portability() {
+    local file others
+    conda glibc --no-deps sysroot_linux-64=2.34
+    local glibc=$toolchain/x86_64-conda-linux-gnu/sysroot/lib64
+    for file in "$1"/bin/* "$1"/lib/libhearth.so "$1"/lib/hearth/*; do
+        others=$(objdump -p "$file" | sed -nE 's/ *NEEDED *//p; s/.* (GLIBC_2\.(3[5-9]|[4-9][0-9]))$/\1/p' |
+            grep -vxE 'lib[cm].so.6|ld-linux.*' || true)
+        [[ -z $others ]] || fail "${file##*/} needs $others"
+    done
+    serves "$glibc/ld-linux-x86-64.so.2" --library-path "$glibc" "$1/bin/hearth" serve model.gguf --device cpu
+    for file in curl hwloc json-c libevent libssl libpcre2 libwebp zlib1g rocm-device-libs; do
+        grep -qi copyright "$1/share/doc/hearth/licences/$file" || fail "the packages lack $file's licence"
+    done
+}
+
+# The real images are in the module that meets the fake driver.
+try_wheel() {
+    conda uv uv
+    cmake --build "$HEARTH_BUILD" --target fake_driver >&2
+    UV_TOOL_DIR=$work/tools UV_TOOL_BIN_DIR=$work/bin "$toolchain/bin/uv" tool install --quiet --offline \
+        --no-cache ./*manylinux*.whl
+    HOME=$work LD_LIBRARY_PATH=$HEARTH_BUILD/fake serves bin/hearth serve model.gguf --device cuda
+    grep -q ' cases, 0 failed' < <(HOME=$work bin/hearth doctor --device emu --kernels norm 2>&1) ||
+        fail "the wheel's hearth doctor cannot check kernels"
+}
+
 want_build_tools
 want curl has curl
 want groff-base has groff
 want systemd has systemd-analyze
 [[ $* != --fresh ]] || want debootstrap has debootstrap
 install_missing
-build all
-cpack --config "$HEARTH_BUILD/CPackConfig.cmake" -B "$work" >/dev/null
+if [[ $* == --portable ]]; then
+    "$root/packaging/build.sh" >/dev/null
+    cp "$root"/build-packages/out/* "$work"
+    HEARTH_BUILD=$root/build-packages/linux
+else
+    build all
+    cpack --config "$HEARTH_BUILD/CPackConfig.cmake" -B "$work" >/dev/null
+fi
 
 cd "$work"
 cp "$root/tests/golden/qwen35moe-tiny/model.gguf" .
 mkdir -p config/hearth tarball
 echo '{"args": ["--native", "../../model.gguf", "--device", "emu"]}' >config/hearth/serve.json
-dpkg-deb --field ./*.deb Depends | grep -q libjson-c
 dpkg-deb --extract ./*.deb deb
 tar -xf ./*.tar.gz -C tarball --strip-components 1
 diff -r deb/usr tarball
@@ -112,5 +145,13 @@ for library in markdown-it katex highlight.js; do
     grep -q Copyright "deb/usr/share/doc/hearth/licences/$library" || fail "the packages lack $library's licence"
 done
 try_prefix "$work/tarball"
+if [[ $* == --portable ]]; then
+    sha256sum --check --quiet SHA256SUMS
+    [[ $(dpkg-deb --field ./*.deb Depends) == 'ca-certificates, libc6 (>= 2.34)' ]]
+    try_portability "$work/tarball"
+    try_wheel
+else
+    dpkg-deb --field ./*.deb Depends | grep -q libjson-c
+fi
 [[ $* != --fresh ]] || try_fresh_debian
 echo "the packages work"

@@ -117,6 +117,12 @@ def test_a_failure_names_its_cause(model, fake, device, settings, cause):
     assert cause in refusal("run", model, "--raw", "-p", "a", "-n", 2, *given)
 
 
+def test_without_a_card_each_makers_reason_is_given(model, fake):
+    fake(cards=0)
+    said = hearth("run", model, "--raw", "-p", "a", "-n", 1).stderr.decode()
+    assert "NVIDIA's driver finds no card" in said and "no AMD card was found" in said
+
+
 @pytest.mark.linux
 def test_a_missing_or_old_driver_is_named(tmp_path, model, fake):
     def cause(library):

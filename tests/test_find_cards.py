@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 
-def found(folder, pci=(), amd=(), programs=()):
+def found(folder, pci=(), amd=(), programs=(), driver="580.65.06", nvcc="12.8"):
     """CMake's options and the messages, on a machine of these PCI devices, AMD cards and tools."""
 
     def write(path, text):
@@ -21,12 +21,14 @@ def found(folder, pci=(), amd=(), programs=()):
         write(f"class/kfd/kfd/topology/nodes/{node}/properties", properties)
     (folder / "bin").mkdir()
     for program in programs:
-        write(f"bin/{program}", "#!/bin/sh")
+        says = {"nvidia-smi": driver, "nvcc": f"release {nvcc}, V{nvcc}.0"}.get(program, "")
+        write(f"bin/{program}", f"#!/bin/sh\necho {says}")
         (folder / "bin" / program).chmod(0o755)
     for tool in ["cat", "grep", "sort"]:
         (folder / "bin" / tool).symlink_to(f"/usr/bin/{tool}")
     places = {"PATH": folder / "bin", "sysfs": folder, "ROCM_PATH": folder, "ONEAPI_ROOT": folder}
-    command = ["/bin/bash", "-euo", "pipefail", "-c", "source tools/find_cards.sh; card_options"]
+    script = "fetch_nvcc() { echo /fetched/nvcc; }; source tools/find_cards.sh; card_options"
+    command = ["/bin/bash", "-euo", "pipefail", "-c", script]
     done = subprocess.run(command, cwd=ROOT, env=places, capture_output=True, text=True, check=True)
     return done.stdout.splitlines(), done.stderr
 
@@ -50,11 +52,19 @@ def test_every_makers_card_gets_its_module(tmp_path):
     assert "-DHEARTH_HIP_ARCHITECTURES=gfx1100;gfx1102" in options and not said
 
 
+@pytest.mark.parametrize("nvcc, fetches", [(None, True), ("11.8", True), ("12.0", False)])
+def test_nvidias_compiler_is_fetched_unless_a_usable_one_is_there(tmp_path, nvcc, fetches):
+    programs = ["nvidia-smi", "nvcc"] if nvcc else ["nvidia-smi"]
+    options, said = found(tmp_path, [NVIDIA], programs=programs, nvcc=nvcc)
+    compiler = "/fetched/nvcc" if fetches else tmp_path / "bin/nvcc"
+    assert f"-DHEARTH_CUDA_COMPILER={compiler}" in options and not said
+
+
 @pytest.mark.parametrize(
     "machine, advice",
     [
         ({"pci": [NVIDIA]}, "install NVIDIA's driver"),
-        ({"pci": [NVIDIA], "programs": ["nvidia-smi"]}, "install cuda-toolkit"),
+        ({"pci": [NVIDIA], "programs": ["nvidia-smi"], "driver": "535.1"}, "have driver 580"),
         ({"amd": [110001]}, "(gfx1101), install rocm-hip-runtime-dev"),
         (
             {"amd": [80003], "programs": ["hipcc"]},

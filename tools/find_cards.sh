@@ -20,16 +20,28 @@ first_of() {
     done
 }
 
+# The machine's own, unless it is too old; or else a fetched one, if the driver takes its kernels.
+nvidia_compiler() {
+    local driver
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader)
+    if [[ $(nvcc --version 2>/dev/null) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 12)); then
+        command -v nvcc
+    else
+        [[ $driver =~ ^[0-9]+ ]] && ((BASH_REMATCH >= 580)) && fetch_nvcc
+    fi
+}
+
 nvidia_options() {
+    local compiler
     if ! nvidia-smi -L &>/dev/null; then
         [[ -z $(pci_cards 0x10de) ]] ||
             echo "to use this machine's NVIDIA card, install NVIDIA's driver (Debian: nvidia-driver;" \
                 "Ubuntu: ubuntu-drivers install), and restart" >&2
-    elif command -v nvcc >/dev/null; then
-        printf '%s\n' -DHEARTH_CUDA=ON "-DHEARTH_CUDA_COMPILER=$(command -v nvcc)"
+    elif compiler=$(nvidia_compiler); then
+        printf '%s\n' -DHEARTH_CUDA=ON "-DHEARTH_CUDA_COMPILER=$compiler"
     else
-        echo "to use this machine's NVIDIA card, install cuda-toolkit 12.8 or later, from" \
-            "https://developer.nvidia.com/cuda-downloads" >&2
+        echo "to use this machine's NVIDIA card, have driver 580 or later, for which a compiler is fetched;" \
+            "or install cuda-toolkit 12, from https://developer.nvidia.com/cuda-toolkit-archive" >&2
     fi
 }
 

@@ -87,6 +87,8 @@ install_python() {
     install -D -m 644 "$root/$1" "$installed"
 }
 
+# shellcheck source=tools/toolchains.sh
+source "$root/tools/toolchains.sh"
 # shellcheck source=tools/find_cards.sh
 source "$root/tools/find_cards.sh"
 

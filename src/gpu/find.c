@@ -57,14 +57,20 @@ static int list_module(const char *kind, found_card *cards, error *err)
     return count;
 }
 
-/* A module that this build lacks is no news. */
+/* A module that this build lacks is no news. The error has each other's reason. */
 static int list_all(found_card *cards, error *err)
 {
-    int count = 0;
+    int count = 0, asked = 0;
     error_write(err, "this build has no module for one");
-    for (int i = 0; i < CARD_MODULES; i++)
-        if (module_exists(card_modules[i]))
-            count += list_module(card_modules[i], cards + count, err);
+    for (int i = 0; i < CARD_MODULES; i++) {
+        error earlier = *err, why = {0};
+        if (!module_exists(card_modules[i]))
+            continue;
+        count += list_module(card_modules[i], cards + count, &why);
+        *err = why;
+        if (asked++)
+            error_write(err, "%s; %s", earlier.text, why.text);
+    }
     return count;
 }
 
