@@ -135,18 +135,23 @@ driver_status cuDevicePrimaryCtxRetain(driver_context *context, int card)
 
 driver_status cuDevicePrimaryCtxRelease_v2(int card)
 {
-    driver_context c = &contexts[card];
-    require(c->users, "a context is released that was not retained");
-    if (--c->users)
-        return 0;
-    emu_machine_free(c->machine);
-    FILE *log = getenv("FAKE_LOG") ? fopen(getenv("FAKE_LOG"), "a") : NULL;
-    if (log) {
-        fprintf(log, "card %d left %d launches %ld early %ld replays %ld side_copies %ld\n", card,
-                c->objects, c->launches, c->early_launches, c->replays, c->side_copies);
-        fclose(log);
-    }
+    require(contexts[card].users, "a context is released that was not retained");
+    if (!--contexts[card].users)
+        emu_machine_free(contexts[card].machine);
     return 0;
+}
+
+__attribute__((destructor)) static void write_log(void)
+{
+    FILE *log = getenv("FAKE_LOG") ? fopen(getenv("FAKE_LOG"), "w") : NULL;
+    if (!log)
+        return;
+    for (driver_context c = contexts; c < contexts + MODULE_MAX_CARDS; c++)
+        if (c->machine)
+            fprintf(log, "card %d left %d launches %ld early %ld replays %ld side_copies %ld\n",
+                    c->card, c->objects, c->launches, c->early_launches, c->replays,
+                    c->side_copies);
+    fclose(log);
 }
 
 driver_status cuCtxSetCurrent(driver_context context)

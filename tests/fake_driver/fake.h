@@ -7,7 +7,8 @@
  *   FAKE_PIN_KIB       it pins only so much, and no read-only page
  *   FAKE_WATCHDOG_MS   a kernel that takes longer ends its context's work
  *   FAKE_FAILS         the name of a call that always fails
- *   FAKE_LOG           a file that gets a line of counts when a context ends */
+ *   FAKE_LOG           a file that gets, at the end, a line of counts for each card's last context
+ */
 #pragma once
 #include "gpu/runtime/driver_api.h"
 #include "gpu/runtime/emu_fibres.h"

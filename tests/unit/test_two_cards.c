@@ -90,12 +90,32 @@ static void vram_is_counted_and_refused_for_each_card(void **state)
     runtime->release(cards[0], most, false);
 }
 
+/* Only in a new context do the kernels' first launches take VRAM. */
+static bool reopens_anew(bool resets)
+{
+    char why[256];
+    gpu_facts facts;
+    runtime->close(cards[0], resets);
+    assert_non_null(cards[0] = runtime->open(0, &facts, why, sizeof why));
+    return facts.launch_bytes;
+}
+
+static void a_context_lasts_until_a_close_resets_it(void **state)
+{
+    (void)state;
+    assert_true(reopens_anew(true));
+    assert_false(reopens_anew(false));
+    assert_false(reopens_anew(false));
+    assert_true(reopens_anew(true));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_cross_through_pages_that_both_have_pinned),
         cmocka_unit_test(pages_that_another_card_has_partly_pinned_are_refused),
         cmocka_unit_test(vram_is_counted_and_refused_for_each_card),
+        cmocka_unit_test(a_context_lasts_until_a_close_resets_it),
     };
     return cmocka_run_group_tests(tests, open_cards, close_cards);
 }

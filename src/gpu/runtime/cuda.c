@@ -1,5 +1,6 @@
 /* cuda.c - the GPU runtime on NVIDIA's driver. From Hopper on, each kernel starts while the one
  * before it still runs, and fetches its weights until that one's results are ready. */
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "gpu/runtime/driver.h"
@@ -46,8 +47,6 @@ static bool read_facts(gpu *g, gpu_facts *facts)
                        version / 1000, cuda_images_release);
 }
 
-/* A card's primary context is shared with whatever else in the process uses CUDA, and ends when
- * the last of them lets go. So no reset is needed. */
 static bool open_card(gpu *g, gpu_facts *facts)
 {
     driver_context context;
@@ -57,10 +56,16 @@ static bool open_card(gpu *g, gpu_facts *facts)
     return CHECK(cuCtxSetCurrent, context);
 }
 
+/* A card's primary context is shared with whatever else in the process uses CUDA, and ends when
+ * the last of them lets go. It is slow to make, so one hold on it is kept until a close resets. */
 static void close_card(gpu *g, bool resets)
 {
-    (void)resets;
-    if (g->context)
+    static atomic_bool kept[MODULE_MAX_CARDS];
+    if (!g->context)
+        return;
+    if (atomic_exchange(&kept[g->index], !resets))
+        g->api.cuDevicePrimaryCtxRelease_v2(g->card);
+    if (resets)
         g->api.cuDevicePrimaryCtxRelease_v2(g->card);
 }
 

@@ -126,6 +126,7 @@ static bool load_kernels(gpu *g, const gpu_facts *facts)
 static bool open_card(gpu *g, int index, gpu_facts *facts)
 {
     *facts = (gpu_facts){0};
+    g->index = index;
     if (!start_driver(g) || !CHECK(card_at, &g->card, index) || !g->maker->open(g, facts))
         return false;
     if (g->api.card_pci_address(facts->pci_address, sizeof facts->pci_address, g->card))

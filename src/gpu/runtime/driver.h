@@ -47,7 +47,7 @@ typedef struct {
 struct gpu {
     const card_maker *maker;
     driver_api api;
-    int card;
+    int index, card;        /* in the list, and as the driver knows it */
     driver_context context; /* CUDA's */
     driver_stream queues[QUEUE_COUNT];
     driver_event mark;
