@@ -25,7 +25,7 @@ CARDS = {
     "gfx11": (32, "v_dot4_i32_iu8"),
     "gfx12": (32, "v_dot4_i32_iu8"),
 }
-F16_KERNELS = r"attend|gemm_f16_squares|hc_(down|up)_squares"
+F16_KERNELS = r"(patch_)?attend|gemm_f16_squares|hc_(down|up)_squares"
 GEMV_KERNELS = r"(gemv|gate_up|down)\d"
 
 

@@ -159,6 +159,11 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
         .experts = cpu_route,
         .join_experts = cpu_join_experts,
         .top_k = cpu_top_k,
+        .unpack = cpu_unpack,
+        .layer_norm = cpu_layer_norm,
+        .gelu = cpu_gelu,
+        .patch_attend = cpu_patch_attend,
+        .patch_attend_scratch = cpu_patch_attend_scratch,
         .counters = cpu_counters,
     };
     cpu_device *cpu = malloc(sizeof *cpu);

@@ -113,6 +113,12 @@ typedef struct {
     void (*experts)(device *d, const experts_op *op);
     void (*join_experts)(device *d, const experts_op *op);
     void (*top_k)(device *d, const top_k_op *op);
+
+    void (*unpack)(device *d, const unpack_op *op);
+    void (*layer_norm)(device *d, const layer_norm_op *op);
+    void (*gelu)(device *d, const gelu_op *op);
+    void (*patch_attend)(device *d, const patch_attend_op *op);
+    size_t (*patch_attend_scratch)(device *d, patch_shape shape);
 } device_ops;
 
 enum { MAX_SCOPES = 96 };

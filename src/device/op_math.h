@@ -25,6 +25,17 @@ MATH_FN float softplus(float x)
     return x > 20 ? x : log1pf(expf(x));
 }
 
+/* The GELU that goes by tanh is x * sigmoid(gelu_gate(x)). */
+MATH_FN float gelu_gate(float x)
+{
+    return 1.5957691216f * (x + 0.044715f * x * x * x);
+}
+
+MATH_FN float gelu_exact(float x)
+{
+    return 0.5f * x * (1 + erff(0.70710678119f * x));
+}
+
 MATH_FN float inverse_rms(float sum_of_squares, int count, float eps)
 {
     return quick_rsqrt(quick_divide(sum_of_squares, (float)count) + eps);
@@ -101,6 +112,14 @@ MATH_FN float turned(const float *head, int i, const attention_shape *shape, con
     bool second = shape->rope_paired ? i % 2 : i >= half;
     int j = shape->rope_paired ? i / 2 : i - second * half, apart = shape->rope_paired ? 1 : half;
     return head[i] * turn[j] + (second ? head[i - apart] : -head[i + apart]) * turn[half + j];
+}
+
+/* The same in the vision tower, where the whole head turns. */
+MATH_FN float patch_turned(const patch_attend_op *op, int patch, const float *head, int i)
+{
+    int half = op->shape.head_size / 2, j = i < half ? i : i - half;
+    const float *turn = op->turns + (size_t)patch * (size_t)op->shape.head_size;
+    return head[i] * turn[j] + (i < half ? -head[half + j] : head[j]) * turn[half + j];
 }
 
 /* How many complete blocks a query at `position` chooses from; 0 if it sees everything. */

@@ -254,3 +254,40 @@ typedef struct {
     const float *logits;
     int n_tokens, vocabulary;
 } top_k_op;
+
+/* ---- The vision tower's. Widths and steps are multiples of 8. */
+
+/* `to` becomes `from`, with zeros in its further rows and columns. `from` is of a float type or
+ * Q8_0. `to` is F32; or on a GPU F16, and on the CPU the type of `from`. */
+typedef struct {
+    matrix to, from;
+} unpack_op;
+
+/* out = weights * (x - its mean) / its deviation + bias, and then zeros up to out_step. */
+typedef struct {
+    float *out;
+    const float *x, *weights, *bias;
+    int rows, width, step, out_step;
+    float eps;
+} layer_norm_op;
+
+/* In place: by the error function if `exact`, and otherwise by tanh. */
+typedef struct {
+    float *x;
+    int rows, width;
+    bool exact;
+} gelu_op;
+
+typedef struct {
+    int patches, heads, head_size;
+} patch_shape;
+
+/* Every patch attends to all. A row of `qkv` has its queries, then its keys, then its values. */
+typedef struct {
+    patch_shape shape;
+    float *out;
+    const float *qkv;
+    const float *turns; /* [patch][cosines, sines][head_size / 2], for queries and keys */
+    int out_step, qkv_step;
+    void *scratch; /* of the device's patch_attend_scratch */
+} patch_attend_op;

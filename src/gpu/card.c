@@ -257,6 +257,11 @@ static const device_ops ops = {
     .experts = gpu_experts,
     .join_experts = gpu_join_experts,
     .top_k = gpu_top_k,
+    .unpack = gpu_unpack,
+    .layer_norm = gpu_layer_norm,
+    .gelu = gpu_gelu,
+    .patch_attend = gpu_patch_attend,
+    .patch_attend_scratch = gpu_patch_attend_scratch,
     .counters = gpu_counters,
 };
 

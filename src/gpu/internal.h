@@ -9,6 +9,7 @@
 #include "gpu/moe/launch.h"
 #include "gpu/runtime.h"
 #include "gpu/variants.h"
+#include "gpu/vision/launch.h"
 
 /* The kernels' own working memory for one batch. */
 typedef struct {

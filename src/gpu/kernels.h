@@ -31,6 +31,9 @@
     X(hc_down_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                     \
     X(hc_up_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                       \
     X(hc_down_squares, FEATURE_SQUARES) X(hc_up_squares, FEATURE_SQUARES)     \
+    /* vision */                                                              \
+    X(unpack, 0) X(layer_norm, 0) X(gelu_rows, 0)                             \
+    X(patch_pack, 0) X(patch_attend, 0)                                       \
     /* misc */                                                                \
     X(gather, 0) X(scatter, 0) X(norm, 0) X(activate, 0) X(read_all, 0)       \
     X(ngram_gate, 0) X(ngram_convolve, 0) X(remember, 0)                      \

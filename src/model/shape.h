@@ -16,6 +16,7 @@ enum {
     MAX_HEADS_PER_KV = 16,
     MAX_INDEX_SIZE = 128,
     MAX_INDEX_BLOCK = 8,
+    MAX_PATCH_HEAD_SIZE = 80, /* in the vision tower */
     MAX_NGRAM = 4,
     MAX_NGRAM_HEADS = 32,
     KV_GROUP = 64,
@@ -57,8 +58,9 @@ typedef struct {
 typedef struct {
     int layers, hidden, vocabulary, context;
     float eps, rope_base;
-    int n_hc, hc_rank; /* 1 and 0 without hyper-connections */
-    int experts_used;  /* 0 in a dense model */
+    int rope_sections[3]; /* angles that go by time, height and width; 0 if it takes no pictures */
+    int n_hc, hc_rank;    /* 1 and 0 without hyper-connections */
+    int experts_used;     /* 0 in a dense model */
     int expert_width;
     int dense_width; /* of the shared expert, or of a dense model's feed-forward; else 0 */
     float embedding_scale, residual_scale, logit_scale;

@@ -24,6 +24,7 @@ void time_gpu_experts(const check_options *options);
 void check_gpu_rows(const check_options *options);
 void check_gpu_state(const check_options *options);
 void time_gpu_state(const check_options *options);
+void check_gpu_vision(const check_options *options);
 void check_gpu_variants(const check_options *options); /* after the other suites of the GPU */
 
 /* ---- Cases (main.c) */

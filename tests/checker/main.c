@@ -19,6 +19,7 @@ static const struct {
     {check_gpu_experts, time_gpu_experts},
     {check_gpu_rows, NULL},
     {check_gpu_state, time_gpu_state},
+    {check_gpu_vision, NULL},
     {check_gpu_variants, NULL},
 };
 

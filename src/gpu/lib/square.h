@@ -10,6 +10,7 @@
  *   square_int8        the same of both halves
  *   square_f16         sums += the products
  *   square_f16_two     the same of the sum of two squares of rows
+ *   square_row_max, square_row_sum   over the threads that have results in the same rows
  *
  * The back end's SQUARE_FORM says how. All threads of a sub-group must call these together. */
 #pragma once
@@ -28,18 +29,36 @@ FN int warp_lane(void)
 }
 
 #if SQUARE_FORM == SQUARE_RDNA3 || SQUARE_FORM == SQUARE_RDNA4
-enum { SQUARE_ROWS_EACH = 1 };
+enum { SQUARE_ROWS_EACH = 1, ROW_MATES_FROM = 16, ROW_MATES_TO = 16 };
 #define SQUARE_ROW_STEP(i) 0
 #define SQUARE_TOKEN_STEP(i) (i)
 #define square_row(i) (warp_lane() % 16 + SQUARE_ROW_STEP(i))
 #define square_token(i) (warp_lane() / 16 * 8 + SQUARE_TOKEN_STEP(i))
 #else
-enum { SQUARE_ROWS_EACH = 2 };
+enum { SQUARE_ROWS_EACH = 2, ROW_MATES_FROM = 1, ROW_MATES_TO = 2 };
 #define SQUARE_ROW_STEP(i) ((i) / 2 % 2 * 8)
 #define SQUARE_TOKEN_STEP(i) ((i) / 4 * 8 + (i) % 2)
 #define square_row(i) (warp_lane() / 4 + SQUARE_ROW_STEP(i))
 #define square_token(i) (warp_lane() % 4 * 2 + SQUARE_TOKEN_STEP(i))
 #endif
+
+#define SQUARE_OWN_ROW(i) (SQUARE_ROW_STEP(i) / 8) /* which of the thread's rows */
+
+FN float square_row_max(float value)
+{
+    UNROLL
+    for (int mask = ROW_MATES_FROM; mask <= ROW_MATES_TO; mask *= 2)
+        value = fmaxf(value, shuffle_xor(value, mask));
+    return value;
+}
+
+FN float square_row_sum(float value)
+{
+    UNROLL
+    for (int mask = ROW_MATES_FROM; mask <= ROW_MATES_TO; mask *= 2)
+        value += shuffle_xor(value, mask);
+    return value;
+}
 
 #if SQUARE_FORM == SQUARE_MMA
 /* ---- NVIDIA's tensor cores: two tiles of 8 tokens */

@@ -93,6 +93,7 @@ FN sycl::nd_range<3> range_of(const gpu_launch &l)
 
 /* A device has no C library. */
 #define copysignf sycl::copysign
+#define erff sycl::erf
 #define expf sycl::exp
 #define fabsf sycl::fabs
 #define fmaf(a, b, c) sycl::fma((float)(a), (float)(b), (float)(c))
