@@ -47,6 +47,12 @@ void hearth_sequence_free(hearth_sequence *sequence); /* accepts NULL */
 /* Adds a message to the conversation. `role` is "system", "user" or "assistant". */
 bool hearth_sequence_add(hearth_sequence *sequence, const char *role, const char *text,
                          hearth_error *err);
+
+/* Shows a picture at the start of the next user's message. `file` holds the bytes of a PNG, JPEG,
+ * WebP or GIF. The model needs a vision tower: beside its file, or by "--mmproj". */
+bool hearth_sequence_add_image(hearth_sequence *sequence, const void *file, size_t bytes,
+                               hearth_error *err);
+
 void hearth_sequence_clear(hearth_sequence *sequence); /* forgets the conversation */
 
 int hearth_sequence_length(

@@ -1,5 +1,6 @@
 import pytest
 from golden_models import has_card
+from pictures import quick_tower
 from serving import Server, quick_model
 from support import CARD, WINE
 
@@ -31,6 +32,12 @@ def device(request):
 @pytest.fixture(scope="session")
 def quick(tmp_path_factory):
     return quick_model(tmp_path_factory.mktemp("model") / "quick.gguf")
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """The options that give the quick model a vision tower."""
+    return ("--mmproj", quick_tower(tmp_path_factory.mktemp("tower") / "mmproj.gguf"))
 
 
 @pytest.fixture(scope="module")

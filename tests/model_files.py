@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from support import GOLDEN
 
-F32, F16, Q4_0, Q8_0 = 0, 1, 2, 8
-BLOCKS = {F32: (1, 4), F16: (1, 2), Q4_0: (32, 18), Q8_0: (32, 34)}
+F32, F16, Q4_0, Q8_0, BF16 = 0, 1, 2, 8, 30
+BLOCKS = {F32: (1, 4), F16: (1, 2), Q4_0: (32, 18), Q8_0: (32, 34), BF16: (1, 2)}
 U32, FLOAT, STRING, ARRAY = 4, 6, 8, 9
 SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 
@@ -24,6 +24,8 @@ class Tensor:
     def values(self):
         if self.type in (F32, F16):
             return np.frombuffer(self.data, "<f4" if self.type == F32 else "<f2").astype("f4")
+        if self.type == BF16:
+            return (np.frombuffer(self.data, "<u2").astype("u4") << 16).view("f4")
         blocks = np.frombuffer(self.data, "u1").reshape(-1, BLOCKS[self.type][1])
         scales, codes = blocks[:, :2].copy().view("<f2").astype("f4"), blocks[:, 2:]
         if self.type == Q4_0:

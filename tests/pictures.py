@@ -1,10 +1,13 @@
 """Pictures for the tests, as files of every kind."""
 
+import base64
 import io
+import re
 import struct
 import zlib
 
 import numpy as np
+from model_files import Gguf
 from PIL import Image
 from support import GOLDEN
 
@@ -78,3 +81,52 @@ def files():
         "gif with a clear colour": saved(rgb.quantize(16), "GIF", transparency=3),
         "gif animated": saved(rgb, "GIF", **frames),
     }
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def data_url(data):
+    return "data:image/png;base64," + encoded(data)
+
+
+def quick_tower(path):
+    """The golden tower, cut to the width of serving.quick_model."""
+    tower = Gguf(VISION / "mmproj.gguf")
+    tower.keys["clip.vision.projection_dim"] = 64
+    for t in (tower.tensors["mm.2.weight"], tower.tensors["mm.2.bias"]):
+        t.shape, t.data = (*t.shape[:-1], 64), t.data[: len(t.data) // 2]
+    return tower.save(path)
+
+
+def with_pads_counted(prompt):
+    """With the count of each picture's tokens in their place, as in [15]."""
+    return re.sub(r"(<\|image_pad\|>)+", lambda run: f"[{len(run[0]) // len(run[1])}]", prompt)
+
+
+def add_tower(checkpoint):
+    """Puts the golden tower in a checkpoint of qwen4exp-tiny."""
+    tower = Gguf(VISION / "mmproj.gguf")
+    names = {"v.blk": "blocks", "ln": "norm", "attn_qkv": "attn.qkv", "attn_out": "attn.proj"}
+    names |= {"ffn_up": "mlp.linear_fc1", "ffn_down": "mlp.linear_fc2"}
+    names |= {
+        "v.post_norm": "merger.norm",
+        "mm.0": "merger.linear_fc1",
+        "mm.2": "merger.linear_fc2",
+    }
+    names |= {"v.position_embd": "pos_embed", "v.patch_embd": "patch_embed.proj"}
+    arrays = {name: t.values().reshape(t.shape[::-1]) for name, t in tower.tensors.items()}
+    frames = [arrays["v.patch_embd.weight"], arrays.pop("v.patch_embd.weight.1")]
+    for name, array in (arrays | {"v.patch_embd.weight": np.stack(frames, axis=2)}).items():
+        for ours, theirs in names.items():
+            name = name.replace(ours, theirs)
+        checkpoint.tensors["model.visual." + name] = ("F32", array.shape, array.tobytes())
+    checkpoint.save()
+    sizes = {"depth": 2, "hidden_size": 144, "num_heads": 2, "out_hidden_size": 128}
+    sizes |= {"patch_size": 16, "spatial_merge_size": 2, "num_position_embeddings": 49}
+    sizes["intermediate_size"] = tower.keys["clip.vision.feed_forward_length"]
+    checkpoint.update("config.json", vision_config=sizes)
+    colours = {key: tower.keys["clip.vision." + key] for key in ("image_mean", "image_std")}
+    checkpoint.update("preprocessor_config.json", **colours)
+    return checkpoint

@@ -6,6 +6,7 @@ import resource
 import numpy as np
 import pytest
 from model_files import F16, F32, Q4_0, Q8_0, Checkpoint, Gguf
+from pictures import VISION, add_tower
 from support import GOLDEN, hearth, refusal
 
 CASES = ["qwen4exp-tiny", "qwen35moe-tiny"]
@@ -231,3 +232,23 @@ def test_a_failed_write_leaves_nothing(checkpoint, tmp_path):
 
 def test_a_checkpoint_file_is_never_the_output(checkpoint):
     assert "must end in .gguf" in refusal("convert", checkpoint.folder, checkpoint.weights)
+
+
+def test_a_vision_tower_gets_a_file_of_its_own(tmp_path):
+    checkpoint = add_tower(Checkpoint(tmp_path / "hf", "qwen4exp-tiny"))
+    hearth("convert", checkpoint.folder, tmp_path / "m.gguf", "--type", "q4_0")
+    ours, theirs = Gguf(tmp_path / "mmproj-m.gguf"), Gguf(VISION / "mmproj.gguf")
+    assert ours.keys.items() <= theirs.keys.items()
+    assert ours.tensors.keys() == theirs.tensors.keys()
+    for name, t in ours.tensors.items():
+        wanted = theirs.tensors[name].values().astype("f2" if t.type == F16 else "f4")
+        assert t.shape == theirs.tensors[name].shape and np.array_equal(t.values(), wanted), name
+    assert b"by mmproj-m.gguf" in hearth("info", tmp_path / "m.gguf").stdout
+
+    sizes = checkpoint.read("config.json")["vision_config"]
+    for change, cause in [({"deepstack_visual_indexes": [1]}, "deepstack"), ({"depth": 3}, "s.2.")]:
+        checkpoint.update("config.json", vision_config=sizes | change)
+        log = hearth("convert", checkpoint.folder, tmp_path / "n.gguf").stderr.decode()
+        assert cause in log.split("the vision tower is left out: ")[1]
+        assert not list(tmp_path.glob("mmproj-n*"))
+        (tmp_path / "n.gguf").unlink()

@@ -1,16 +1,18 @@
 """libhearth as a shared library, and its example. unit/test_library.c tests its calls."""
 
+import ctypes
 import re
 import subprocess
 
 import pytest
 from golden_models import QWEN4EXP
 from model_files import Gguf
-from support import BUILD, ROOT, hearth
+from pictures import VISION
+from support import BUILD, ROOT, hearth, sanitized
 
 # Programs link against these, so none may ever go.
 FUNCTIONS = """version model_open model_close model_context sequence_new sequence_free sequence_add
-    sequence_clear sequence_length generate complete""".split()
+    sequence_add_image sequence_clear sequence_length generate complete""".split()
 
 
 def symbols(kind):
@@ -58,3 +60,31 @@ def test_thinking_is_a_kind_of_its_own(tmp_path):
     done = example(args, b"a\n")
     assert (done.returncode, done.stdout) == (0, b"\n")
     assert done.stderr == hearth("run", *args, "-p", "a").stdout.strip() != b""
+
+
+def test_a_picture_is_answered_as_the_program_does_it(quick, seeing):
+    if sanitized():
+        pytest.skip("Python cannot load a library that has sanitizers")
+
+    def words(*given):
+        return (ctypes.c_char_p * (len(given) + 1))(*(str(word).encode() for word in given))
+
+    loading, sampling = (*seeing, "--device", "cpu"), ("-n", 8, "--temp", 0, "--no-think")
+    library, pieces, file = ctypes.CDLL(BUILD / "libhearth.so"), [], (VISION / "a.png").read_bytes()
+    handle = type("Handle", (ctypes.c_void_p,), {})
+    library.hearth_model_open.restype = library.hearth_sequence_new.restype = handle
+    sink = ctypes.CFUNCTYPE(ctypes.c_bool, handle, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
+    model = library.hearth_model_open(bytes(quick), words(*loading), None)
+    sequence = library.hearth_sequence_new(model, None)
+    library.hearth_sequence_add_image(sequence, file, ctypes.c_size_t(len(file)), None)
+    library.hearth_sequence_add(sequence, b"user", b"What?", None)
+    collect = sink(lambda _, kind, text, length: not pieces.append(text))
+    library.hearth_generate(sequence, words(*sampling), collect, None, None)
+    library.hearth_sequence_free(sequence)
+    library.hearth_model_close(model)
+    run = ("run", quick, *loading, *sampling, "-p", "What?")
+    shown, blind = (
+        hearth(*run, *more, input=b"").stdout.strip()
+        for more in [("--image", VISION / "a.png"), ()]
+    )
+    assert b"".join(pieces).strip() == shown != blind

@@ -14,6 +14,7 @@ import pytest
 from golden_models import QWEN4EXP
 from mock_hub import Hub
 from model_files import F32, Checkpoint, Gguf, Tensor
+from pictures import VISION, add_tower, quick_tower
 from support import BUILD, GOLDEN, hearth, refusal
 
 MODEL = (GOLDEN / "qwen35moe-tiny/model.gguf").read_bytes()
@@ -760,3 +761,33 @@ def test_a_command_with_no_model_runs_the_starter(catalog):
     once = ["--device", "cpu", "--pool-workers", 1, "--raw", "-p", "hi", "-n", 1]
     done = hearth("run", "--choose", *once, stdin=subprocess.DEVNULL)
     assert b"model    starter" in done.stderr and b"wrote 1 " in done.stderr
+
+
+def test_a_vision_tower_comes_with_its_model(hub, tmp_path):
+    tower = quick_tower(tmp_path / "tower.gguf").read_bytes()
+    model, newer = {"Q8/m-Q8_0.gguf": MODEL}, tower[:-8] + bytes(8)
+    hub.upload("acme/m", model | {"mmproj-F16.gguf": (VISION / "mmproj.gguf").read_bytes()})
+    assert b"tower is skipped" in hearth("pull", "acme/m").stderr
+    assert stored() == ["m-Q8_0.gguf"]
+    others = {"mmproj-Q8_0.gguf": tower, "other/mmproj-F16.gguf": tower}
+    for content in (tower, newer):
+        hub.upload("acme/m", model | others | {"mmproj-m-BF16.gguf": content})
+        assert pull("acme/m").with_name("mmproj-m-BF16.gguf").read_bytes() == content
+        assert stored() == ["m-Q8_0.gguf", "mmproj-m-BF16.gguf"]
+    hub.requests.clear()
+    pull("acme/m")
+    assert not [request for request in hub.requests if "/resolve/" in request.path]
+    assert b"by mmproj-m-BF16.gguf" in hearth("info", "acme/m").stdout
+    hearth("rm", "acme/m")
+    assert stored() == []
+
+
+def test_a_checkpoints_tower_is_converted_and_updated(hub, tmp_path):
+    checkpoint = add_tower(Checkpoint(tmp_path / "hf", "qwen4exp-tiny"))
+    for mean in (0.25, 0.75):
+        checkpoint.update("preprocessor_config.json", image_mean=[mean] * 3)
+        hub.upload("acme/c", checkpoint_files(checkpoint))
+        tower = Gguf(pull("acme/c").with_name("mmproj-c-q8_0.gguf"))
+        assert tower.keys["clip.vision.image_mean"] == [mean] * 3
+    hearth("rm", "acme/c")
+    assert stored() == []

@@ -9,12 +9,14 @@ import os
 import re
 import select
 import shlex
+import shutil
 import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from pictures import VISION, with_pads_counted
 from serving import TEMPLATE, Nginx, Server, call, quick_model, script, thought
 from support import BUILD, CHAT, hearth
 
@@ -34,13 +36,14 @@ def home():
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         (Path(folder) / "work/.git").mkdir(parents=True)
         (Path(folder) / "work/note.txt").write_text("The kettle is on.\n")
+        shutil.copy(VISION / "a.png", Path(folder) / "work")
         yield Path(folder)
 
 
 @pytest.fixture
-def front(tmp_path):
+def front(tmp_path, seeing):
     template = CHAT / "qwen3.8.jinja" if CHAT.exists() else TEMPLATE
-    options = ["--max-context", 262144, "--cache-disk-mib", 0]
+    options = ["--max-context", 262144, "--cache-disk-mib", 0, *seeing]
     with (
         Server(quick_model(tmp_path / "m.gguf", template), tmp_path, *options) as server,
         Nginx(tmp_path, [server.port, server.port]) as proxy,
@@ -71,33 +74,42 @@ def run_agent(command, home, **env):
     return done.stdout
 
 
-def check_loop(server, proxy):
+def check_loop(server, proxy, result):
     """The tool's result came back, the second request was read from where the first reply ended,
     and nginx knew both for one conversation."""
     print(server.log())
-    assert "The kettle is on." in server.last_prompt()["text"].rsplit("<tool_response>")[-1]
+    assert result in with_pads_counted(server.last_prompt()["text"]).rsplit("<tool_response>")[-1]
     first, second = re.findall(r"prompt (\d+), cached (\d+).* wrote (\d+)", server.log())[-2:]
     assert int(second[1]) == int(first[0]) + int(first[2]) - 1
     [conversation] = set(re.findall("POST (.*)", proxy.log.read_text()))
     assert conversation != "127.0.0.1"
 
 
-def test_codex(front, home):
+@pytest.mark.parametrize(
+    ("use", "result"),
+    [
+        (call("exec_command", cmd="cat note.txt", login=False), "The kettle is on."),
+        (call("view_image", path="a.png"), "[15]"),
+    ],
+    ids=["text", "picture"],
+)
+def test_codex(front, home, use, result):
     codex = pytest.importorskip("codex_cli_bin").bundled_codex_path()
     server, proxy = front
     (home / ".codex").mkdir()
     (home / ".codex/config.toml").write_text(settings("codex", proxy) + CODEX_OFFLINE)
-    reading = thought("Read it.", call("exec_command", cmd="cat note.txt", login=False))
+    reading = thought("Read it.", use)
     task = script(reading, thought("Read.", "Tea is coming."))
     output = run_agent([codex, "exec", "--skip-git-repo-check", "-s", "read-only", task], home)
     assert output.strip() == "Tea is coming."
-    check_loop(server, proxy)
+    check_loop(server, proxy, result)
 
 
-def test_claude_code(front, home):
+@pytest.mark.parametrize(("file", "result"), [("note.txt", "The kettle is on."), ("a.png", "[15]")])
+def test_claude_code(front, home, file, result):
     claude = Path(pytest.importorskip("claude_agent_sdk").__file__).parent / "_bundled/claude"
     server, proxy = front
-    reading = thought("Read it.", call("Read", file_path=str(home / "work/note.txt"), limit=5))
+    reading = thought("Read it.", call("Read", file_path=str(home / "work" / file), limit=5))
     task = script(reading, thought("Read.", "Tea is coming."))
     output = run_agent(
         [claude, "-p", task, "--output-format", "json"],
@@ -107,4 +119,4 @@ def test_claude_code(front, home):
         DISABLE_TELEMETRY="1",
     )
     assert json.loads(output)["result"] == "Tea is coming."
-    check_loop(server, proxy)
+    check_loop(server, proxy, result)

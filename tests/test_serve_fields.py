@@ -34,7 +34,7 @@ HARMLESS = {
         <programmatic_tool_calling> <web_search_2*> <web_fetch_2*> <code_execution_2*> <advisor_2*>
         <tool_search_tool_bm25*> <tool_search_tool_regex*> max_tool_calls <mcp_list_tools>
         <mcp_tool_listing> mcp_tool_use.server_name""",
-    "for media, which become a note": """
+    "for media, which test_serve_pictures.py covers or which become a note": """
         image input_image.* image_url.* image.* input_audio.* input_video_reference.*
         computer_screenshot.* input_file.detail file_id file_url <url> <file> media_type
         image_generation_call.result""",

@@ -6,6 +6,7 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
+from pictures import VISION, with_pads_counted
 from playwright.sync_api import expect, sync_playwright
 from serving import END, TEXT, Server, script, thought, wait_for
 from support import GOLDEN, ROOT, sanitized
@@ -247,6 +248,28 @@ def test_settings_and_files_reach_the_model(page, server):
     assert "Effort: low\nBe kind." in prompt["text"]
     assert "a.txt:\n````\né\n```\n````\n\nb.txt:\n```\ntwo\n```\n\n@@" in prompt["text"]
     assert prompt["sampling"][:3:2] == [0.5, 7]
+
+
+def test_pictures_are_pasted_dropped_and_kept(page, quick, seeing, tmp_path):
+    deliver = """([how, name, bytes]) => {
+        const data = new DataTransfer(), options = { bubbles: true, cancelable: true };
+        data.items.add(new File([new Uint8Array(bytes)], name, { type: "image/png" }));
+        document.getElementById("text").dispatchEvent(how === "paste"
+            ? new ClipboardEvent(how, { ...options, clipboardData: data })
+            : new DragEvent(how, { ...options, dataTransfer: data }));
+    }"""
+    with Server(quick, tmp_path, *seeing, "--cache-disk-mib", 0) as server:
+        page.goto(server.url)
+        for how, name in [("paste", "a.png"), ("drop", "b.png")]:
+            page.evaluate(deliver, [how, name, list((VISION / name).read_bytes())])
+            expect(page.locator("#attached")).to_contain_text(name)
+        send(page, says("Seen"))
+        wait_for_reply(page)
+        assert "([15])([28])@@" in with_pads_counted(server.last_prompt()["text"])
+        page.reload()
+        expect(page.get_by_alt_text("b.png")).to_have_js_property("naturalWidth", 203)
+        expect(page.locator(".answer")).to_have_text("Seen")
+        take_picture(page, "pictures")
 
 
 def test_chats_are_imported_found_exported_and_shared_by_tabs(page, server):

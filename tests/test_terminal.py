@@ -10,6 +10,7 @@ import subprocess
 import termios
 
 import pytest
+from pictures import VISION, with_pads_counted
 from serving import END, Server, free_port, script, thought, wait_for
 from support import BUILD, hearth, refusal
 
@@ -209,3 +210,18 @@ def test_a_server_is_used_only_where_it_can_do_what_was_asked(quick, server, tmp
             chat.type("a\r")
     assert "does not offer" in chat.greeting
     assert server.figure("output_tokens_total") == before
+
+
+def test_pictures_go_with_the_next_message(own, quick, seeing, tmp_path):
+    first = ("--image", VISION / "b.png", "-n", 1)
+    with Terminal(tmp_path, *own, *seeing, *first) as chat:
+        chat.type("one\r")
+        assert "absent.png" in chat.type("/image absent.png\r")
+        assert "not a PNG" in chat.type(f"/image {__file__}\r")
+        chat.type(f"/image '{VISION / 'a.png'}'\r")
+        chat.type("two\r")
+        chat.type("three\r")
+        assert list(map(with_pads_counted, chat.said())) == ["([28])one", "([15])two", "three"]
+    with Server(quick, tmp_path / "served", *seeing, "--cache-disk-mib", 0) as server:
+        hearth("run", quick, "--server", "on", "--port", server.port, *first, input=b"one")
+        assert "([28])one" in with_pads_counted(server.last_prompt()["text"])

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # tools/measure_speed.sh MODEL [SCENARIO...] - the figures of docs/performance.md, on a Hopper card.
 #
-# MODEL is the iq3_xxs twin, in RAM. The programs are those of HEARTH_BUILD (build/), and the CUDA
-# modules are built here, from tests/stand_in. BENCH_OPTIONS are added to every bench.
+# MODEL is the iq3_xxs twin, in RAM, with a tower. The programs are those of HEARTH_BUILD (build/), and
+# the CUDA modules are built here, from tests/stand_in. BENCH_OPTIONS are added to every bench.
 #
 # `checks` runs the kernel checker and the golden tests in each form; PYTHON must have pytest.
 # `table` and `ssd` write up to 50 GB to DISK_FOLDER (/var/tmp), and remove them.
@@ -11,7 +11,7 @@ set -euo pipefail
 model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
 (($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded prompts agent \
-    resident cpu table ssd
+    pictures resident cpu table ssd
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 programs=${HEARTH_BUILD:-$root/build} forms=$root/build-stand-in python=${PYTHON:-python3}
@@ -40,7 +40,7 @@ check_form() {
     local -x HEARTH_BUILD=$forms/$1 HEARTH_TEST_CARD=cuda STAND_IN_CROWD=0
     "$HEARTH_BUILD/checker" --device cuda gpu/ | tail -n 20 &&
         "$python" -m pytest -q -p no:cacheprovider -k 'cuda and not ten_thousand' \
-            "$root"/tests/test_{golden,same_answer,drivers,expert_tiers}.py | tail -n 20
+            "$root"/tests/test_{golden,same_answer,drivers,expert_tiers,vision}.py | tail -n 20
 }
 
 check_forms() {
@@ -93,6 +93,11 @@ run_scenario() {
     portable) bench portable "${gaming_pc[@]}" --checked-handshake on ;;
     uncrowded) STAND_IN_CROWD=0 bench rtx30 "${gaming_pc[@]}" ;;
     prompts) bench rtx30 "${gaming_pc[@]}" --depth 512,32768 --windows 4 --steps 16 --spec 0 ;;
+    pictures)
+        for form in rtx30 turing; do
+            bench $form "${gaming_pc[@]}" --picture-tokens 256,1024,4096 --depth 512 --steps 16
+        done
+        ;;
     profile) bench rtx30 "${gaming_pc[@]}" --profile ;;
     agent)
         XDG_CACHE_HOME=$scratch timeout 300 "$python" "$root/tools/serve_bench.py" follow-up "$model" \

@@ -137,6 +137,40 @@ static bool time_depths(bench *b, error *err)
     return true;
 }
 
+/* The operations of the tower's products, of which a multiply-add is two. */
+static double tower_operations(const tower *t, int tokens)
+{
+    double patches = (double)tokens * TOKEN_PATCHES, width = t->width;
+    double block = width * (4 * width + 2 * t->ffn_width + 2 * patches);
+    double merger = width * (TOKEN_PATCHES * width + t->merger.down.weights.rows);
+    return 2 * patches *
+           (t->n_blocks * block + merger + 2 * width * t->embedding.second_frame.cols);
+}
+
+static bool time_pictures(bench *b, error *err)
+{
+    const number_list *sizes = &b->o->picture_tokens;
+    json_object *pictures = json_object_new_array();
+    json_object_object_add(b->result, "pictures", pictures);
+    for (const int *tokens = sizes->at; tokens < sizes->at + sizes->count; tokens++) {
+        double seconds;
+        if (!workload_picture(&b->w, *tokens, &seconds, err))
+            return false;
+        double rate = tower_operations(b->w.instance.model->tower, *tokens) / seconds * 1e-12;
+        json_object *picture = json_object_new_object();
+        put_count(picture, "tokens", (uint64_t)*tokens);
+        put_real(picture, "ms", seconds * 1e3);
+        put_real(picture, "tflop_per_second", rate);
+        json_object_array_add(pictures, picture);
+        if (!b->o->json)
+            printf("picture of %d: %.1f ms in the tower, %.3f TFLOP/s\n", *tokens, seconds * 1e3,
+                   rate);
+        if (b->o->profile)
+            profile_print(stderr, b->w.instance.engine, "the picture", 1, b->rates.memory);
+    }
+    return true;
+}
+
 /* From nothing to the first token after a short prompt. */
 static bool time_start(bench *b, error *err)
 {
@@ -187,7 +221,7 @@ static bool run_bench(bench *b, error *err)
     if (!time_start(b, err))
         return false;
     report_limits(b);
-    if (!time_depths(b, err))
+    if (!time_pictures(b, err) || !time_depths(b, err))
         return false;
     report_totals(b);
     return true;

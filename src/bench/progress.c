@@ -82,3 +82,9 @@ void progress_end(void)
     }
     stage.what = NULL;
 }
+
+void progress_log(const char *line)
+{
+    progress_end();
+    fprintf(stderr, "%s\n", line);
+}

@@ -5,4 +5,5 @@
 
 progress_report progress_show;
 void progress_tokens(const char *what, uint64_t done, uint64_t in_all);
-void progress_end(void); /* call it before printing anything else */
+void progress_end(void);             /* call it before printing anything else */
+void progress_log(const char *line); /* ends it, and prints a line */

@@ -1,5 +1,6 @@
 #include "bench/workload.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -7,6 +8,7 @@
 #include "base/system.h"
 #include "bench/report.h"
 #include "engine/traced_routing.h"
+#include "engine/vision/encode.h"
 
 enum { WARM_PROMPT = 32, WARM_STEPS = 24 };
 
@@ -225,5 +227,27 @@ bool workload_hash_logits(workload *w, error *err)
         w->drafts = w->o->windows.at[i] - 1;
         ok = step(w, err);
     }
+    return ok;
+}
+
+bool workload_picture(workload *w, int tokens, double *seconds, error *err)
+{
+    const model *m = w->instance.model;
+    if (!m->tower)
+        return error_set(err, "--picture-tokens needs a vision tower; see --mmproj");
+    int rows = (int)sqrt(tokens), side = token_side(m->tower);
+    while (tokens % rows)
+        rows--;
+    image noise = {.size = {.width = tokens / rows * side, .height = rows * side}};
+    arena memory = {0};
+    noise.rgb = arena_alloc(&memory, image_pixels(noise.size), 3, err);
+    float *out = ARENA_NEW(&memory, float, (size_t)tokens *(size_t)m->shape.hidden, err);
+    for (int i = 0; noise.rgb && i < 3 * (int)image_pixels(noise.size); i++)
+        noise.rgb[i] = (uint8_t)scramble(w->seed, i);
+    picture_encoder encoder = engine_picture_encoder(w->instance.engine);
+    double start = clock_seconds();
+    bool ok = noise.rgb && out && encode_picture(&encoder, &noise, out, err);
+    *seconds = clock_seconds() - start;
+    arena_free(&memory);
     return ok;
 }

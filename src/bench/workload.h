@@ -40,6 +40,9 @@ bool workload_prompt(workload *w, int tokens, double *seconds, error *err);
 /* The same for a few tokens, after which the device has done what it does only once. */
 bool workload_warm(workload *w, error *err);
 
+/* Times the vision tower alone, on a picture of noise that is as square as its tokens allow. */
+bool workload_picture(workload *w, int tokens, double *seconds, error *err);
+
 /* These continue the text. In the second the draft layer runs, but the drafts that are verified
  * come from the stream. */
 bool workload_windows(workload *w, int tokens, timing *t, error *err);

@@ -13,6 +13,7 @@ const size_t MAX_INPUT = 64 * MIB;
 static const char HELP[] =
     "/clear          forget the conversation, but not the system message\n"
     "/system TEXT    set the system message; alone, remove it\n"
+    "/image FILE     show a picture with the next message\n"
     "/help           show this\n"
     "/bye            end the chat, as Ctrl-D does\n"
     "Ctrl-C ends a reply, and Alt-Enter starts another line. Up, Down and Ctrl-R find earlier\n"
@@ -38,6 +39,26 @@ static void chat_free(chat *c)
     transcript_free(&c->turns);
 }
 
+static bool attach_file(transcript *t, const char *path, error *err)
+{
+    mapping file;
+    if (!file_map(&file, path, err))
+        return false;
+    slice bytes = {.data = (const char *)file.data, .length = file.bytes};
+    bool ok = bytes.length <= MAX_INPUT ? transcript_attach(t, bytes, err)
+                                        : error_set(err, "it is over %zu MiB", MAX_INPUT / MIB);
+    file_unmap(&file);
+    return ok || error_prefix(err, "%s", path);
+}
+
+bool attach_files(transcript *t, const text_list *paths, error *err)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (!attach_file(t, paths->at[i], err))
+            return false;
+    return true;
+}
+
 static size_t turns_in(const chat *c)
 {
     return items_in(c->turns.messages) / 2;
@@ -58,6 +79,7 @@ static answer_outcome ask(chat *c, size_t skipped, slice message, error *err)
         transcript_add(&asked, "system", buffer_slice(&c->system));
     for (size_t i = 2 * skipped; i < items_in(c->turns.messages); i++)
         json_object_array_add(asked.messages, json_object_get(item_of(c->turns.messages, i)));
+    asked.attached = json_object_get(c->turns.attached);
     transcript_add(&asked, "user", message);
     answer_outcome outcome = buffer_ok(&c->system, err)
                                  ? c->to.answer(c->to.context, asked.messages, &reply, err)
@@ -71,10 +93,10 @@ static answer_outcome ask(chat *c, size_t skipped, slice message, error *err)
     return outcome;
 }
 
-bool chat_once(responder to, const char *system, slice message, error *err)
+bool chat_once(responder to, const char *system, const text_list *images, slice message, error *err)
 {
     chat c = chat_start(to, system);
-    bool ok = ask(&c, 0, message, err) == ANSWERED;
+    bool ok = attach_files(&c.turns, images, err) && ask(&c, 0, message, err) == ANSWERED;
     chat_free(&c);
     return ok;
 }
@@ -115,6 +137,7 @@ static bool take_turn(chat *c, slice message, error *err)
     while ((outcome = ask(c, turns - kept, message, err)) == TOO_LONG && kept)
         kept /= 2;
     interrupt_catch(false);
+    transcript_detach(&c->turns);
     if (outcome == ANSWERED && kept < turns) {
         fprintf(stderr, "[the context was full, so the oldest %zu of %zu turns are forgotten]\n",
                 turns - kept, turns);
@@ -132,6 +155,24 @@ static slice command_in(const char *line)
     return (slice){line, length > 1 && strchr(" \n", line[length]) ? length : 0};
 }
 
+/* A terminal puts quotes around the path of a file that is dropped on it. */
+static void attach_typed(chat *c, slice typed)
+{
+    if (typed.length > 2 && strchr("'\"", *typed.data) &&
+        typed.data[typed.length - 1] == *typed.data)
+        typed = (slice){.data = typed.data + 1, .length = typed.length - 2};
+    options scratch = {0};
+    error err = {"give its file, as in /image photo.jpg"};
+    const char *path =
+        typed.length ? arena_text(&scratch.memory, typed.data, typed.length, &err) : NULL;
+    if (path && (path = options_expand_home(&scratch, path, &err)) &&
+        attach_file(&c->turns, path, &err))
+        fputs("[the picture goes with the next message]\n", stderr);
+    else
+        fprintf(stderr, "[no picture: %s]\n", err.text);
+    options_free(&scratch);
+}
+
 /* Returns whether the chat goes on. */
 static bool obey(chat *c, slice command)
 {
@@ -140,12 +181,15 @@ static bool obey(chat *c, slice command)
         return false;
     if (slice_is(command, "/clear")) {
         forget(c, turns_in(c));
+        transcript_detach(&c->turns);
         fputs("[the conversation is forgotten]\n", stderr);
     } else if (slice_is(command, "/system")) {
         buffer_truncate(&c->system, 0);
         buffer_append(&c->system, rest.data, rest.length);
         c->has_system = rest.length;
         fprintf(stderr, "[the system message is %s]\n", rest.length ? "set" : "removed");
+    } else if (slice_is(command, "/image")) {
+        attach_typed(c, rest);
     } else if (slice_is(command, "/help") || slice_is(command, "/?")) {
         fputs(HELP, stderr);
     } else {
@@ -186,10 +230,11 @@ static bool chat_at_terminal(chat *c, error *err)
     return ok;
 }
 
-bool chat_with(responder to, const char *system, error *err)
+bool chat_with(responder to, const char *system, const text_list *images, error *err)
 {
     chat c = chat_start(to, system);
-    bool ok = stream_is_terminal(stdin) ? chat_at_terminal(&c, err) : chat_by_lines(&c, err);
+    bool ok = attach_files(&c.turns, images, err) &&
+              (stream_is_terminal(stdin) ? chat_at_terminal(&c, err) : chat_by_lines(&c, err));
     chat_free(&c);
     return ok;
 }

@@ -4,7 +4,10 @@
 
 #include "instance/options.h"
 
-/* Each returns false with `err` set; main prints it and exits with status 1. */
+#define WRONG_USAGE_PREFIX "usage"
+
+/* Each returns false with `err` set. main prints it, and exits with status 1, or with 2 if it has
+ * that prefix. */
 bool command_run(const options *o, error *err);
 bool command_serve(const options *o, error *err);
 bool command_info(const options *o, error *err);

@@ -9,7 +9,8 @@ bool command_convert(const options *o, error *err)
     conversion job = {.folder = o->operands[0],
                       .out = o->operands[1],
                       .type = o->type ? o->type : "f16",
-                      .progress = progress_show};
+                      .progress = progress_show,
+                      .log = progress_log};
     bool ok = convert_checkpoint(&job, err);
     progress_end();
     return ok;

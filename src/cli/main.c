@@ -41,7 +41,8 @@ static int run(const command *c, options *o, int count, char **args, error *err)
     else if (!check_operands(c, o, err))
         return WRONG_USAGE;
     else if ((c->id & (PLANS | CMD_PACK) && !obtain_model(o, err)) || !c->run(o, err))
-        return FAULT;
+        return slice_starts_with(slice_of(err->text), WRONG_USAGE_PREFIX ": ") ? WRONG_USAGE
+                                                                               : FAULT;
     if (fflush(stdout) || ferror(stdout)) {
         error_write(err, "cannot write to standard output");
         return FAULT;

@@ -5,12 +5,6 @@
 #include "cli/advice.h"
 #include "cli/cli.h"
 
-static void log_line(const char *line)
-{
-    progress_end();
-    fprintf(stderr, "%s\n", line);
-}
-
 /* A model that cannot run stops the download. One that does not fit does not: the card may be busy
  * now, or the file meant for another machine. Other commands show their own plan when they load. */
 static bool preview(const pull *p, const options *o, error *err)
@@ -47,7 +41,7 @@ static bool update_model(pull *p, const options *o, char path[PATH_BYTES], error
     }
     uint64_t bytes = pull_compare(p);
     if (!bytes) {
-        log_line("up to date");
+        progress_log("up to date");
         return true;
     }
     if (!p->is_checkpoint && !preview(p, o, err))
@@ -72,9 +66,9 @@ static bool find_and_narrow(model_name *name, char path[PATH_BYTES])
 
 static bool pull_model(model_name *name, const options *o, char path[PATH_BYTES], error *err)
 {
-    pull p = {.name = name, .progress = progress_show, .log = log_line};
+    pull p = {.name = name, .progress = progress_show, .log = progress_log};
     bool ok = (find_and_narrow(name, path) ? update_model : fetch_model)(&p, o, path, err) &&
-              pull_fetch_draft(&p, path, err);
+              pull_fetch_draft(&p, path, err) && pull_fetch_tower(&p, path, err);
     progress_end();
     pull_free(&p);
     return ok;

@@ -12,7 +12,7 @@
 
 /* What a request can carry, or only leads to the model or the server. */
 static const char SERVABLE[] =
-    "-p|--system|--no-think|-n|--temp|--top-k|--top-p|--min-p|--presence-penalty|"
+    "-p|--image|--system|--no-think|-n|--temp|--top-k|--top-p|--min-p|--presence-penalty|"
     "--frequency-penalty|--repeat-penalty|--seed|--native|--choose|--yes|--server|--host|--port|"
     "--api-key";
 

@@ -70,15 +70,24 @@ typedef struct {
     token_list prompt;
 } own_model;
 
-/* Without a template, a message is a prompt by itself. */
+/* Without a template, a message is a prompt by itself, and has a pad for each of its pictures. */
 static bool make_prompt(own_model *own, error *err)
 {
-    const turn *t = &own->turn;
-    json_object *last = item_of(own->script.messages, items_in(own->script.messages) - 1);
-    if (t->options->raw)
-        return raw_prompt(t->instance, slice_of_string(member_of(last, "content")), &own->prompt,
-                          err);
-    return transcript_prompt(&own->script, t->options->no_think, &own->prompt, err);
+    const options *o = own->turn.options;
+    const instance *inst = own->turn.instance;
+    transcript *script = &own->script;
+    if (!o->raw && !o->tokens_file)
+        return transcript_prompt(script, o->no_think, &own->prompt, err);
+    json_object *last = item_of(script->messages, items_in(script->messages) - 1);
+    const tower *seeing = inst->model->tower;
+    slice text;
+    return transcript_open_message(script, last, &text, err) &&
+           (o->tokens_file ? read_ids(o->tokens_file, &own->prompt, err)
+                           : raw_prompt(inst, text, &own->prompt, err)) &&
+           (gallery_check_pads(&script->pictures, seeing, &own->prompt, err) ||
+            error_prefix(err, WRONG_USAGE_PREFIX)) &&
+           gallery_widen(&script->pictures, seeing, &own->prompt, err) &&
+           prompt_fits(inst, &own->prompt, err);
 }
 
 static answer_outcome answer_here(void *context, json_object *messages, reply_text *reply,
@@ -90,7 +99,7 @@ static answer_outcome answer_here(void *context, json_object *messages, reply_te
     own->script.messages = json_object_get(messages);
     if (!make_prompt(own, err))
         return own->prompt.count > (size_t)t->instance->context ? TOO_LONG : REFUSED;
-    if (!turn_take(t, &own->prompt, err))
+    if (!turn_take(t, &own->prompt, &own->script.pictures, err))
         return BROKEN;
     *reply = t->parsed;
     t->parsed = (reply_text){0};
@@ -116,20 +125,19 @@ static bool load_and_answer(own_model *own, const char *system, slice message, e
     const options *o = t->options;
     if (system)
         transcript_add(&own->script, "system", slice_of(system));
+    if (!attach_files(&own->script, &o->images, err))
+        return false;
     transcript_add(&own->script, "user", message);
     if (!o->raw && !o->tokens_file && !transcript_read_template(&own->script, err))
         return false;
-    if (o->tokens_file && !(read_ids(o->tokens_file, &own->prompt, err) &&
-                            prompt_fits(t->instance, &own->prompt, err)))
-        return false;
-    if (o->prompt && !make_prompt(own, err))
+    if ((o->prompt || o->tokens_file) && !make_prompt(own, err))
         return false;
     if (!open_dumps(t, err) || !instance_start(t->instance, err) ||
         !(t->sequence = sequence_new(t->instance->engine, err)))
         return false;
     if (o->prompt || o->tokens_file)
-        return turn_take(t, &own->prompt, err);
-    return chat_with((responder){.answer = answer_here, .context = own}, system, err);
+        return turn_take(t, &own->prompt, &own->script.pictures, err);
+    return chat_with((responder){.answer = answer_here, .context = own}, system, &o->images, err);
 }
 
 static bool run_here(const options *o, const char *system, slice message, error *err)
@@ -158,8 +166,8 @@ static bool run(const options *o, const char *system, slice message, error *err)
     bool may = !strcmp(o->server, "auto") && !o->prompt && stream_is_terminal(stdin);
     remote server = {0};
     if ((must || may) && remote_find(&server, o, err))
-        return o->prompt ? chat_once(remote_responder(&server), system, message, err)
-                         : chat_with(remote_responder(&server), system, err);
+        return o->prompt ? chat_once(remote_responder(&server), system, &o->images, message, err)
+                         : chat_with(remote_responder(&server), system, &o->images, err);
     if (must)
         return error_prefix(err, "--server on");
     if (may && server.is_running)

@@ -88,6 +88,8 @@ static void print_result(const turn *t, engine_counters counted)
     put_count(stats, "windows", (uint64_t)r->windows);
     put_count(stats, "drafted", (uint64_t)r->drafted);
     put_count(stats, "accepted", (uint64_t)r->accepted);
+    put_count(stats, "pictures", (uint64_t)r->pictures);
+    put_real(stats, "tower_ms", r->tower_seconds * 1e3);
     put_real(stats, "prompt_ms", r->prompt_seconds * 1e3);
     put_real(stats, "decode_ms", r->decode_seconds * 1e3);
     print_json(result);
@@ -167,13 +169,13 @@ static bool begin_reply(turn *t, error *err)
     return t->writer.parser;
 }
 
-bool turn_take(turn *t, const token_list *prompt, error *err)
+bool turn_take(turn *t, const token_list *prompt, const gallery *pictures, error *err)
 {
     engine *e = t->instance->engine;
     engine_counters before = engine_count(e);
     forget_reply(t);
     t->prompt = prompt;
-    if (!sequence_set_prompt(t->sequence, text_prompt(prompt), err))
+    if (!sequence_set_prompt(t->sequence, gallery_prompt(pictures, prompt), err))
         return false;
     int reused = sequence_position(t->sequence);
     if (!begin_reply(t, err) || !generate(t, err))

@@ -19,5 +19,5 @@ typedef struct {
 
 /* Answers a prompt, and prints as the options say. If the prompt goes on from what the sequence has
  * read, that part is not read again. `t->parsed` is then the reply. */
-bool turn_take(turn *t, const token_list *prompt, error *err);
+bool turn_take(turn *t, const token_list *prompt, const gallery *pictures, error *err);
 void turn_free(turn *t); /* with its sequence */

@@ -6,6 +6,8 @@
 #include "base/private.h"
 #include "convert/plan.h"
 #include "convert/tokens.h"
+#include "convert/tower.h"
+#include "format/gguf_name.h"
 #include "format/quantize.h"
 #include "model/family.h"
 
@@ -27,6 +29,7 @@ typedef struct {
     tensor_plan plan;
     gguf_writer writer;
 
+    const char *out;
     temp_file file;
     buffer pending; /* not yet in the file */
     uint64_t file_bytes;
@@ -165,8 +168,8 @@ static bool write_tensors(converter *c)
 
 static bool name_is_free(const converter *c)
 {
-    return !file_exists(c->job->out) ||
-           error_set(c->err, "%s exists; remove it, or choose another name", c->job->out);
+    return !file_exists(c->out) ||
+           error_set(c->err, "%s exists; remove it, or choose another name", c->out);
 }
 
 /* The name is checked again, since writing takes long. */
@@ -174,12 +177,12 @@ static bool write_file(converter *c)
 {
     char working_path[PATH_BYTES];
     if (!gguf_write_header(&c->writer, &c->pending, c->err) ||
-        !path_format(working_path, c->err, "%s" UNFINISHED_SUFFIX, c->job->out))
+        !path_format(working_path, c->err, "%s" UNFINISHED_SUFFIX, c->out))
         return false;
     c->file_bytes = c->pending.length + c->writer.data_bytes;
     return temp_file_open(&c->file, working_path, c->err) && temp_file_empty(&c->file, c->err) &&
            disk_has_room(working_path, c->file_bytes, c->err) && write_tensors(c) &&
-           name_is_free(c) && temp_file_commit(&c->file, c->job->out, c->err);
+           name_is_free(c) && temp_file_commit(&c->file, c->out, c->err);
 }
 
 static slice folder_name(const char *path)
@@ -216,14 +219,37 @@ static bool convert(converter *c)
            put_tokenizer(&c->recipe, job->folder, w, c->err) && write_file(c);
 }
 
+static void end_file(converter *c)
+{
+    temp_file_discard(&c->file);
+    buffer_free(&c->pending);
+    gguf_writer_free(&c->writer);
+    arena_free(&c->plan.memory);
+}
+
+/* The model is of use without it, so a failure is only a note. */
+static void convert_tower(const converter *of_model)
+{
+    char out[PATH_BYTES];
+    error why;
+    converter c = {.job = of_model->job, .out = out, .err = &why};
+    if (!gguf_tower_path(of_model->out, out, &why) || !name_is_free(&c) ||
+        !plan_tower(&c.plan, &of_model->recipe, of_model->weights, &c.writer, &why) ||
+        !write_file(&c)) {
+        error line;
+        error_write(&line, "note     the vision tower is left out: %s", why.text);
+        c.job->log(line.text);
+    }
+    end_file(&c);
+}
+
 bool convert_checkpoint(const conversion *job, error *err)
 {
-    converter c = {.job = job, .err = err};
+    converter c = {.job = job, .out = job->out, .err = err};
     bool ok = convert(&c);
-    temp_file_discard(&c.file);
-    buffer_free(&c.pending);
-    gguf_writer_free(&c.writer);
-    arena_free(&c.plan.memory);
+    end_file(&c);
+    if (ok && checkpoint_has_tower(c.weights))
+        convert_tower(&c);
     safetensors_close(c.weights);
     recipe_free(&c.recipe);
     return ok;

@@ -1,4 +1,4 @@
-/* convert.h - a Hugging Face checkpoint to one GGUF file.
+/* convert.h - a Hugging Face checkpoint to a GGUF file.
  *
  * recipe.c reads config.json, tokens.c the tokenizer, plan.c says where each tensor comes from, and
  * convert.c streams them out a row at a time, so memory does not grow with the model. */
@@ -10,9 +10,11 @@ typedef struct {
     const char *type; /* "f16", "q8_0" or "q4_0" */
     const char *name; /* for general.name; NULL takes the folder's */
     progress_report *progress;
+    void (*log)(const char *line);
 } conversion;
 
-/* `out` appears whole or not at all. On failure, an older file of that name is untouched. */
+/* `out` appears whole or not at all. On failure, an older file of that name is untouched. A
+ * vision tower goes beside it, at gguf_tower_path. */
 bool convert_checkpoint(const conversion *job, error *err);
 
 /* Checks by config.json and the tokenizer alone that the model will convert and run. */

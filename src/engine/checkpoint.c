@@ -100,6 +100,7 @@ void sequence_restore(sequence *s, engine_prompt prompt, int position, const voi
     memcpy(&s->committed, t.host + move_recurrent(s->engine, t, s->seq_id), sizeof s->committed);
     memcpy(s->tokens, prompt.tokens, (size_t)position * sizeof *s->tokens);
     prompt_write_keys(prompt, 0, position, s->keys);
+    pictures_set(&s->pictures, prompt.spans, prompt.n_spans);
     s->position = position;
     EACH_SHARD(part, s->engine)
         kv_cache_reload(&part->kv, s->seq_id);

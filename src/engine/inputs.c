@@ -1,5 +1,7 @@
 /* inputs.c - what the host works out for each token: its place, its rotary angles, and its rows of
  * the two tables that are too large for a device. */
+#include <string.h>
+
 #include "base/libc.h"
 #include "engine/pass.h"
 
@@ -36,11 +38,15 @@ static void write_ngrams(const model *m, const int32_t *tokens, int position, fl
         quant_decode(table.type, row_of(table, rows[i]), (size_t)table.cols, out + i * table.cols);
 }
 
-static void write_rope(const model *m, int position, float *cos_sin)
+/* The angles go by time, height and width in turn. Past the end of its section, each is time. */
+static void write_rope(const model *m, const span *s, int position, float *cos_sin)
 {
     int half = m->shape.attention.rope_span / 2;
-    for (int j = 0; j < half; j++)
-        sin_cos((float)position * m->rope.frequencies[j], &cos_sin[half + j], &cos_sin[j]);
+    rope_position at = pictures_rope_position(s->pictures, position);
+    for (int j = 0; j < half; j++) {
+        int axis = j / AXES < m->shape.rope_sections[j % AXES] ? j % AXES : AXIS_TIME;
+        sin_cos((float)at.on[axis] * m->rope.frequencies[j], &cos_sin[half + j], &cos_sin[j]);
+    }
     for (int j = 0; j < 2 * half; j++)
         cos_sin[j] *= m->rope.magnitude;
 }
@@ -48,6 +54,11 @@ static void write_rope(const model *m, int position, float *cos_sin)
 static void write_embedding(const model *m, const span *s, int position, bool drafts, float *out)
 {
     size_t hidden = (size_t)m->shape.hidden;
+    const float *seen = drafts ? NULL : pictures_row(s->pictures, position, m->shape.hidden);
+    if (seen) {
+        memcpy(out, seen, hidden * sizeof *out);
+        return;
+    }
     matrix table = drafts ? m->draft_embedding : m->embedding;
     quant_decode(table.type, row_of(table, (uint64_t)s->tokens[position + drafts]), hidden, out);
     for (size_t d = 0; m->shape.embedding_scale != 1 && d < hidden; d++)
@@ -73,9 +84,9 @@ static void write_token(void *context, int index, int worker)
         s++;
 
     float *rope_cos_sin = io->rope_cos_sin + at * 2 * (size_t)a->rope_span;
-    write_rope(m, position, rope_cos_sin);
+    write_rope(m, s, position, rope_cos_sin);
     if (a->index_heads && (position + 1) % a->index_block == 0)
-        write_rope(m, position + 1 - a->index_block, rope_cos_sin + a->rope_span);
+        write_rope(m, s, position + 1 - a->index_block, rope_cos_sin + a->rope_span);
 
     bool drafts = w->p->kind != PASS_MODEL;
     if (drafts || !m->first_layer)

@@ -4,13 +4,15 @@
  * body, which every token goes through, and a head, which only the output tokens do. */
 #pragma once
 #include "engine/internal.h"
+#include "engine/vision/pictures.h"
 
 /* Consecutive positions of one sequence. */
 typedef struct {
     int seq_id, position, count;
     int committed;         /* see token_place */
     const int32_t *tokens; /* the whole sequence; the draft layer reads one position ahead */
-    int source;            /* draft layer: the index of the first position's hidden state */
+    const picture_list *pictures;
+    int source; /* draft layer: the index of the first position's hidden state */
 } span;
 
 typedef enum {

@@ -9,9 +9,13 @@
 
 #include "text/tokenizer.h"
 
+enum { MAX_PICTURES = 256 }; /* of a prompt */
+
 typedef struct {
     int start, length; /* in tokens */
     uint64_t hash;     /* of all that decides the span's embeddings and positions */
+    int columns;       /* of its tokens, which run row by row */
+    slice file;        /* of the picture; borrowed until the span has been read */
 } media_span;
 
 /* Borrows both arrays. The spans lie within the tokens, in order, and do not overlap. */

@@ -1,5 +1,6 @@
 /* sequence.c - prefill, and speculative decoding: steps that verify drafts. */
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/system.h"
@@ -45,6 +46,7 @@ void sequence_free(sequence *s)
         return;
     engine_trim_kv(s->engine, s->seq_id, 0);
     s->engine->seq_taken[s->seq_id] = false;
+    pictures_set(&s->pictures, NULL, 0);
     arena memory = s->memory;
     arena_free(&memory);
 }
@@ -52,6 +54,7 @@ void sequence_free(sequence *s)
 void sequence_drop_pending(sequence *s)
 {
     s->length = s->position;
+    pictures_cut(&s->pictures, s->position);
     s->drafts = s->guesses = 0;
     s->replying = false;
     lookup_forget(&s->lookup);
@@ -94,6 +97,7 @@ bool sequence_append(sequence *s, const int32_t *tokens, size_t count, error *er
 void sequence_mark_spans(sequence *s, engine_prompt prompt)
 {
     assert(prompt.length == s->length);
+    pictures_set(&s->pictures, prompt.spans, prompt.n_spans);
     if (prompt.n_spans)
         prompt_write_keys(prompt, 0, prompt.length, s->keys);
 }
@@ -240,6 +244,7 @@ static bool read_batch(sequence *s, int before, int left, error *err)
             return false;
     }
     s->committed = s->position += count;
+    pictures_drop_rows(&s->pictures, s->position);
     s->replying = false;
     if (samples)
         emit(s, 0);
@@ -253,10 +258,35 @@ static bool read_batch(sequence *s, int before, int left, error *err)
     return ok;
 }
 
+static bool ask_watch_in_tower(void *context)
+{
+    const sequence *s = context;
+    const prompt_watch *watch = &s->reply.watch;
+    return !watch->goes_on || watch->goes_on(watch->context, s->position, INFINITY);
+}
+
+/* This comes before all batches of a read, since the tower takes the first shard's buffers. */
+static bool encode_pictures(sequence *s, int end, error *err)
+{
+    picture_encoder encoder = engine_picture_encoder(s->engine);
+    encoder.goes_on = ask_watch_in_tower;
+    encoder.context = s;
+    double start = clock_seconds();
+    int encoded = 0;
+    bool ok = pictures_encode(&s->pictures, &encoder, s->position, end, &encoded, err);
+    double seconds = encoded ? clock_seconds() - start : 0;
+    s->stats.pictures += encoded;
+    s->stats.tower_seconds += seconds;
+    s->stats.prompt_seconds += seconds;
+    return ok;
+}
+
 bool sequence_read(sequence *s, int limit, error *err)
 {
     int first = s->position;
     int end = first + MIN(MIN(s->length - first, limit), pass_longest_read(s->engine));
+    if (first < end && !encode_pictures(s, end, err))
+        return false;
     while (s->position < end)
         if (!read_batch(s, s->position - first, end - s->position, err))
             return false;

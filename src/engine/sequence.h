@@ -53,6 +53,8 @@ typedef struct {
 typedef struct {
     int prompt_tokens, generated, windows, drafted, accepted, draft_passes;
     double prompt_seconds, decode_seconds, draft_seconds; /* decoding includes drafting */
+    int pictures;                                         /* that went through the tower */
+    double tower_seconds;                                 /* part of the prompt's */
 } reply_stats;
 
 /* Takes one of the engine's sequence ids. */

@@ -11,6 +11,7 @@ struct sequence {
 
     int32_t *tokens; /* drafts lie behind the last one */
     int32_t *keys;   /* one for each token: see prompt.h */
+    picture_list pictures;
     int length, position, committed;
 
     reply_settings reply;
@@ -31,7 +32,8 @@ static inline span span_of(const sequence *s, int position, int count)
                   .position = position,
                   .count = count,
                   .committed = s->committed,
-                  .tokens = s->tokens};
+                  .tokens = s->tokens,
+                  .pictures = &s->pictures};
 }
 
 static inline bool can_step(const sequence *s)

@@ -72,3 +72,16 @@ void *vram_pool_lend(vram_pool *p, batch_size size, size_t bytes)
         vram_cache_lend(&experts->cache, start);
     return lay_out_scratch(p, &(bump){.block = p->block + start}, size, bytes, experts->can_miss);
 }
+
+void *vram_pool_lend_alone(vram_pool *p, size_t bytes)
+{
+    device *d = p->experts->device;
+    if (!d->card || bytes > p->bytes - p->kv_bytes)
+        return NULL;
+    size_t start = (p->bytes - p->kv_bytes - bytes) / 256 * 256;
+    if (p->experts->has_cache)
+        vram_cache_lend(&p->experts->cache, start);
+    d->card->wait(d, QUEUE_SIDE); /* a cancelled prefill may have left copies under way */
+    d->card->wait(d, QUEUE_MAIN);
+    return p->block + start;
+}

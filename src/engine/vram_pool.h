@@ -22,8 +22,8 @@ typedef struct {
     size_t batch_bytes; /* the caller's own part of that batch's scratch */
 } pool_claims;
 
-/* Takes whatever VRAM is left, or as much as can be used, and gives the experts their room in it. The
- * block is freed with the device. */
+/* Takes whatever VRAM is left, or as much as can be used, and gives the experts their room in it.
+ * The block is freed with the device. */
 bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, error *err);
 
 static inline uint8_t *vram_pool_end(const vram_pool *p)
@@ -38,3 +38,6 @@ void vram_pool_size_kv(vram_pool *p, size_t bytes);
 /* Readies the device and the experts for a prefill batch, and returns `bytes` of scratch for the
  * caller. That holds anything, and is good until the next loan, resize or decode step. */
 void *vram_pool_lend(vram_pool *p, batch_size size, size_t bytes);
+
+/* The same for work that needs no experts. NULL if the pool is too small, or is no card's. */
+void *vram_pool_lend_alone(vram_pool *p, size_t bytes);

@@ -44,10 +44,21 @@ bool gguf_named_as_draft(const char *path)
     return gguf_name_has(path, "mtp");
 }
 
+bool gguf_named_as_tower(const char *path)
+{
+    return text_ends_with(path, ".gguf") && strstr(path_name(path), "mmproj");
+}
+
+bool gguf_tower_path(const char *model, char path[PATH_BYTES], error *err)
+{
+    const char *name = path_name(model);
+    return path_format(path, err, "%.*smmproj-%s", (int)(name - model), model, name);
+}
+
 bool gguf_named_as_model(const char *path)
 {
     const char *name = path_name(path);
     return text_ends_with(name, ".gguf") && !slice_starts_with_nocase(slice_of(name), "mtp-") &&
-           !gguf_named_as_dflash(name) && !strstr(name, "mmproj") &&
+           !gguf_named_as_dflash(name) && !gguf_named_as_tower(name) &&
            strncmp(name, "imatrix", 7) != 0 && !text_ends_with(name, "imatrix.gguf");
 }

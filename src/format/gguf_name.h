@@ -18,5 +18,8 @@ bool gguf_name_has(const char *path, const char *word);
 bool gguf_named_as_dflash(const char *path); /* another kind of drafter, which hearth lacks */
 bool gguf_named_as_draft(const char *path);  /* with the word MTP, which some models have too */
 
+bool gguf_named_as_tower(const char *path);
+bool gguf_tower_path(const char *model, char path[PATH_BYTES], error *err); /* mmproj-NAME */
+
 /* A GGUF that is not mtp-*.gguf, a DFlash drafter, a vision tower or an importance matrix. */
 bool gguf_named_as_model(const char *path);

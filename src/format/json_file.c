@@ -135,3 +135,11 @@ void put_shared(json_object *object, const char *key, json_object *value)
     if (value)
         json_object_object_add(object, key, json_object_get(value));
 }
+
+json_object *add_part(json_object *array, const char *type)
+{
+    json_object *part = json_object_new_object();
+    put_slice(part, "type", slice_of(type));
+    json_object_array_add(array, part);
+    return part;
+}

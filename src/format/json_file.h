@@ -35,3 +35,4 @@ json_object *member_value(const member_link *m);
 
 void put_slice(json_object *object, const char *key, slice text);
 void put_shared(json_object *object, const char *key, json_object *value); /* unless NULL */
+json_object *add_part(json_object *array, const char *type); /* a new object, with that "type" */

@@ -104,6 +104,24 @@ bool choose_place(const repository *r, const char *place, file_choice *out, erro
     return count != 1 || choose_shards(r, within, out, err);
 }
 
+/* Higher is better: beside the model before at the top, and 16 bits before any other type. */
+static int tower_merit(const hub_file *f, const hub_file *model)
+{
+    size_t folder = (size_t)(path_name(f->path) - f->path);
+    if (!gguf_named_as_tower(f->path) || strncmp(f->path, model->path, folder) != 0)
+        return 0;
+    return 1 + 2 * (int)folder + (gguf_name_has(f->path, "f16") || gguf_name_has(f->path, "bf16"));
+}
+
+const hub_file *choose_tower(const repository *r, const hub_file *model)
+{
+    const hub_file *best = NULL;
+    for (const hub_file *f = r->files; f < r->files + r->n_files; f++)
+        if (tower_merit(f, model) > (best ? tower_merit(best, model) : 0))
+            best = f;
+    return best;
+}
+
 bool choose_checkpoint(const repository *r, file_choice *settings, file_choice *weights, error *err)
 {
     static const char *const names[] = {"config.json",
@@ -112,6 +130,7 @@ bool choose_checkpoint(const repository *r, file_choice *settings, file_choice *
                                         "tokenizer_config.json",
                                         "chat_template.jinja",
                                         "chat_template.json",
+                                        "preprocessor_config.json",
                                         "model.safetensors.index.json"};
     settings->count = weights->count = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++)

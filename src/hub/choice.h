@@ -16,6 +16,8 @@ bool choose_shards(const repository *r, const hub_file *first, file_choice *out,
 bool choose_quant(const repository *r, const char *quant, file_choice *out, error *err);
 bool choose_place(const repository *r, const char *place, file_choice *out, error *err);
 
+const hub_file *choose_tower(const repository *r, const hub_file *model); /* or NULL */
+
 /* What the converter reads, as two groups. No weights if the repository is no checkpoint. */
 bool choose_checkpoint(const repository *r, file_choice *settings, file_choice *weights,
                        error *err);

@@ -247,12 +247,14 @@ static bool converted_path(const pull *p, const char *folder, char path[PATH_BYT
 static bool fetch_and_convert(const pull *p, const char *folder, char path[PATH_BYTES], error *err)
 {
     const char *name = path_name(p->name->repository), *type = p->quant;
-    char checkpoint[PATH_BYTES], sum[SUM_BYTES];
+    char checkpoint[PATH_BYTES], tower_path[PATH_BYTES], sum[SUM_BYTES];
     if (!path_format(checkpoint, err, "%s/" CHECKPOINT_FOLDER, folder) ||
-        !converted_path(p, folder, path, err))
+        !converted_path(p, folder, path, err) || !gguf_tower_path(path, tower_path, err))
         return false;
     receipt_remove(path);
-    conversion job = {checkpoint, path, type, name, p->progress};
+    receipt_remove(tower_path);
+    bool has_users_tower = file_exists(tower_path);
+    conversion job = {checkpoint, path, type, name, p->progress, p->log};
     download_tidy(checkpoint, "", &p->weights);
     if (!fetch(p, &p->source, checkpoint, &p->settings, 0, err) ||
         !convert_check_settings(checkpoint, err) ||
@@ -262,7 +264,8 @@ static bool fetch_and_convert(const pull *p, const char *folder, char path[PATH_
         return false;
     download_tidy(checkpoint, "", &(file_choice){0});
     folder_remove(checkpoint);
-    return receipt_write(path, sum_of_checkpoint(p, sum), err);
+    return receipt_write(path, sum_of_checkpoint(p, sum), err) &&
+           (has_users_tower || !file_exists(tower_path) || receipt_write(tower_path, sum, err));
 }
 
 bool pull_fetch(const pull *p, char path[PATH_BYTES], error *err)
@@ -338,9 +341,11 @@ static bool update_gguf(const pull *p, const char *folder, const char *update,
 static bool update_converted(const pull *p, const char *folder, const char *update,
                              char path[PATH_BYTES], error *err)
 {
-    char from[PATH_BYTES];
+    char from[PATH_BYTES], tower_from[PATH_BYTES], tower_to[PATH_BYTES];
     return fetch_and_convert(p, update, from, err) && remove_old_shards(p, folder, err) &&
-           converted_path(p, folder, path, err) && receipt_move(from, path, err);
+           converted_path(p, folder, path, err) && receipt_move(from, path, err) &&
+           gguf_tower_path(from, tower_from, err) && gguf_tower_path(path, tower_to, err) &&
+           (!file_exists(tower_from) || receipt_move(tower_from, tower_to, err));
 }
 
 bool pull_update(const pull *p, char path[PATH_BYTES], error *err)
@@ -353,6 +358,11 @@ bool pull_update(const pull *p, char path[PATH_BYTES], error *err)
 }
 
 /* ---- The draft file */
+
+static bool folder_beside(const char *path, char folder[PATH_BYTES], error *err)
+{
+    return path_format(folder, err, "%.*s", (int)(path_name(path) - path - 1), path);
+}
 
 static bool lacks_draft(const pull *p, const char *path)
 {
@@ -370,11 +380,54 @@ bool pull_fetch_draft(const pull *p, const char *path, error *err)
         return true;
     char folder[PATH_BYTES];
     listed_draft d;
-    bool ok = list_draft(&d, p->log, err) &&
-              path_format(folder, err, "%.*s", (int)(path_name(path) - path - 1), path);
+    bool ok = list_draft(&d, p->log, err) && folder_beside(path, folder, err);
     if (ok)
         download_tidy(folder, ".part", &d.file);
     ok = ok && fetch(p, &d.source, folder, &d.file, 0, err);
     repository_free(&d.source);
     return ok || error_prefix(err, "the model is ready, but not its draft file");
+}
+
+/* ---- The vision tower */
+
+/* By its head, so that a tower of another kind costs no download. */
+static bool tower_fits(const pull *p, const file_choice *chosen, const model *m)
+{
+    error why, line;
+    gguf *head = heads_fetch(&p->source, chosen, &why);
+    tower *t = head ? tower_of_file(head, m->shape.hidden, &why) : NULL;
+    bool fits = t;
+    tower_close(t);
+    if (!fits) {
+        error_write(&line, "note     a vision tower is skipped: %s", why.text);
+        p->log(line.text);
+    }
+    return fits;
+}
+
+static bool wants_tower(const pull *p, const char *path, const file_choice *chosen)
+{
+    const hub_file *f = chosen->files[0];
+    model *m = model_open(path, "none", &(error){0});
+    bool wants = m && m->shape.rope_sections[0] && model_open_tower(m, NULL, &(error){0});
+    if (wants && m->tower) {
+        const char *here = m->tower->file->path;
+        wants = !strcmp(path_name(here), path_name(f->path)) && receipt_matches(here, NULL) &&
+                !receipt_matches(here, f->hash);
+    }
+    wants = wants && tower_fits(p, chosen, m);
+    model_close(m);
+    return wants;
+}
+
+bool pull_fetch_tower(const pull *p, const char *path, error *err)
+{
+    if (p->is_checkpoint || !p->weights.count)
+        return true;
+    char folder[PATH_BYTES];
+    file_choice chosen = {.files = {choose_tower(&p->source, p->weights.files[0])}, .count = 1};
+    if (!chosen.files[0] || !wants_tower(p, path, &chosen))
+        return true;
+    return (folder_beside(path, folder, err) && fetch(p, &p->source, folder, &chosen, 0, err)) ||
+           error_prefix(err, "the model is ready, but not its vision tower");
 }

@@ -1,7 +1,7 @@
 /* pull.h - brings a named model to this machine.
  *
- *   choose -> preview -> fetch -> fetch the draft file
- *   choose -> compare -> preview -> update -> fetch the draft file
+ *   choose -> preview -> fetch -> fetch the draft file and the tower
+ *   choose -> compare -> preview -> update -> fetch the draft file and the tower
  *
  * Nothing large comes before the fetch. A failure keeps what has arrived for the next time. */
 #pragma once
@@ -42,5 +42,8 @@ bool pull_update(const pull *p, char path[PATH_BYTES], error *err);
 /* Puts Flash-Next's draft file beside the model at `path`, if that lacks one and can use it. This
  * needs no choice before it. */
 bool pull_fetch_draft(const pull *p, const char *path, error *err);
+
+/* Likewise the chosen repository's vision tower, unless the model has one of the user's. */
+bool pull_fetch_tower(const pull *p, const char *path, error *err);
 
 void pull_free(pull *p);

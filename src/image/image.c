@@ -32,6 +32,17 @@ static bool is_transposed(const raster *r)
     return r->orientation >= 5;
 }
 
+static image_size upright_size(const raster *r)
+{
+    return is_transposed(r) ? (image_size){.width = r->size.height, .height = r->size.width}
+                            : r->size;
+}
+
+static image_outcome failure_of(const raster *r)
+{
+    return r->too_large ? IMAGE_TOO_LARGE : IMAGE_UNREADABLE;
+}
+
 /* If the raster is upright, out->rgb may be its own memory. */
 static void flatten(const raster *r, image *out)
 {
@@ -57,10 +68,9 @@ image_outcome image_decode(slice file, image *out, error *err)
     *out = (image){0};
     if (!decode(file, &r, err)) {
         free(r.rgba);
-        return r.too_large ? IMAGE_TOO_LARGE : IMAGE_UNREADABLE;
+        return failure_of(&r);
     }
-    out->size =
-        is_transposed(&r) ? (image_size){.width = r.size.height, .height = r.size.width} : r.size;
+    out->size = upright_size(&r);
     out->rgb = r.orientation <= 1 ? r.rgba : malloc(3 * image_pixels(r.size));
     if (out->rgb)
         flatten(&r, out);
@@ -69,6 +79,15 @@ image_outcome image_decode(slice file, image *out, error *err)
     if (out->rgb != r.rgba)
         free(r.rgba);
     return out->rgb ? IMAGE_READ : IMAGE_TOO_LARGE;
+}
+
+image_outcome image_measure(slice file, image_size *size, error *err)
+{
+    raster r = {0};
+    bool ok = decode(file, &r, err);
+    free(r.rgba);
+    *size = upright_size(&r);
+    return ok ? IMAGE_READ : failure_of(&r);
 }
 
 void image_free(image *picture)

@@ -26,7 +26,8 @@ typedef enum {
  * gamma and colour profiles, obeys the EXIF orientation and blends alpha over white. On failure:
  * err set, nothing held. */
 image_outcome image_decode(slice file, image *out, error *err);
-void image_free(image *picture); /* accepts a zeroed image */
+image_outcome image_measure(slice file, image_size *size, error *err); /* by decoding it */
+void image_free(image *picture);                                       /* accepts a zeroed image */
 
 /* The size of nearly the same shape whose sides are multiples of `unit`, with about `least` to
  * `most` such squares. */

@@ -93,7 +93,8 @@ static bool resample(image *picture, image_size to, error *err)
     if (!rgb)
         return error_set(err, "out of memory");
     free(picture->rgb);
-    *picture = (image){.size = to, .rgb = rgb};
+    picture->size = to;
+    picture->rgb = rgb;
     return true;
 }
 

@@ -156,19 +156,23 @@ typedef struct {
     int known; /* keys so far */
 } key_reader;
 
-/* Strata's other keys are passed over. None of them has a hyphen, so such a key is a slip. */
-static bool apply_keys(options *o, const json_object *object, key_reader *r, error *err)
+/* Strata's other keys are passed over. None of them has a hyphen, so such a key is a slip. Those
+ * of its "vision" object stand for options with that `prefix`. */
+static bool apply_keys(options *o, const json_object *object, const char *prefix, key_reader *r,
+                       error *err)
 {
     for (const member_link *m = first_member(object); m; m = m->next) {
         const char *key = member_key(m);
         char name[KEY_BYTES];
-        snprintf(name, sizeof name, "--%s", key);
+        snprintf(name, sizeof name, "--%s%s", prefix, key);
         for (char *c = strchr(name, '_'); c; c = strchr(c, '_'))
             *c = '-';
-        bool is_ours = is_one_of(key, "args|env|api_key|sampling");
+        bool is_vision = !strcmp(key, "vision") && first_member(member_value(m));
+        bool is_ours = is_vision || is_one_of(key, "args|env|api_key|sampling");
         const option *opt = is_ours || strchr(key, '=') ? NULL : option_find(name, PLANS, err);
         r->known += is_ours || opt;
-        if (!strcmp(key, "sampling") && !apply_keys(o, member_value(m), r, err))
+        if ((is_vision || !strcmp(key, "sampling")) &&
+            !apply_keys(o, member_value(m), is_vision ? "vision-" : "", r, err))
             return false;
         if (opt && !apply_key(o, opt, name, member_value(m), r->path, err))
             return false;
@@ -184,7 +188,7 @@ static bool apply_config(options *o, const json_object *config, const char *path
                          error *err)
 {
     key_reader keys = {.path = path, .ignored = ignored};
-    if (!apply_keys(o, config, &keys, err))
+    if (!apply_keys(o, config, "", &keys, err))
         return false;
     if (!keys.known)
         return error_set(err, "a config is an object with \"args\", \"env\", or options such as "

@@ -287,6 +287,26 @@ static void remember_cards(instance *inst)
     inst->device = *engine_device_facts(inst->engine);
 }
 
+/* A limit that is given wins over the file's other one too. */
+static bool open_tower(instance *inst, error *err)
+{
+    const options *o = &inst->options;
+    model *m = inst->model;
+    if (!model_open_tower(m, o->mmproj, err))
+        return false;
+    tower *t = m->tower;
+    if (!t)
+        return true;
+    if (o->image_max_tokens != AUTO)
+        t->most_tokens = o->image_max_tokens;
+    t->least_tokens =
+        o->image_min_tokens != AUTO ? o->image_min_tokens : MIN(t->least_tokens, t->most_tokens);
+    t->most_tokens = MAX(t->most_tokens, t->least_tokens);
+    t->pad =
+        m->picture_pad >= 0 ? m->picture_pad : tokenizer_find(inst->tokenizer, "<|image_pad|>");
+    return true;
+}
+
 bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, error *err)
 {
     inst->options = *o;
@@ -295,7 +315,8 @@ bool instance_adopt(instance *inst, model *m, const options *o, int n_seqs, erro
     if (!isnan(o->rope_scale))
         model_scale_rope(m, o->rope_scale);
     inst->tokenizer = tokenizer_new(m->file, err);
-    if (!inst->tokenizer || !reply_style_open(&inst->style, m->file, inst->tokenizer, err))
+    if (!inst->tokenizer || !reply_style_open(&inst->style, m->file, inst->tokenizer, err) ||
+        !open_tower(inst, err))
         return false;
     choose_profiles(inst);
     if (!make_engine(inst, err))

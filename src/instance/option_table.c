@@ -3,12 +3,14 @@
 #include <limits.h>
 
 #include "device/ops.h"
+#include "model/tower.h"
 #include "text/scripts.h"
 
 #define AT(member) offsetof(options, member)
 
 #define FOREIGN (MODEL_COMMANDS | UNLISTED)
 #define LLAMA_KV_TYPES "f32|f16|bf16|q8_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"
+#define BORROWS "a tower runs where the model does, and holds no VRAM between pictures"
 #define PLANNED "hearth plans what the card holds; --vram-budget-mib limits it"
 
 /* clang-format off */
@@ -72,6 +74,16 @@ const option option_table[] = {
      "continue the token ids in FILE, separated by white space"},
     {"--ignore-eos", NULL, CMD_RUN, OPT_FLAG, AT(ignore_eos), NULL, 0, 0,
      "write on past the tokens that end a reply, up to -n"},
+
+    {.help = "Pictures"},
+    {"--image", "FILE", CMD_RUN, OPT_TEXTS, AT(images), NULL, 0, 0,
+     "a PNG, JPEG, WebP or GIF that goes before the first message; may be repeated"},
+    {"--mmproj", "FILE|none", PLANS, OPT_TEXT, AT(mmproj), NULL, 0, 0,
+     "the vision tower's GGUF (default: beside the model)"},
+    {"--image-min-tokens", "N", PLANS, OPT_INTEGER, AT(image_min_tokens), NULL, 1, MAX_PICTURE_TOKENS,
+     "a smaller picture is enlarged to N tokens (default: the tower's own, or 64)"},
+    {"--image-max-tokens", "N", PLANS, OPT_INTEGER, AT(image_max_tokens), NULL, 1, MAX_PICTURE_TOKENS,
+     "a larger picture is shrunk to N tokens (default: the tower's own, or 1024)"},
 
     {.help = "Serving"},
     {"--host", "H", HAS_ADDRESS, OPT_TEXT, AT(host), "127.0.0.1", 0, 0,
@@ -202,6 +214,8 @@ const option option_table[] = {
      "the lengths of the prompts after which decode steps are timed"},
     {"--windows", "LIST", CMD_BENCH, OPT_LIST, AT(windows), "1,4,8", 1, MAX_WINDOW,
      "the sizes of the decode steps to time, in tokens"},
+    {"--picture-tokens", "LIST", CMD_BENCH, OPT_LIST, AT(picture_tokens), NULL, 1, MAX_PICTURE_TOKENS,
+     "the sizes of the pictures on which the vision tower is timed"},
     {"--steps", "N", CMD_BENCH, OPT_INTEGER, AT(steps), "64", 1, 100000,
      "timed steps for each figure"},
     {"--acceptance", "P", CMD_BENCH, OPT_REAL, AT(acceptance), "0.63", 0, 1,
@@ -239,10 +253,13 @@ const option option_table[] = {
     {"--vram-reserve-later-mib", "N", PLANS | UNLISTED, OPT_NEEDLESS, .help = "each card's reserve goes by whether it drives a screen"},
     {"--no-spec-split", NULL, PLANS | UNLISTED, OPT_NEEDLESS, 0, NULL, 0, 0,
      "a window is always verified as one group"},
+    {"--vision", "no|cpu|gpu", FOREIGN | VALUE_OPTIONAL, OPT_NEEDLESS, .help = BORROWS},
 
     /* llama.cpp's, which have no single counterpart or change nothing here */
     {"--cache-type-k", LLAMA_KV_TYPES, FOREIGN, OPT_CHOICE, AT(key_type), NULL, 0, 0, "see --kv"},
     {"--cache-type-v", LLAMA_KV_TYPES, FOREIGN, OPT_CHOICE, AT(value_type), NULL, 0, 0, "see --kv"},
+    {"--no-mmproj", NULL, FOREIGN, OPT_FLAG, AT(no_mmproj), NULL, 0, 0, "see --mmproj"},
+    {"--no-mmproj-offload", NULL, FOREIGN, OPT_NEEDLESS, .help = BORROWS},
     {"--n-gpu-layers", "N", FOREIGN, OPT_NEEDLESS, .help = PLANNED},
     {"--n-cpu-moe", "N", FOREIGN, OPT_NEEDLESS, .help = PLANNED},
     {"--cpu-moe", NULL, FOREIGN, OPT_NEEDLESS, .help = PLANNED},
@@ -285,6 +302,7 @@ const counterpart counterpart_table[] = {
     /* llama.cpp's */
     {"-m|--model|-hf|--hf-repo", .ours = "--native"},
     {"-md|--model-draft", .ours = "--mtp"},
+    {"-mm", .ours = "--mmproj"},
     {"-a", .ours = "--alias"},
     {"-c|--ctx-size", .ours = "--max-context"},
     {"-c|--ctx-size", "--max-context", .values = "0"},
@@ -324,6 +342,10 @@ const counterpart counterpart_table[] = {
     {"--gpus", "--device", .values = "all"},
     {"--expert-cache-device1", .ours = "--peer-device"},
     {"--model-name", .ours = "--alias"},
+    {"--vision", "--mmproj", .values = "no", .means = "none"},
+    {"--vision-mmproj", .ours = "--mmproj"},
+    {"--vision-min-tokens", .ours = "--image-min-tokens"},
+    {"--vision-max-tokens|--vision-tokens", .ours = "--image-max-tokens"},
     {"--repetition-penalty", .ours = "--repeat-penalty"},
     {"--reasoning-effort", .ours = "--effort"},
     {"--reasoning-budget-tokens", .ours = "--thinking-budget"},

@@ -71,6 +71,17 @@ static bool set_list(number_list *list, const option *opt, const char *text, err
     return true;
 }
 
+static bool add_text(text_list *list, const option *opt, const char *text, error *err)
+{
+    if (!text)
+        *list = (text_list){0};
+    else if (list->count == COUNT_OF(list->at))
+        return error_set(err, "%s may be given up to %zu times", opt->name, COUNT_OF(list->at));
+    else
+        list->at[list->count++] = text;
+    return true;
+}
+
 static bool is_digits(const char *text)
 {
     return *text && !text[strspn(text, "0123456789")];
@@ -105,6 +116,8 @@ bool option_set(options *o, const option *opt, const char *text, error *err)
         return true;
     if (opt->kind == OPT_LIST)
         return set_list(member, opt, text, err);
+    if (opt->kind == OPT_TEXTS)
+        return add_text(member, opt, text, err);
     if (opt->kind == OPT_DEVICE && text && !names_devices(text, opt->value))
         return error_set(err,
                          "%s takes %s, a card such as cuda:1, or several with commas, not \"%s\"",
@@ -188,8 +201,9 @@ const option *option_find(const char *word, unsigned commands, error *err)
 
 static bool takes_path(const option *opt)
 {
-    return opt->kind == OPT_TEXT && (is_one_of("FILE", opt->value) ||
-                                     is_one_of("PATH", opt->value) || is_one_of("DIR", opt->value));
+    return (opt->kind == OPT_TEXT || opt->kind == OPT_TEXTS) &&
+           (is_one_of("FILE", opt->value) || is_one_of("PATH", opt->value) ||
+            is_one_of("DIR", opt->value));
 }
 
 /* ---- A list of words */
@@ -206,15 +220,11 @@ void options_start(options *o, command_id command)
 
 bool option_is_changed(const options *o, const option *opt)
 {
-    static const size_t bytes[] = {[OPT_FLAG] = sizeof(bool),
-                                   [OPT_TEXT] = sizeof(char *),
-                                   [OPT_CHOICE] = sizeof(char *),
-                                   [OPT_DEVICE] = sizeof(char *),
-                                   [OPT_INTEGER] = sizeof(int),
-                                   [OPT_SEED] = sizeof(int64_t),
-                                   [OPT_REAL] = sizeof(float),
-                                   [OPT_LIST] = sizeof(number_list),
-                                   [OPT_NEEDLESS] = 0};
+    static const size_t bytes[] = {[OPT_FLAG] = sizeof(bool),        [OPT_TEXT] = sizeof(char *),
+                                   [OPT_TEXTS] = sizeof(text_list),  [OPT_CHOICE] = sizeof(char *),
+                                   [OPT_DEVICE] = sizeof(char *),    [OPT_INTEGER] = sizeof(int),
+                                   [OPT_SEED] = sizeof(int64_t),     [OPT_REAL] = sizeof(float),
+                                   [OPT_LIST] = sizeof(number_list), [OPT_NEEDLESS] = 0};
     options usual;
     options_start(&usual, o->command);
     return memcmp((const char *)o + opt->offset, (const char *)&usual + opt->offset,
@@ -298,6 +308,8 @@ static bool apply(options *o, const option *opt, const char *text, const char *f
         options_note(o, "%s is needless: %s", opt->name, opt->help);
     if (is_one_of(opt->name, "--cache-type-k|--cache-type-v"))
         o->kv = kv_covering(o->key_type, o->value_type);
+    if (!strcmp(opt->name, "--no-mmproj"))
+        o->mmproj = "none";
     return true;
 }
 
@@ -378,6 +390,8 @@ static bool check_together(const options *o, error *err)
         return error_set(
             err, "%s records one whole run, so the model cannot sleep; leave out --idle-sleep",
             option_against_sleep(o));
+    if (o->image_max_tokens != AUTO && o->image_min_tokens > o->image_max_tokens)
+        return error_set(err, "--image-min-tokens is above --image-max-tokens");
     if (o->prefill_borrow && o->no_prefill_borrow)
         return error_set(err, "give --prefill-borrow or --no-prefill-borrow, not both");
     return true;

@@ -36,6 +36,11 @@ typedef struct {
 } number_list;
 
 typedef struct {
+    size_t count;
+    const char *at[32];
+} text_list;
+
+typedef struct {
     int count;
     const char *at[MAX_API_KEYS];
     const char *source; /* the option or variable that gave them */
@@ -81,6 +86,11 @@ typedef struct {
     bool hc_q8;
     bool profile, json, ignore_eos;
 
+    const char *mmproj;
+    bool no_mmproj; /* llama.cpp's, which sets `mmproj` */
+    int image_min_tokens, image_max_tokens;
+    text_list images;
+
     const char *prompt, *tokens_file, *system, *server, *dump_logits, *dump_draft_logits;
     bool raw, no_think;
     const char *effort, *template_kwargs;
@@ -94,7 +104,7 @@ typedef struct {
     float idle_sleep, yield_after;
     int port, parallel, queue, client_timeout, prompt_cache, cache_ram_mib, cache_disk_mib;
 
-    number_list depths, windows;
+    number_list depths, windows, picture_tokens;
     int steps;
     float acceptance;
     const char *routing;
@@ -133,6 +143,7 @@ const char *options_expand_home(options *o, const char *text, error *err);
 typedef enum {
     OPT_FLAG,     /* bool */
     OPT_TEXT,     /* const char * */
+    OPT_TEXTS,    /* text_list: each use adds one */
     OPT_CHOICE,   /* const char *, one of the words of `value` */
     OPT_DEVICE,   /* the same, an emulator, or cards as in gpu/find.h, separated by commas */
     OPT_INTEGER,  /* int; AUTO for "auto", if `value` offers that. With no limit, 8k is 8192 */

@@ -15,6 +15,9 @@ static void describe_model(const model *m, const options *o, buffer *out)
     if (o->max_context > m->shape.context && m->yarn.factor == 1)
         buffer_printf(out, "note     the model has a context of %d; --rope-scale stretches it\n",
                       m->shape.context);
+    if (m->tower)
+        buffer_printf(out, "pictures %d to %d tokens each, by %s\n", m->tower->least_tokens,
+                      m->tower->most_tokens, path_name(m->tower->file->path));
     buffer_text(out, buffer_slice(&m->notes).data);
 }
 

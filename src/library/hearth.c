@@ -135,10 +135,23 @@ bool hearth_sequence_add(hearth_sequence *s, const char *role, const char *text,
     return tell(ok, &cause, err);
 }
 
+bool hearth_sequence_add_image(hearth_sequence *s, const void *file, size_t bytes,
+                               hearth_error *err)
+{
+    error cause;
+    bool ok =
+        (s->model->instance.model->tower || error_set(&cause, "the model has no vision tower")) &&
+        (bytes <= MAX_TEXT_BYTES ||
+         error_set(&cause, "the picture is larger than the limit of %zu bytes", MAX_TEXT_BYTES)) &&
+        transcript_attach(&s->transcript, (slice){.data = file, .length = bytes}, &cause);
+    return tell(ok, &cause, err);
+}
+
 void hearth_sequence_clear(hearth_sequence *s)
 {
     json_object *messages = s->transcript.messages;
     json_object_array_del_idx(messages, 0, json_object_array_length(messages));
+    transcript_detach(&s->transcript);
     sequence_clear(s->sequence);
 }
 
@@ -192,7 +205,9 @@ static bool write_reply(hearth_sequence *s, const options *o, bool raw, reply *r
         return false;
     reply_settings settings = reply_settings_of(style, reply_mode_of(style, raw, thinking), o);
     settings.hooks = (reply_hooks){.on_token = take_token, .context = r};
-    bool ok = sequence_set_prompt(s->sequence, text_prompt(&s->prompt), err);
+    engine_prompt prompt =
+        raw ? text_prompt(&s->prompt) : gallery_prompt(&s->transcript.pictures, &s->prompt);
+    bool ok = sequence_set_prompt(s->sequence, prompt, err);
     sequence_begin_reply(s->sequence, &settings);
     ok = ok && reply_read_prompt(&r->writer, s->sequence, settings.watch, err) &&
          reply_decode(&r->writer, s->sequence, err);

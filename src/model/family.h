@@ -22,6 +22,7 @@ typedef struct {
     int experts;
     int draft_layers; /* the blocks from `shape.layers` on; hearth uses the first */
     bool recurrent[MAX_LAYERS];
+    int32_t picture_pad;
 } model_metadata;
 
 /* Reads and checks the sizes. Errors name the key, not the file. */

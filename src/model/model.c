@@ -300,6 +300,7 @@ static bool load(model *m, bool wants_draft, error *err)
     m->family = meta.family;
     m->shape = meta.shape;
     m->yarn = meta.yarn;
+    m->picture_pad = meta.picture_pad;
     m->layers = ARENA_NEW(&m->memory, layer_weights, (size_t)m->shape.layers + 1, err);
     m->experts = ARENA_NEW(&m->memory, expert_set, (size_t)m->shape.layers + 1, err);
     if (!m->layers || !m->experts)
@@ -347,6 +348,7 @@ void model_close(model *m)
         return;
     gguf_close(m->file);
     gguf_close(m->draft_file);
+    tower_close(m->tower);
     buffer_free(&m->notes);
     arena memory = m->memory;
     arena_free(&memory);

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "model/family.h"
+#include "model/tower.h"
 
 /* How a block reads the residual. Without hyper-connections there is only the norm; the last read
  * of a pass has no `inject`. */
@@ -73,6 +74,8 @@ typedef struct model {
     layer_weights *layers;
     expert_set *experts;
     outer_weights outer;
+    tower *tower;        /* NULL unless it sees pictures */
+    int32_t picture_pad; /* the token that stands for one, or -1 if only the tokenizer knows it */
 
     /* Tables that the host reads rows of, and that never go to a device. */
     matrix embedding, draft_embedding, ngram_table;
@@ -97,6 +100,10 @@ bool model_add_draft(model *m, gguf *file, error *err);
 
 bool model_open_draft(model *m, const char *path, error *err); /* a file, a folder or "none" */
 void model_note_skipped_draft(model *m, const error *why);
+
+/* `path` is an mmproj file or "none". NULL looks beside the model, and then a file that cannot be
+ * used is only a note. */
+bool model_open_tower(model *m, const char *path, error *err);
 
 /* Replaces the file's own YaRN factor, and the context with it. 1 is plain RoPE. */
 void model_scale_rope(model *m, float factor);

@@ -1,13 +1,11 @@
 #include "server/content.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/crypto.h"
+#include "format/data_url.h"
 #include "server/history.h"
 #include "text/utf8.h"
 
-const char NO_IMAGE[] = "[An image was left out: this model cannot see images.]";
 static const char NO_ATTACHMENT[] = "[An attachment was left out: this model reads only text.]";
 
 static bool is_plain_text(slice bytes)
@@ -26,25 +24,43 @@ static bool is_plain_text(slice bytes)
 /* `data` is base64, bare or in a data URL. Returns whether it held text. */
 static bool append_file(slice data, buffer *out)
 {
-    const char *comma = memchr(data.data, ',', data.length);
-    if (comma)
-        data = (slice){comma + 1, data.length - (size_t)(comma + 1 - data.data)};
-    char *bytes = malloc(data.length + 1);
-    slice text = {bytes, 0};
-    bool is_text = bytes && data.length && base64_decode(data, (uint8_t *)bytes, &text.length) &&
-                   is_plain_text(text);
+    buffer bytes = {0};
+    bool is_text =
+        data.length && data_url_read(data, &bytes) && is_plain_text(buffer_slice(&bytes));
     if (is_text)
-        append_line(out, without_bom(text));
-    free(bytes);
+        append_line(out, without_bom(buffer_slice(&bytes)));
+    buffer_free(&bytes);
     return is_text;
 }
 
-static void leave_out(json_object *part, const char *note, buffer *out)
+static void drop_payload(json_object *part)
 {
     static const char *const payloads[] = {"image_url", "audio_url", "file_data"};
-    append_line(out, slice_of(note));
     for (size_t i = 0; part && i < COUNT_OF(payloads); i++)
         json_object_object_del(part, payloads[i]);
+}
+
+static void leave_out(json_object *part, buffer *out)
+{
+    append_line(out, slice_of(NO_ATTACHMENT));
+    drop_payload(part);
+}
+
+/* Empty for a link or a file's id. */
+static slice base64_of(json_object *picture)
+{
+    json_object *source = member_of(picture, "source"), *url = member_of(picture, "image_url");
+    if (!is_string(url))
+        url = member_of(source ? source : url, "url");
+    if (slice_starts_with_nocase(slice_of_string(url), "data:"))
+        return slice_of_string(url);
+    return slice_of_string(member_of(source ? source : picture, "data"));
+}
+
+static void read_image(field_reader *in, json_object *part, buffer *out)
+{
+    if (!read_picture(in, base64_of(part), out) && !in->pictures)
+        drop_payload(part);
 }
 
 static void append_labelled(buffer *out, const char *label, slice text)
@@ -60,7 +76,7 @@ static void read_file(field_reader *in, json_object *file, buffer *out)
 {
     append_labelled(out, "File", field_text(in, file, "filename"));
     if (!append_file(field_text(in, file, "file_data"), out))
-        leave_out(file, NO_ATTACHMENT, out);
+        leave_out(file, out);
 }
 
 static void read_document(field_reader *in, json_object *document, buffer *out)
@@ -73,7 +89,7 @@ static void read_document(field_reader *in, json_object *document, buffer *out)
     else if (has_type(source, "content"))
         read_content(in, source, "content", out);
     else if (!append_file(field_text(in, source, "data"), out))
-        leave_out(document, NO_ATTACHMENT, out);
+        leave_out(document, out);
 }
 
 static void read_search_result(field_reader *in, json_object *result, buffer *out)
@@ -112,9 +128,9 @@ void read_part(field_reader *in, json_object *part, buffer *out)
     else if (has_type(part, "browser_state"))
         read_record(in, part, out);
     else if (strstr(type, "image") || strstr(type, "screenshot"))
-        leave_out(part, NO_IMAGE, out);
+        read_image(in, part, out);
     else if (*field_name(in, part, "type"))
-        leave_out(part, NO_ATTACHMENT, out);
+        leave_out(part, out);
 }
 
 typedef struct {

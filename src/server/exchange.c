@@ -192,6 +192,9 @@ static void log_ending(const http_exchange *x)
                   clock_seconds() - x->arrived, t->prompt.length, t->cached);
     if (t->known > t->cached && t->known < t->prompt.length)
         buffer_printf(&line, " (differs from earlier prompts at token %d)", t->known);
+    if (r->pictures)
+        buffer_printf(&line, ", saw %d picture%s in %.2f s", r->pictures,
+                      r->pictures > 1 ? "s" : "", r->tower_seconds);
     buffer_printf(&line, ", read %d in %.2f s, wrote %d in %.2f s", r->prompt_tokens,
                   r->prompt_seconds, r->generated, r->decode_seconds);
     if (t->outcome == REQUEST_FAILED || t->outcome == REQUEST_ASLEEP)

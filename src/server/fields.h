@@ -19,8 +19,9 @@ enum { MAX_JSON_VALUES = 1 << 20, MAX_NAME_BYTES = 256 };
 
 typedef struct {
     refusal refusal;
-    char place[48]; /* such as "messages[3]", or empty */
-    size_t values;  /* parsed so far */
+    char place[48];                  /* such as "messages[3]", or empty */
+    size_t values;                   /* parsed so far */
+    struct picture_reader *pictures; /* NULL if they become notes */
 } field_reader;
 
 /* A 400 about the field `key`. */

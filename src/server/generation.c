@@ -255,7 +255,7 @@ void generation_start(generation *g, request *r, void (*wake)(void *context), vo
     mutex_start(&g->lock);
     engine_request *t = &g->submitted;
     t->kind = r->kind;
-    t->prompt = text_prompt(&r->prompt);
+    t->prompt = gallery_prompt(&r->pictures.gallery, &r->prompt);
     t->turn_start = turn_start(r);
     t->system_end = system_end(r, t->turn_start);
     t->on_end = take_end;

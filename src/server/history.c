@@ -8,7 +8,8 @@
 
 void append_line(buffer *lines, slice text)
 {
-    if (lines->length && text.length)
+    if (lines->length && text.length && (uint8_t)lines->data[lines->length - 1] != PICTURE_MARK &&
+        (uint8_t)*text.data != PICTURE_MARK)
         buffer_text(lines, "\n");
     buffer_append(lines, text.data, text.length);
 }

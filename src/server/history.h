@@ -33,4 +33,7 @@ void history_result(history *h, const char *call_id, slice text);
 json_object *history_finish(history *h);
 void history_free(history *h);
 
-void append_line(buffer *lines, slice text); /* after a newline, unless either is empty */
+enum { PICTURE_MARK = 0xff }; /* see pictures.h */
+
+/* After a newline, unless either is empty or they meet at a picture. */
+void append_line(buffer *lines, slice text);

@@ -13,9 +13,10 @@ static const struct {
 };
 
 /* Should model text ever become markup, it could still neither run nor fetch anything. */
-#define POLICY                                                                      \
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; " \
-    "img-src 'self'; font-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+#define POLICY                                                                                     \
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "                \
+    "img-src 'self' data:; font-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors " \
+    "'none'"
 
 void serve_page(server *s, http_request *q)
 {

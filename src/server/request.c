@@ -51,6 +51,10 @@ void request_bind(request *r, const served_model *m)
 {
     r->served = m;
     r->kwargs = json_object_new_object();
+    r->pictures.tower = m->tower;
+    r->pictures.known = m->known_pictures;
+    r->pictures.log = m->options->display.log;
+    r->in.pictures = m->tower ? &r->pictures : NULL;
     if (!*r->model)
         snprintf(r->model, sizeof r->model, "%s", m->name);
     r->stream = field_flag(&r->in, r->body, "stream", false);
@@ -111,6 +115,7 @@ void request_free(request *r)
     buffer_free(&r->echo);
     buffer_free(&r->record);
     token_list_free(&r->prompt);
+    gallery_free(&r->pictures.gallery);
     free(r->biases);
 }
 
@@ -250,9 +255,11 @@ static void make_prompt(request *r)
         refuse(&r->in, "messages", "the model has no usable chat template; use /v1/completions");
     if (!talk.messages)
         refuse(&r->in, "messages", "there are none");
+    place_pictures(&r->in, talk.messages);
     request_check_size(r, text_bytes(talk.messages) + text_bytes(talk.tools) +
                               text_bytes(talk.kwargs));
-    if (!is_refused(r) && !chat_encode(m->template, m->tokenizer, &talk, &r->prompt, &err))
+    if (!is_refused(r) && !(chat_encode(m->template, m->tokenizer, &talk, &r->prompt, &err) &&
+                            gallery_widen(&r->pictures.gallery, m->tower, &r->prompt, &err)))
         refuse(&r->in, "messages", "%s", err.text);
     r->thinking = chat_ends_in_thinking(m->tokenizer, &r->prompt);
     json_object_put(talk.tools);

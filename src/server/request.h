@@ -27,6 +27,8 @@ typedef struct {
     buffer schema_note;    /* what the model is told of the schema */
     history history;
 
+    picture_reader pictures;
+
     bool continues;     /* the last message is the start of the reply */
     bool no_opening;    /* the prompt ends without opening the assistant's turn */
     bool raw;           /* the dialect has made the prompt itself */

@@ -85,6 +85,7 @@ static options options_for(const roster *r, const local_model *m)
         return o;
     }
     o.mtp = only_if_none(o.mtp);
+    o.mmproj = only_if_none(o.mmproj);
     o.pack = only_if_none(o.pack);
     o.expert_profile = only_if_none(o.expert_profile);
     o.expert_profile_save = only_if_none(o.expert_profile_save);

@@ -48,8 +48,9 @@ bool served_open(served_model *m, const instance *inst, const char *name, respon
                              .suffix = either(t, "<|fim_suffix|>", "<fim_suffix>"),
                              .middle = either(t, "<|fim_middle|>", "<fim_middle>"),
                              .next_file = either(t, "<|file_sep|>", "<filename>")};
+    m->tower = m->template && chat_template_shows_pictures(m->template) ? weights->tower : NULL;
     m->index = token_index_new(t, err);
-    return m->index;
+    return m->index && (!m->tower || (m->known_pictures = known_pictures_new(err)));
 }
 
 void served_close(served_model *m)
@@ -57,4 +58,5 @@ void served_close(served_model *m)
     chat_template_free(m->template);
     buffer_free(&m->template_source);
     token_index_free(m->index);
+    known_pictures_free(m->known_pictures);
 }

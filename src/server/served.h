@@ -1,7 +1,8 @@
 /* served.h - what requests need to know of the model. Threads share it: only the store
- * changes, and that has a lock. */
+ * and the known pictures change, and those have locks. */
 #pragma once
 #include "instance/instance.h"
+#include "server/pictures.h"
 #include "server/response_store.h"
 #include "text/grammar.h"
 
@@ -24,6 +25,9 @@ typedef struct {
     reply_settings defaults[REPLY_MODES];
     int32_t think, tool_call; /* the opening tags, or -1 */
     fill_markers fill;
+
+    const tower *tower; /* NULL unless the model has one, and the template shows pictures */
+    known_pictures *known_pictures;
 
     response_store *responses;
 } served_model;

@@ -269,9 +269,9 @@ void serve_props(server *s, http_request *q)
     }
     json_write(&json,
                "}},'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%S,"
-               "'modalities':{'vision':false,'audio':false},'is_sleeping':%b}",
+               "'modalities':{'vision':%b,'audio':false},'is_sleeping':%b}",
                s->config.parallel, m->name, path_name(m->path),
-               held ? buffer_slice(&held->template_source) : slice_of(""),
+               held ? buffer_slice(&held->template_source) : slice_of(""), held && held->tower,
                roster_report(r).state != MODEL_AWAKE);
     http_send_json(s, q, 200, &json);
 }

@@ -21,6 +21,7 @@ struct chat_template {
     text bos, eos;
     call_form form;
     bool has_calls, shows_calls; /* the second: those of earlier turns */
+    bool shows_pictures;
 };
 
 typedef struct {
@@ -48,6 +49,7 @@ static void parse(job *j, void *context)
     bool wants_list = !has_tag && slice_find(p->source, slice_of("<|tool_call|>"));
     bool wants_xml = slice_find(p->source, slice_of("<parameter="));
     c->form = wants_xml ? CALLS_XML : wants_list ? CALLS_LIST : CALLS_JSON;
+    c->shows_pictures = slice_find(p->source, slice_of("image"));
     c->has_calls = has_tag || wants_list;
     c->shows_calls = !wants_list || slice_find(p->source, slice_of("tool_calls"));
 }
@@ -111,6 +113,11 @@ call_form chat_template_call_form(const chat_template *c)
 bool chat_template_has_calls(const chat_template *c)
 {
     return c->has_calls;
+}
+
+bool chat_template_shows_pictures(const chat_template *c)
+{
+    return c->shows_pictures;
 }
 
 static void set_member(job *j, dict *d, const char *name, value v)

@@ -26,6 +26,7 @@ typedef enum {
 
 call_form chat_template_call_form(const chat_template *c);
 bool chat_template_has_calls(const chat_template *c); /* whether it teaches the model any form */
+bool chat_template_shows_pictures(const chat_template *c); /* parts of the type "image" */
 
 /* All borrowed and left unchanged. */
 typedef struct {

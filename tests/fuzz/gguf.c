@@ -38,6 +38,14 @@ static void preview(slice input)
     model_close(file ? model_of_file(file, true, &err) : NULL);
 }
 
+static void open_as_tower(const char *path)
+{
+    gguf *file = gguf_open(path, &err);
+    tower *t = file ? tower_of_file(file, tiny_model()->shape.hidden, &err) : NULL;
+    explained(t);
+    tower_close(t);
+}
+
 void fuzz_one(unsigned switches, slice input)
 {
     preview(input);
@@ -52,4 +60,5 @@ void fuzz_one(unsigned switches, slice input)
     model_close(m);
     tokenizer_free(t);
     gguf_close(file);
+    open_as_tower(path);
 }

@@ -21,6 +21,10 @@ static const served_model *served(void)
                 served_open(&m, &inst, "tiny", response_store_new(&err), &err) && m.responses &&
                 file_read_text(TESTS "/templates/agent.jinja", MIB, &source, &err));
         m.fill = (fill_markers){.prefix = 296, .suffix = 297, .middle = 298, .next_file = 299};
+        REQUIRE(model_open_tower(inst.model, TESTS "/golden/qwen4exp-vision/mmproj.gguf", &err) &&
+                (m.known_pictures = known_pictures_new(&err)));
+        inst.model->tower->pad = inst.model->picture_pad;
+        m.tower = inst.model->tower;
         chat_template_free(m.template);
         m.template = chat_template_new(buffer_slice(&source), &err);
         REQUIRE(m.template && m.vocabulary <= MOST_VOCABULARY);

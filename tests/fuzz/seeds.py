@@ -8,6 +8,7 @@ from pathlib import Path
 import pictures
 import test_grammar
 import test_reply
+import test_serve_pictures
 import test_templates
 from model_files import Gguf
 from serving import CHAT, END, MESSAGES, ROUTES, TEMPLATE, body_for, call, thought
@@ -26,8 +27,8 @@ def seed(switches, *parts):
 
 
 def gguf():
-    for folder in MODELS:
-        file = Gguf(folder / "model.gguf")
+    for path in [*(folder / "model.gguf" for folder in MODELS), pictures.VISION / "mmproj.gguf"]:
+        file = Gguf(path)
         yield from (seed(cut, file.blob[: file.header_bytes]) for cut in (0, 1))
 
 
@@ -91,9 +92,14 @@ def request():
     for switches, route in enumerate(ROUTES):
         body = bodies.get(route, body_for(route, "a"))
         yield from (seed(switches, body | extra, text) for extra in extras for text in replies)
+    dot = pictures.saved(pictures.drawing(2, 1), "WEBP", lossless=True)
+    for route in test_serve_pictures.SHAPES:
+        shown = test_serve_pictures.question(route, "a", dot, dot[:20], "b")
+        for body in (shown, test_serve_pictures.results(route, dot, dot)):
+            yield seed(ROUTES.index(route), body, replies[0])
     function = {"name": "read", "arguments": {"path": "a"}}
     turns = [
-        {"role": "user", "content": "a", "images": ["AAAA"]},
+        {"role": "user", "content": "a", "images": ["AAAA", pictures.encoded(dot)]},
         {"role": "assistant", "thinking": "Hm.", "tool_calls": [{"function": function}]},
         {"role": "tool", "tool_name": "read", "content": "b"},
     ]

@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -130,6 +131,33 @@ static void a_refusal_leaves_the_sequence_usable(void **state)
     hearth_sequence_free(s);
 }
 
+/* The golden model's template shows no pictures, so test_library.py has one that is answered. */
+static void a_picture_needs_a_tower_and_a_sound_file(void **state)
+{
+    static char file[1 << 14];
+    hearth_error err;
+    FILE *in = fopen(GOLDEN "/qwen4exp-vision/a.png", "rb");
+    assert_non_null(in);
+    size_t bytes = fread(file, 1, sizeof file, in);
+    fclose(in);
+    hearth_sequence *s = hearth_sequence_new(*state, NULL);
+    assert_false(hearth_sequence_add_image(s, file, bytes, &err));
+    assert_says(&err, "no vision tower");
+    hearth_sequence_free(s);
+
+    const char *tower = GOLDEN "/qwen4exp-vision/mmproj.gguf";
+    hearth_model *m = hearth_model_open(MODEL, WORDS(ON_CPU, "--mmproj", tower), NULL);
+    s = hearth_sequence_new(m, NULL);
+    assert_false(hearth_sequence_add_image(s, file, bytes / 2, &err));
+    assert_says(&err, "a damaged PNG");
+    assert_true(hearth_sequence_add_image(s, file, bytes, NULL));
+    hearth_sequence_clear(s);
+    assert_true(hearth_sequence_add(s, "user", "Hello", NULL));
+    assert_int_equal(hearth_generate(s, EIGHT, collect, &(collected){0}, NULL), HEARTH_LIMIT);
+    hearth_sequence_free(s);
+    hearth_model_close(m);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,6 +166,7 @@ int main(void)
         cmocka_unit_test(a_reply_ends_by_the_sink_or_a_limit),
         cmocka_unit_test(the_model_may_end_its_reply),
         cmocka_unit_test(a_refusal_leaves_the_sequence_usable),
+        cmocka_unit_test(a_picture_needs_a_tower_and_a_sound_file),
     };
     return cmocka_run_group_tests(tests, open_model, close_model);
 }

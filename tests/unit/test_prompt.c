@@ -8,9 +8,10 @@
 
 enum { LENGTH = 40, BEFORE = 8, START = 10, INSIDE = 11, AFTER = 30, SPAN = 12, LONG = 1000 };
 
-static const media_span cat = {.start = START, .length = SPAN, .hash = 1},
-                        dog = {.start = START, .length = SPAN, .hash = 2},
-                        wider_cat = {.start = START, .length = SPAN + 1, .hash = 1};
+/* Only their hashes and sizes tell them apart: main gives all the same file. */
+static media_span cat = {.start = START, .length = SPAN, .hash = 1, .columns = 4},
+                  dog = {.start = START, .length = SPAN, .hash = 2, .columns = 4},
+                  wider_cat = {.start = START, .length = SPAN + 3, .hash = 1, .columns = 5};
 
 static golden g;
 static scheduler *running;
@@ -135,10 +136,15 @@ int main(void)
         cmocka_unit_test(checkpoints_on_disk_tell_spans_apart),
         cmocka_unit_test(checkpoints_in_ram_tell_spans_apart),
     };
-    golden_open(&g, "qwen35moe-tiny");
+    mapping file;
+    golden_open(&g, "qwen4exp-tiny");
+    assert_ok(model_open_tower(g.model, golden_path("qwen4exp-vision", "mmproj.gguf"), &err));
+    assert_ok(file_map(&file, golden_path("qwen4exp-vision", "a.png"), &err));
+    cat.file = dog.file = wider_cat.file = (slice){(const char *)file.data, file.bytes};
     golden_load(&g, device_under_test(), 1);
     assert_ok(cache_folder_clear(on_disk.folder, &(size_t){0}, &err));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    file_unmap(&file);
     golden_close(&g);
     return failed;
 }

@@ -22,7 +22,7 @@ enum {
 /* Of the head that the work-group takes. */
 FN word_quad *packed_tile(const patch_attend_args *a, int part, int tile)
 {
-    size_t head = (size_t)(part * a->op.shape.heads + group_y());
+    size_t head = (size_t)part * a->op.shape.heads + group_y();
     return (word_quad *)a->op.scratch + (head * a->tiles + tile) * PATCH_TILE_VECS;
 }
 

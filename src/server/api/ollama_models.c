@@ -88,18 +88,19 @@ static const char *commonest_type(const gguf *file)
     return type_table[most].name;
 }
 
-static void write_template(buffer *json, const served_model *held, const gguf *file)
+static void write_template(buffer *json, const served_model *held, const model *m)
 {
     slice source = slice_of("");
     if (held)
         source = buffer_slice(&held->template_source);
     else
-        gguf_text(gguf_find(file, "tokenizer.chat_template"), &source);
+        gguf_text(gguf_find(m->file, "tokenizer.chat_template"), &source);
     chat_template *template = chat_template_new(source, &(error){0});
-    json_write(json, "%,'template':%S,'capabilities':['completion'%r%r%r]", source,
+    json_write(json, "%,'template':%S,'capabilities':['completion'%r%r%r%r]", source,
                template && chat_template_has_calls(template) ? ",\"tools\"" : "",
                slice_find(source, slice_of("<think>")) ? ",\"thinking\"" : "",
-               held && can_fill(held) ? ",\"insert\"" : "");
+               held && can_fill(held) ? ",\"insert\"" : "",
+               (held ? held->tower : m->tower) ? ",\"vision\"" : "");
     chat_template_free(template);
 }
 
@@ -128,7 +129,9 @@ static void show(request *r, const local_model *about, int context, buffer *out)
     }
     json_write(out, "{'modelfile':'','parameters':''");
     ollama_write_time(out, "modified_at", about->written);
-    write_template(out, r->served, m->file);
+    if (!r->served)
+        model_open_tower(m, NULL, &fault);
+    write_template(out, r->served, m);
     write_facts(out, m, context);
     json_write(out, "}");
     model_close(m);

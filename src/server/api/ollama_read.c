@@ -80,10 +80,10 @@ static void read_common_fields(request *r)
 /* The pictures of `from`, and then its text. */
 static void read_turn(request *r, json_object *from, const char *key, buffer *out)
 {
-    size_t pictures = items_in(field_array(&r->in, from, "images"));
-    request_check_size(r, r->shown_bytes += pictures * strlen(NO_IMAGE));
-    for (size_t i = 0; i < pictures && !is_refused(r); i++)
-        append_line(out, slice_of(NO_IMAGE));
+    json_object *pictures = field_array(&r->in, from, "images");
+    request_check_size(r, r->shown_bytes += items_in(pictures) * strlen(NO_IMAGE));
+    for (size_t i = 0; i < items_in(pictures) && !is_refused(r); i++)
+        read_picture(&r->in, slice_of_string(item_of(pictures, i)), out);
     read_content(&r->in, from, key, out);
 }
 
@@ -146,6 +146,7 @@ void ollama_read_generate(request *r)
     if (suffix.length) {
         raw_prompt_of_gap(r, "suffix", field_text(in, r->body, "prompt"), suffix);
     } else if (field_flag(in, r->body, "raw", false)) {
+        in->pictures = NULL; /* only a template places them */
         read_turn(r, r->body, "prompt", &text);
         raw_prompt_of_text(r, buffer_slice(&text));
     } else {

@@ -214,7 +214,7 @@ static void read_foreign_use(request *r, json_object *use)
     bool is_call = !text_ends_with(type, "_output");
     json_object *arguments = json_object_new_object(), *outcome = json_object_new_object();
     if (has_type(use, "image_generation_call"))
-        put_slice(use, "result", slice_of(NO_IMAGE));
+        put_slice(use, "result", slice_of("[The image was left out.]"));
     for (const member_link *m = first_member(use); m; m = m->next) {
         const char *key = member_key(m);
         if (is_among(key, plumbing, COUNT_OF(plumbing)) || (is_call && !strcmp(key, "status")))
@@ -289,7 +289,9 @@ static json_object *recall(item_reader *reader, const char *key, const char *id)
                "%.100s was not found: only recent responses are kept, and none over a restart. "
                "Send the whole input",
                id);
-    request_check_size(r, reader->recalled_bytes += text.length);
+    size_t of_pictures = r->in.pictures ? RESPONSE_STORE_BYTES : 0; /* at most */
+    reader->recalled_bytes += text.length;
+    request_check_size(r, reader->recalled_bytes - MIN(of_pictures, reader->recalled_bytes));
     if (!is_refused(r) && !(stored = parse_object(&r->in, buffer_slice(&text), &err)))
         refuse(&r->in, key, "%s", err.text);
     buffer_free(&text);

@@ -1,13 +1,13 @@
 // The open chat: showing it, adding to it, and saving it as it changes.
-import { button, byId, notify, onFilesChosen, readText, showPanel } from "./common.js";
+import { button, byId, notify, onFilesChosen, readPicture, readText, request, showPanel } from "./common.js";
 import { addressOf, openId } from "./list.js";
 import "./machine.js";
 import { messageNode, submitOnEnter } from "./message.js";
 import { writeReply } from "./reply.js";
 import { askForSettings, lastSettings } from "./settings.js";
-import { addMessage, branchOf, chooseBranch, loadChat, newChat, onChange, saveChat } from "./store.js";
+import { PICTURE_TYPES, addMessage, branchOf, chooseBranch, loadChat, newChat, onChange, saveChat } from "./store.js";
 
-const MOST_FILE_MIB = 4, TITLE_LENGTH = 60, SAVE_MILLISECONDS = 1000;
+const MOST_TEXT_MIB = 4, MOST_PICTURE_MIB = 16, TITLE_LENGTH = 60, SAVE_MILLISECONDS = 1000;
 
 const log = byId("log"), text = byId("text");
 const replies = new Map(); // by chat's id, those under way: { chat, index, stopper }
@@ -74,7 +74,7 @@ async function write() {
   text.focus();
   await written;
   clearInterval(saver);
-  save();
+  await Promise.resolve(save()).catch((error) => notify(error.message)); // until then, keepUnsaved has it
   replies.delete(own.id);
   if (own !== chat) return;
   const old = shownNode(index), ended = nodeOf(index);
@@ -130,12 +130,20 @@ function send() {
   showFiles();
 }
 
+// The server can tell only of the model that it holds.
+async function warnIfBlind() {
+  const { model_alias, modalities } = await (await request("props")).json();
+  if (!modalities.vision && model_alias === byId("model").value) notify(`${model_alias} cannot see pictures`);
+}
+
 async function attach(chosen) {
+  if (chosen.some((file) => PICTURE_TYPES.includes(file.type))) warnIfBlind();
   for (const file of chosen) {
     try {
-      if (file.size > MOST_FILE_MIB << 20) throw new Error(`${file.name} is larger than ${MOST_FILE_MIB} MiB`);
-      const content = await readText(file);
-      files.push({ name: file.name, text: content });
+      const isPicture = PICTURE_TYPES.includes(file.type), most = isPicture ? MOST_PICTURE_MIB : MOST_TEXT_MIB;
+      if (file.size > most << 20) throw new Error(`${file.name} is larger than ${most} MiB`);
+      const content = isPicture ? { picture: await readPicture(file) } : { text: await readText(file) };
+      files.push({ name: file.name, ...content });
       showFiles();
     } catch (error) {
       notify(error.message);
@@ -154,6 +162,12 @@ onFilesChosen("attach", attach);
 document.ondrop = (event) => {
   if (event.dataTransfer.files.length) event.preventDefault();
   attach([...event.dataTransfer.files]);
+};
+// Text that is copied from an office program comes with a picture of itself.
+text.onpaste = (event) => {
+  if (event.clipboardData.types.includes("text/plain")) return;
+  event.preventDefault();
+  attach([...event.clipboardData.files]);
 };
 document.ondragover = (event) => {
   if (event.dataTransfer.types.includes("Files")) event.preventDefault();
@@ -207,7 +221,8 @@ onChange(async (id, isOwn) => {
 function keepUnsaved() {
   const written = [...replies.values()].map(({ chat: own, index }) => [own.id, index, own.messages[index]]);
   sessionStorage.setItem("replies", JSON.stringify(written));
-  sessionStorage.setItem("draft", JSON.stringify({ text: text.value, files }));
+  for (const kept of [[], files]) // there may be no room for the files
+    sessionStorage.setItem("draft", JSON.stringify({ text: text.value, files: kept }));
 }
 
 async function restoreUnsaved() {

@@ -51,6 +51,15 @@ export async function readText(file) {
   throw new Error(`${file.name} is not text in UTF-8 or UTF-16`);
 }
 
+// As a data URL.
+export const readPicture = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+
 // The button `id` opens the hidden input `id`-file.
 export function onFilesChosen(id, take) {
   const input = byId(`${id}-file`);

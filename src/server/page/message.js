@@ -38,7 +38,8 @@ function edit(node, message, save) {
 const folded = (title, body) => element("details", {}, element("summary", {}, title), body);
 
 function userParts({ content, files = [] }) {
-  const attached = files.map(({ name, text }) => folded(name, element("div", {}, text)));
+  const attached = files.map(({ name, text, picture }) =>
+    picture ? element("img", { src: picture, alt: name }) : folded(name, element("div", {}, text)));
   return [element("div", { className: "bubble" }, attached, content)];
 }
 

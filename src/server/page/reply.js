@@ -9,11 +9,17 @@ function quoted({ name, text }) {
   return `${name}:\n${fence}\n${text.replace(/\n$/, "")}\n${fence}\n\n`;
 }
 
+function contentOf(content, files) {
+  const text = files.filter(({ picture }) => !picture).map(quoted).join("") + content;
+  const pictures = files.flatMap(({ picture }) => (picture ? [{ type: "image_url", image_url: { url: picture } }] : []));
+  return pictures.length ? [...pictures, { type: "text", text }] : text;
+}
+
 function bodyOf({ system, ...settings }, branch, choices) {
   const messages = branch
     .filter(({ role, content }) => role === "user" || content)
     .map(({ role, content, reasoning_content, files = [] }) =>
-      ({ role, content: files.map(quoted).join("") + content, reasoning_content }));
+      ({ role, content: contentOf(content, files), reasoning_content }));
   return JSON.stringify({
     ...Object.fromEntries(SAMPLING.map((name) => [name, settings[name]])),
     ...choices,

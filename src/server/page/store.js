@@ -8,6 +8,8 @@ export const SAMPLING = [
   "temperature", "top_p", "top_k", "min_p", "presence_penalty", "repeat_penalty", "max_tokens", "seed",
 ];
 
+export const PICTURE_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+
 export function newChat(settings) {
   const id = [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36)).join("");
   return { version: VERSION, id, title: "", updated: Date.now(), settings, messages: [], leaf: null };
@@ -78,7 +80,8 @@ export const exported = (chats) => JSON.stringify({ format: FORMAT, version: VER
 
 const isText = (value) => typeof value === "string";
 const isIndexBelow = (value, end) => value === null || (Number.isInteger(value) && value >= 0 && value < end);
-const isFile = (file) => isText(file?.name) && isText(file.text);
+const isPicture = (url) => isText(url) && PICTURE_TYPES.some((type) => url.startsWith(`data:${type};base64,`));
+const isFile = (file) => isText(file?.name) && (file.picture ? isPicture(file.picture) : isText(file.text));
 
 function isMessage(message, index) {
   const { role, parent, content, reasoning_content = "", note = "", files = [] } = message ?? {};
