@@ -1,11 +1,12 @@
-"""Many clients at once, with bad bodies and disconnects. In a sanitizer build, the clean exit at
-the end also means that nothing leaked."""
+"""Many clients at once, with bad bodies, disconnects, sleep and changes of model. In a sanitizer
+build, the clean exit at the end also means that nothing leaked."""
 
 import copy
 import json
 import random
 import re
 import resource
+import shutil
 import socket
 import struct
 import time
@@ -29,6 +30,7 @@ from serving import (
     wait_for,
 )
 from support import sanitized
+from test_serve_models import OTHER, place
 from test_serve_prompts import one_conversation_three_ways
 
 CLIENTS = 32
@@ -110,23 +112,49 @@ def look_around(server, rng):
     assert server.ask(MESSAGES + "/count_tokens", body_for(MESSAGES, "a")) == {"input_tokens": 11}
 
 
-@pytest.mark.parametrize("requests", [320, pytest.param(10_016, marks=pytest.mark.reference)])
-def test_mixed_requests(quick, tmp_path, requests):
+def other_model(server, rng):
+    body = body_for(CHAT, "a", 2, model=OTHER, **ENDLESS)
+    assert server.ask(CHAT, body)["usage"]["completion_tokens"] == 2
+
+
+def sleep_or_wake(server, rng):
+    server.ask(rng.choice(["/sleep", "/wake"]), b"")
+
+
+def short_reply(server, rng):
+    body = body_for(TEXT, [5, rng.randrange(200)], 2, **ENDLESS)
+    assert server.ask(TEXT, body)["usage"]["completion_tokens"] == 2
+
+
+ACTIONS = [own_reply, enforced_reply, bad_body, disconnect, look_around]
+ACTIONS += [short_reply, other_model, sleep_or_wake]
+
+
+@pytest.mark.parametrize(
+    "requests, weights",
+    [
+        (320, [8, 1, 5, 4, 2, 1, 0.3, 0.3]),
+        pytest.param(10_016, [8, 1, 5, 4, 2, 1, 0.1, 0.1], marks=pytest.mark.reference),
+        pytest.param(100_000, [3, 2, 10, 5, 20, 60, 0.3, 0.6], marks=pytest.mark.soak),
+    ],
+)
+def test_mixed_requests(quick, tmp_path, requests, weights):
     def client(seed):
         rng = random.Random(seed)
-        actions = [own_reply, enforced_reply, bad_body, disconnect, look_around]
-        chosen = rng.choices(actions, [8, 1, 5, 4, 2], k=requests // CLIENTS)
+        chosen = rng.choices(ACTIONS, weights, k=requests // CLIENTS)
         for action in chosen:
             action(server, rng)
         return Counter(action.__name__ for action in chosen)
 
     options = ["--parallel", 4, "--max-context", 800, "--cache-ram-mib", 32, "--cache-disk-mib", 48]
-    with Server(quick, tmp_path, *options, env={"TEST_PROMPTS": ""}) as server:
+    shutil.copy(quick, place(tmp_path / "data", OTHER))
+    env = {"TEST_PROMPTS": "", "XDG_DATA_HOME": str(tmp_path / "data")}
+    with Server(quick, tmp_path, *options, env=env) as server:
         with ThreadPoolExecutor(CLIENTS) as pool:
             print(sum(pool.map(client, range(CLIENTS)), Counter()))
         wait_for(lambda: server.figure("requests_running") + server.figure("requests_queued") == 0)
         assert server.figure("server_errors_total") == 0
-        assert "cancelled in" in server.log()
+        assert "cancelled in" in server.log() and f"loading  {OTHER}" in server.log()
 
 
 def largest_requests():
