@@ -71,6 +71,14 @@ def test_with_most_experts_missing_it_gives_the_emulators_bits(
     assert bool(context["replays"]) == ("--graphs" not in options) and context["side_copies"]
 
 
+@pytest.mark.parametrize("split", ["layers", "experts"])
+def test_two_cards_give_those_bits_too(tmp_path, model, emulated, fake, split):
+    counts = fake(cards="2048,2048")
+    given = ("--device", "cuda:0,cuda:1", "--split", split, *FEW_SLOTS, "--pcie-frac", 0.5)
+    assert same_bits(run(tmp_path, model, PROMPT, *given, n=3).logits, emulated.logits)
+    assert [(bool(c["launches"]), c["left"]) for c in counts()] == [(True, 0)] * 2
+
+
 def test_kv_in_ram_is_reached_at_its_second_address(tmp_path, model, fake):
     tokens, given = range(5, 35), ("--device", "cuda", "--spec", 0)
     fake()
