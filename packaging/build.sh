@@ -48,7 +48,7 @@ debian_licences() {
 package_linux() {
     local libraries=$folder/linux-libraries recipes=$root/packaging/linux_libraries.sh
     if ! cmp -s "$recipes" "$libraries/recipes"; then
-        rm -rf "$libraries"
+        rm -rf "$libraries" "$folder/linux"
         "$recipes" "$libraries"
         cp "$recipes" "$libraries/recipes"
     fi

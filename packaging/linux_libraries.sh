@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# linux_libraries.sh PREFIX - builds, from Debian 13's sources, those libraries whose static form in
+# linux_libraries.sh PREFIX - builds, from Debian's sources, those libraries whose static form in
 # Debian 12 would not do: it needs further shared libraries or glibc 2.36, or cannot go into libhearth.
 set -euo pipefail
 prefix=$1
@@ -15,7 +15,7 @@ apt_source() {
 }
 
 cmake_install() {
-    cmake -B built -G Ninja "-DCMAKE_INSTALL_PREFIX=$prefix" -DCMAKE_INSTALL_LIBDIR=lib \
+    cmake -B built -G Ninja "-DCMAKE_INSTALL_PREFIX=$prefix" -DCMAKE_INSTALL_LIBDIR:STRING=lib \
         -DCMAKE_BUILD_TYPE=Release -DBUILD_{SHARED_LIBS,TESTING}=OFF "$@"
     cmake --build built --parallel "$(nproc)" --target install
 }
@@ -39,17 +39,27 @@ build_json-c() {
     cmake_install -DBUILD_APPS=OFF -DDISABLE_{WERROR,EXTRA_LIBS}=ON -DHAVE_ARC4RANDOM=0
 }
 
+build_libjpeg-turbo() {
+    cmake_install -DENABLE_SHARED=OFF -DWITH_{SIMD,TURBOJPEG}=OFF
+}
+
+build_libpng1.6() {
+    cmake_install -DPNG_{SHARED,TESTS,EXECUTABLES}=OFF
+}
+
 # shellcheck disable=SC2016 # apt expands it
 mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
-echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${mirror:?this needs Debian 12} trixie main" \
-    >"$work/sources.list"
+for release in bookworm trixie; do
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${mirror:?this needs Debian 12} $release main"
+done >"$work/sources.list"
 mkdir -p "$work/lists/partial"
 apt_source update >"$work/log"
-for package in curl hwloc json-c; do
+for source in {curl,hwloc,json-c}/trixie {libjpeg-turbo,libpng1.6}/bookworm; do
+    package=${source%/*}
     echo "building $package" >&2
     cd "$work"
     {
-        apt_source source "$package"
+        apt_source source --only-source "$source"
         cd "$package"-*/
         install -D -m 644 debian/copyright "$prefix/licences/$package"
         "build_$package"

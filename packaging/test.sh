@@ -100,7 +100,7 @@ try_portability() {
         [[ -z $others ]] || fail "${file##*/} needs $others"
     done
     serves "$glibc/ld-linux-x86-64.so.2" --library-path "$glibc" "$1/bin/hearth" serve model.gguf --device cpu
-    for file in curl hwloc json-c libevent libssl libpcre2 libwebp zlib1g rocm-device-libs; do
+    for file in curl libpng1.6 libevent libssl libpcre2 libwebp zlib1g rocm-device-libs; do
         grep -qi copyright "$1/share/doc/hearth/licences/$file" || fail "the packages lack $file's licence"
     done
 }
