@@ -347,8 +347,7 @@ engine_counters engine_count(engine *e)
     EACH_SHARD(s, e) {
         routing_state routed = dispatch_count(&s->experts);
         count_device(&sum, index++, s->device, routed.hit);
-        EACH_EXPERT_CARD(card, &s->store.cards)
-        {
+        EACH_EXPERT_CARD(card, &s->store.cards) {
             count_device(&sum, index++, card->device, card->hits);
             sum.bytes_hit += card->bytes_hit;
         }

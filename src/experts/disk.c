@@ -106,7 +106,8 @@ static void note_failure(ram_cache *s, const ram_slot *slot, int failure)
     if (!s->failed)
         error_write(&s->fault, "%s: cannot read expert %d of layer %d: %s",
                     model_file_of(s->model, s->model->experts[layer].first.down.data)->path,
-                    slot->expert % s->stride, s->model->first_layer + layer, reader_failure_text(failure));
+                    slot->expert % s->stride, s->model->first_layer + layer,
+                    reader_failure_text(failure));
     s->failed = true;
 }
 

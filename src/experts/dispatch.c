@@ -44,8 +44,7 @@ bool dispatch_start_cards(expert_dispatch *x, int max_tokens, error *err)
     expert_store *store = x->store;
     upload_queue *u = x->uploads;
     store->cards.cache = &x->cache.policy;
-    EACH_EXPERT_CARD(card, &store->cards)
-    {
+    EACH_EXPERT_CARD(card, &store->cards) {
         *++u = (upload_queue){.device = card->device,
                               .store = store,
                               .is_foreign =

@@ -33,7 +33,8 @@ static bool take_scores(expert_cache *c, mapping file, error *err)
                          h->version);
     if (h->sum != XXH3_64bits(h + 1, file.bytes - sizeof *h))
         return error_set(err, "the profile is damaged");
-    if (h->model != (h->version == 1 ? model_experts_sum(model_whole(c->model)) : c->model->samples))
+    if (h->model !=
+        (h->version == 1 ? model_experts_sum(model_whole(c->model)) : c->model->samples))
         return error_set(err, "a profile of another model");
     const float *scores = (const float *)(h + 1);
     size_t first = (size_t)c->model->first_layer * (size_t)c->stride;

@@ -80,7 +80,7 @@ static void await_copies(expert_store *s)
 {
     s->device->card->wait(s->device, QUEUE_SIDE);
     EACH_EXPERT_CARD(card, &s->cards)
-    card->device->card->wait(card->device, QUEUE_SIDE);
+        card->device->card->wait(card->device, QUEUE_SIDE);
 }
 
 /* From the store that has the most. Only a CPU worker can serve what is no longer pinned. */

@@ -33,14 +33,14 @@ static void wait_for(const vram_cache *c, device_queue queue)
 static void finish_uploads(vram_cache *c)
 {
     EACH_QUEUE(u, c)
-    uploads_finish(u);
+        uploads_finish(u);
 }
 
 static bool uploads_are_done(const vram_cache *c)
 {
     bool done = true;
     EACH_QUEUE(u, c)
-    done &= u->device->card->idle(u->device, QUEUE_SIDE);
+        done &= u->device->card->idle(u->device, QUEUE_SIDE);
     return done;
 }
 
@@ -124,7 +124,7 @@ static void copy_plan(vram_cache *c, progress_report *progress)
                      c->policy.bytes);
     }
     EACH_QUEUE(u, c)
-    uploads_start(u, SIZE_MAX);
+        uploads_start(u, SIZE_MAX);
     c->n_planned = 0;
 }
 
