@@ -33,7 +33,6 @@ def look(folder, *options, tower=TOWER, tokens=WANT["prompt"], n=16):
 
 
 def test_golden(tmp_path, device):
-    """On a GPU, the tower borrows the slots of experts, which have to come back."""
     n, drafts = 2 if device == "emu" else 16, tmp_path / "drafts.npy"
     got = look(tmp_path, "--device", device, "--dump-draft-logits", drafts, n=n)
     assert got.output == WANT["greedy"][:n].tolist()
@@ -94,6 +93,17 @@ def test_logits_keep_their_bits(tmp_path, device):
         got = look(tmp_path, "--device", device, *options.split(), n=6)
         assert same_bits(got.logits, plain.logits), options
         assert got.stats["pictures"] == 2
+
+
+@pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
+def test_the_tower_borrows_from_the_experts_or_else_from_the_card(tmp_path, device, quick, seeing):
+    """The size of a batch sets that of the pool. At 72 the pool can hold the tower only by
+    evicting experts, which it must not do if it was planned to hold them all."""
+    picture = (*seeing, "--image", VISION / "a.png", "--image-max-tokens", 2, "--device", device)
+    roomy = run(tmp_path, quick, [1, PAD], *picture, "--prefill", 512, n=3)
+    for more in ("2", "72", "72 --expert-cache 7", "72 --expert-cache 7 --resident-experts"):
+        got = run(tmp_path, quick, [1, PAD], *picture, "--prefill", *more.split(), n=3)
+        assert same_bits(got.logits, roomy.logits), more
 
 
 def test_text_is_the_same_with_a_tower_and_a_pad_is_then_a_token(tmp_path):

@@ -160,6 +160,7 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
         .join_experts = cpu_join_experts,
         .top_k = cpu_top_k,
         .unpack = cpu_unpack,
+        .tower_matmul = cpu_tower_matmul,
         .layer_norm = cpu_layer_norm,
         .gelu = cpu_gelu,
         .patch_attend = cpu_patch_attend,

@@ -94,6 +94,7 @@ void cpu_route(device *d, const experts_op *op);
 void cpu_join_experts(device *d, const experts_op *op);
 void cpu_top_k(device *d, const top_k_op *op);
 void cpu_unpack(device *d, const unpack_op *op);
+void cpu_tower_matmul(device *d, const matmul_op *op);
 void cpu_layer_norm(device *d, const layer_norm_op *op);
 void cpu_gelu(device *d, const gelu_op *op);
 void cpu_patch_attend(device *d, const patch_attend_op *op);

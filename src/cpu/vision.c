@@ -3,25 +3,81 @@
 
 #include "cpu/internal.h"
 
-static void unpack_row(void *context, int row, int worker)
+/* ---- Matrices, as panels of [cols][PANEL_ROWS].
+ *
+ * The matmul of matmul.c has a fixed order of sums, and widens each weight again for every few
+ * tokens. Here a vector is one column of many rows, so the inner loop is nothing but multiply-adds.
+ */
+
+enum {
+    PANEL_COLS = 96, /* so much of a panel stays in the first cache */
+    PANEL_TOKENS = 120,
+};
+
+/* Columns `first` onward of a row, and zeros where the matrix has none. */
+static void read_padded(matrix w, int row, int first, int count, float *out)
+{
+    size_t held = row < w.rows ? (size_t)MAX(MIN(count, w.cols - first), 0) : 0;
+    if (held)
+        quant_decode(w.type,
+                     w.data + (size_t)row * (size_t)w.row_bytes + type_bytes(w.type, (size_t)first),
+                     held, out);
+    memset(out + held, 0, ((size_t)count - held) * sizeof *out);
+}
+
+static void unpack_panel(void *context, int panel, int worker)
 {
     (void)worker;
     const unpack_op *op = ((cpu_call *)context)->op;
-    matrix from = op->from;
-    uint8_t *to = (uint8_t *)op->to.data + (size_t)row * (size_t)op->to.row_bytes;
-    const uint8_t *source = from.data + (size_t)MIN(row, from.rows - 1) * (size_t)from.row_bytes;
-    size_t cols = row < from.rows ? (size_t)from.cols : 0, bytes = type_bytes(op->to.type, cols);
-    if (op->to.type == from.type)
-        memcpy(to, source, bytes);
-    else
-        quant_decode(from.type, source, cols, (float *)to);
-    memset(to + bytes, 0, (size_t)op->to.row_bytes - bytes);
+    float *to = (float *)op->to.data + (size_t)panel * PANEL_ROWS * (size_t)op->to.cols;
+    for (int first = 0; first < op->to.cols; first += PANEL_COLS) {
+        float tile[PANEL_ROWS][PANEL_COLS];
+        int count = MIN(PANEL_COLS, op->to.cols - first);
+        for (int r = 0; r < PANEL_ROWS; r++)
+            read_padded(op->from, panel * PANEL_ROWS + r, first, count, tile[r]);
+        for (int c = 0; c < count; c++, to += PANEL_ROWS)
+            for (int r = 0; r < PANEL_ROWS; r++)
+                to[r] = tile[r][c];
+    }
 }
 
 void cpu_unpack(device *d, const unpack_op *op)
 {
-    cpu_parallel(d, op, op->to.rows, unpack_row);
+    if (op->to.rows == 1)
+        read_padded(op->from, 0, 0, op->to.cols, (float *)op->to.data);
+    else
+        cpu_parallel(d, op, DIV_UP(op->to.rows, PANEL_ROWS), unpack_panel);
 }
+
+static void multiply_panel(void *context, int item, int worker)
+{
+    const cpu_call *call = context;
+    const matmul_op *op = call->op;
+    const matmul_part *part = op->parts;
+    size_t cols = (size_t)part->weights.cols;
+    int panels = DIV_UP(part->weights.rows, PANEL_ROWS), row = item % panels * PANEL_ROWS;
+    int first = item / panels * PANEL_TOKENS, tokens = MIN(PANEL_TOKENS, op->n_tokens - first);
+    int rows = MIN(PANEL_ROWS, part->weights.rows - row);
+    const float *panel = floats(part->weights) + (size_t)row * cols;
+    const float *x = op->in.x + (size_t)first * cols;
+    float(*sums)[PANEL_ROWS] = cpu_scratch(call, worker);
+    memset(sums, 0, (size_t)tokens * sizeof *sums);
+    for (int t = 0; part->bias && t < tokens; t++)
+        memcpy(sums[t], part->bias + row, (size_t)rows * sizeof(float));
+    for (size_t col = 0; col < cols; col += PANEL_COLS)
+        call->cpu->kernels->add_weighted(*sums, x + col, cols, tokens, panel + col * PANEL_ROWS,
+                                         (int)MIN(PANEL_COLS, cols - col), PANEL_ROWS);
+    for (int t = 0; t < tokens; t++)
+        cpu_deliver(part->out, first + t, part->weights.rows, row, sums[t], rows);
+}
+
+void cpu_tower_matmul(device *d, const matmul_op *op)
+{
+    int panels = DIV_UP(op->parts->weights.rows, PANEL_ROWS);
+    cpu_parallel(d, op, panels * DIV_UP(op->n_tokens, PANEL_TOKENS), multiply_panel);
+}
+
+/* ---- Single rows */
 
 static void layer_norm_row(void *context, int row, int worker)
 {

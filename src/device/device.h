@@ -115,6 +115,7 @@ typedef struct {
     void (*top_k)(device *d, const top_k_op *op);
 
     void (*unpack)(device *d, const unpack_op *op);
+    void (*tower_matmul)(device *d, const matmul_op *op); /* of one unpacked matrix */
     void (*layer_norm)(device *d, const layer_norm_op *op);
     void (*gelu)(device *d, const gelu_op *op);
     void (*patch_attend)(device *d, const patch_attend_op *op);

@@ -257,8 +257,11 @@ typedef struct {
 
 /* ---- The vision tower's. Widths and steps are multiples of 8. */
 
+enum { PANEL_ROWS = 64 };
+
 /* `to` becomes `from`, with zeros in its further rows and columns. `from` is of a float type or
- * Q8_0. `to` is F32; or on a GPU F16, and on the CPU the type of `from`. */
+ * Q8_0. A vector becomes plain F32. A matrix becomes what the device's tower_matmul takes: F16 on a
+ * GPU, and on the CPU F32 in an order of its own, which needs room for whole panels. */
 typedef struct {
     matrix to, from;
 } unpack_op;

@@ -40,6 +40,7 @@ bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, 
 
     p->kept_scratch = policy->never_lent ? scratch : 0;
     p->bytes = MAX(MIN(slots + claimed, left), claimed);
+    p->kept_slots = can_miss ? 0 : ROUND_UP(slots, 256);
     p->block = d->ops->alloc(d, MEMORY_DEVICE, p->bytes + OVERREAD,
                              "experts, the KV cache and prompt buffers", err);
     expert_room room = {.block = p->block,
@@ -76,7 +77,7 @@ void *vram_pool_lend(vram_pool *p, batch_size size, size_t bytes)
 void *vram_pool_lend_alone(vram_pool *p, size_t bytes)
 {
     device *d = p->experts->device;
-    if (!d->card || bytes > p->bytes - p->kv_bytes)
+    if (!d->card || p->kept_slots + bytes > p->bytes - p->kv_bytes)
         return NULL;
     size_t start = (p->bytes - p->kv_bytes - bytes) / 256 * 256;
     if (p->experts->has_cache)

@@ -13,6 +13,7 @@ typedef struct {
     uint8_t *block;
     size_t bytes, kv_bytes;
     size_t kept_scratch; /* what stays free of experts between prompts */
+    size_t kept_slots;   /* what is never lent: all experts, if the card has no way to miss one */
 } vram_pool;
 
 /* The most that the pool's other users will ask for. */

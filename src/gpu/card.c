@@ -258,6 +258,7 @@ static const device_ops ops = {
     .join_experts = gpu_join_experts,
     .top_k = gpu_top_k,
     .unpack = gpu_unpack,
+    .tower_matmul = gpu_matmul,
     .layer_norm = gpu_layer_norm,
     .gelu = gpu_gelu,
     .patch_attend = gpu_patch_attend,

@@ -13,24 +13,42 @@ static void unpack(device *d, const void *op)
     d->ops->unpack(d, op);
 }
 
-static void unpack_matrix(rig *r, const void *parameters)
+static void tower_matmul(device *d, const void *op)
 {
-    const rows_case *c = parameters;
-    rig_load(r, (model_shape){0}, 1);
-    matrix from = rig_matrix(r, WEIGHTS_SANE, c->type, c->rows, c->width);
-    matrix wide = {.type = TYPE_F32, .rows = c->rows + 2, .cols = c->width + 16}, narrow = wide;
-    size_t count = (size_t)wide.rows * (size_t)wide.cols;
-    wide.row_bytes = narrow.row_bytes = wide.cols * (int)sizeof(float);
-    wide.data = (const uint8_t *)rig_floats(r, INPUT_NORMAL, count);
-    rig_run(r, true, 1, unpack, &(unpack_op){.to = wide, .from = from});
-    rig_keep(r, "floats", floats(wide), count, 0x1p-30); /* a zero may have either sign */
+    d->ops->tower_matmul(d, op);
+}
 
-    /* F16 is compared after widening it again. */
-    narrow.type = r->device->card ? TYPE_F16 : TYPE_F32;
-    narrow.data = (const uint8_t *)rig_floats(r, INPUT_NORMAL, count);
-    rig_run(r, true, 1, unpack, &(unpack_op){.to = narrow, .from = from});
-    rig_run(r, true, 1, unpack, &(unpack_op){.to = wide, .from = narrow});
-    rig_keep(r, "halves", floats(wide), count, 0x1p-11);
+/* What it overwrites starts as random numbers. */
+static matrix unpacked(rig *r, matrix from, weight_type type, int rows, int cols)
+{
+    matrix to = {.type = type, .rows = rows, .cols = cols};
+    size_t room = (size_t)(rows == 1 ? 1 : ROUND_UP(rows, PANEL_ROWS)) * (size_t)cols;
+    to.row_bytes = (int)type_bytes(type, (size_t)cols);
+    to.data = (const uint8_t *)rig_floats(r, INPUT_NORMAL, room);
+    rig_run(r, true, 1, unpack, &(unpack_op){.to = to, .from = from});
+    return to;
+}
+
+/* The devices' forms of a matrix differ, so it is compared by its products. */
+static void unpack_and_multiply(rig *r, const void *parameters)
+{
+    enum { TOKENS = 5 };
+    const rows_case *c = parameters;
+    int rows = ROUND_UP(c->rows, QUANT_GROUP), cols = ROUND_UP(c->width, QUANT_GROUP);
+    rig_load(r, (model_shape){0}, 1);
+    matrix bias = unpacked(r, rig_matrix(r, WEIGHTS_SANE, TYPE_F32, 1, c->rows), TYPE_F32, 1, rows);
+    rig_keep(r, "bias", floats(bias), (size_t)rows, 0);
+    matrix weights = unpacked(r, rig_matrix(r, WEIGHTS_SANE, c->type, c->rows, c->width),
+                              r->device->card ? TYPE_F16 : TYPE_F32, rows, cols);
+    matmul_op op = {.in.x = rig_floats(r, INPUT_NORMAL, TOKENS * (size_t)cols),
+                    .n_tokens = TOKENS,
+                    .count = 1,
+                    .prefill = true};
+    op.parts[0] = (matmul_part){.weights = weights,
+                                .bias = floats(bias),
+                                .out = rig_destination(r, OUT_PLAIN, TOKENS, rows)};
+    rig_run(r, true, 1, tower_matmul, &op);
+    rig_keep_destination(r, op.parts->out, TOKENS, rows, 2 * TILE_ROUNDING);
 }
 
 static void layer_norm(device *d, const void *op)
@@ -99,12 +117,11 @@ static void attend_patches(rig *r, const void *parameters)
 
 void check_gpu_vision(const check_options *options)
 {
-    static const rows_case matrices[] = {{1, 144, TYPE_F32},  {5, 72, TYPE_F32},
-                                         {3, 4304, TYPE_F16}, {3, 4304, TYPE_BF16},
-                                         {5, 96, TYPE_Q8_0},  {2, 4608, TYPE_Q8_0}};
+    static const rows_case matrices[] = {
+        {144, 72, TYPE_F32}, {24, 4304, TYPE_F16}, {72, 144, TYPE_BF16}, {80, 576, TYPE_Q8_0}};
     for (const rows_case *c = matrices; c < matrices + COUNT_OF(matrices); c++)
-        if (case_begin("gpu/vision/unpack/%s, %dx%d", type_table[c->type].name, c->rows, c->width))
-            rig_against_cpu(options, unpack_matrix, c);
+        if (case_begin("gpu/vision/matmul/%s, %dx%d", type_table[c->type].name, c->rows, c->width))
+            rig_against_cpu(options, unpack_and_multiply, c);
 
     static const int widths[] = {8, 144, 1152, 4320};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {

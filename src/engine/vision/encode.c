@@ -1,8 +1,8 @@
 /* encode.c - the tower runs in stages: the embedding, each block, and the merger.
  *
- * A card gets a stage's weights as the file has them, while it computes the stage before. It then
- * unpacks them to F16, which every card multiplies at its best speed. The CPU reads float weights
- * in place, and unpacks only the others and those that need padding. */
+ * A card gets a stage's weights as the file has them, while it computes the stage before. Every
+ * device then unpacks them to the form that it multiplies fastest, so the file's type changes
+ * neither the kernels nor their speed. */
 #include "engine/vision/encode.h"
 
 #include <stdlib.h>
@@ -52,15 +52,15 @@ static stage_weights weights_of(const tower *t, int stage)
     return w;
 }
 
-/* The form that `w` is used in. Its data is NULL if it has yet to be unpacked. */
-static matrix usable_form(const device *d, matrix w)
+static matrix cut_unpacked(const device *d, matrix w, bump *c)
 {
     bool is_vector = w.rows == 1;
-    weight_type type = d->card && !is_vector ? TYPE_F16 : TYPE_IS_FLOAT(w.type) ? w.type : TYPE_F32;
-    matrix form = {.type = type, .rows = is_vector ? 1 : padded(w.rows), .cols = padded(w.cols)};
-    form.row_bytes = (int)type_bytes(type, (size_t)form.cols);
-    if (!d->card && type == w.type && form.rows == w.rows && form.cols == w.cols)
-        form.data = w.data;
+    matrix form = {.type = d->card && !is_vector ? TYPE_F16 : TYPE_F32,
+                   .rows = is_vector ? 1 : padded(w.rows),
+                   .cols = padded(w.cols)};
+    form.row_bytes = (int)type_bytes(form.type, (size_t)form.cols);
+    form.data = bump_alloc(c, (size_t)(is_vector ? 1 : ROUND_UP(w.rows, PANEL_ROWS)) *
+                                  (size_t)form.row_bytes);
     return form;
 }
 
@@ -79,12 +79,11 @@ static stage_weights unpack_weights(const encoding *e, int stage, bump *arrived,
 {
     stage_weights all = weights_of(e->tower, stage);
     EACH_MATRIX(w, &all) {
-        unpack_op op = {.to = usable_form(e->d, *w), .from = *w};
-        if (!w->data || op.to.data)
+        if (!w->data)
             continue;
+        unpack_op op = {.to = cut_unpacked(e->d, *w, unpacked), .from = *w};
         if (e->d->card)
             op.from.data = bump_alloc(arrived, matrix_bytes(*w));
-        op.to.data = bump_alloc(unpacked, matrix_bytes(op.to));
         if (op.to.data)
             ISSUE(e, unpack, &op);
         *w = op.to;
@@ -106,7 +105,7 @@ static destination onto_residual(const encoding *e)
 
 static void linear(const encoding *e, affine w, float *x, int rows, destination out)
 {
-    ISSUE(e, matmul,
+    ISSUE(e, tower_matmul,
           &(matmul_op){.in.x = x,
                        .n_tokens = rows,
                        .count = 1,
@@ -171,13 +170,14 @@ static void merge(const encoding *e, const tower_merger *w)
 static void issue_stage(void *context)
 {
     const encoding *e = context;
-    ISSUE(e, profile_scope, "tower");
+    ISSUE(e, profile_scope, "tower weights");
     if (e->d->card)
         e->d->card->follow(e->d, QUEUE_MAIN);
     stage_weights w =
         unpack_weights(e, e->stage, &(bump){.block = e->arrived}, &(bump){.block = e->unpacked});
     if (e->d->card)
         e->d->card->follow(e->d, QUEUE_SIDE); /* the next weights may now take their place */
+    ISSUE(e, profile_scope, "tower");
     if (!e->stage)
         embed(e, &w.embedding);
     else if (e->stage < last_stage(e->tower))
