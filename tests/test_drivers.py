@@ -52,6 +52,13 @@ def test_windows_budget_for_pins_is_kept_without_a_refusal(tmp_path, model, resi
     assert "read into hearth's own RAM" in got.log and 20 < pinned_share(got.log) < 80, got.log
 
 
+def test_two_cards_share_that_budget(tmp_path, model, resident):
+    given = (*FEW_SLOTS, "--device", "emu,emu", "--spec", 2, "--pcie-frac", 1)
+    got = run(tmp_path, model, PROMPT, *given, n=4, driver={"TEST_WDDM": "4000000 6400"})
+    assert same_bits(got.logits, resident.logits)
+    assert re.findall(r"(emu:\d): the driver pins", got.log) == ["emu:0", "emu:1"], got.log
+
+
 def test_the_plan_keeps_to_windows_budget_and_its_vram_counts_against_the_commit_limit():
     info, one_gib = ("info", QWEN35MOE, "--device", "emu"), {"TEST_WDDM": f"{1 << 20} {1 << 20}"}
     plan = json.loads(hearth(*info, "--json", driver=one_gib | {"TEST_COMMIT": 600}).stdout)["plan"]

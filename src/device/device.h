@@ -160,6 +160,7 @@ struct device {
     const card_ops *card; /* NULL without VRAM */
     device_facts about;
     held_block *held; /* the newest */
+    int siblings;     /* other cards that pin as much, out of the system's one budget */
     bool resets;      /* `free` is to end the driver's context too, for the whole process */
 
     bool profiling;

@@ -84,6 +84,7 @@ static void follow_plan(engine *e)
             snprintf(e->about.name + used, sizeof e->about.name - used, " + %.96s", p->about.name);
         if (d) {
             d->about = p->about;
+            d->siblings = e->n_shards - 1;
             d->profiling = e->config.profile && i < e->n_shards;
         }
         e->shards[i].device = d;

@@ -175,12 +175,13 @@ static void drop_host(kv_cache *k, int seq_id, int from, int to)
     device *d = k->device;
     for (int i = from; i < to; i++) {
         int entry = entry_of(k, seq_id, PAGES_HOST, i);
-        if (k->of_driver[entry])
+        if (k->pinned[entry].of_driver)
             d->ops->release(d, k->table[entry]);
         else
             d->card->unpin(d, host_page(k, seq_id, i));
         mapping_hint(host_page(k, seq_id, i), host_page_step(&k->shape), ACCESS_DONE);
         k->table[entry] = NULL;
+        k->pinned[entry] = (pinned_pages){0};
     }
 }
 
@@ -195,8 +196,9 @@ static bool take_host(kv_cache *k, int seq_id, int from, int to, error *err)
             return error_set(err, "cannot have %zu MiB more of pinned RAM for the KV cache",
                              DIV_UP(bytes, MIB));
         }
-        k->table[entry_of(k, seq_id, PAGES_HOST, i)] = page.on_device;
-        k->of_driver[entry_of(k, seq_id, PAGES_HOST, i)] = page.of_driver;
+        int entry = entry_of(k, seq_id, PAGES_HOST, i);
+        k->table[entry] = page.of_driver ? page.on_device : host_page(k, seq_id, i);
+        k->pinned[entry] = page;
     }
     return true;
 }
@@ -234,7 +236,9 @@ static void resize(kv_cache *k, int seq_id, int runs)
     close_gaps(k);
     k->held[seq_id] = runs;
     vram_pool_size_kv(k->pool, (size_t)k->count * k->shape.page_bytes);
-    d->ops->copy(d, k->device_table, k->table, page_table_bytes(&k->shape));
+    for (int entry = 0; entry < k->shape.n_seqs * k->shape.row; entry++)
+        k->sent[entry] = k->pinned[entry].on_device ? k->pinned[entry].on_device : k->table[entry];
+    d->ops->copy(d, k->device_table, k->sent, page_table_bytes(&k->shape));
 }
 
 bool kv_cache_grow(kv_cache *k, int seq_id, int positions, error *err)
@@ -274,13 +278,15 @@ bool kv_cache_start(kv_cache *k, kv_shape shape, device *d, vram_pool *lender, a
     *k = (kv_cache){.shape = shape, .device = d, .pool = lender};
     k->table = ARENA_NEW(memory, uint8_t *, entries, err);
     k->entries = ARENA_NEW(memory, int, entries, err);
-    k->of_driver = ARENA_NEW(memory, bool, entries, err);
+    k->sent = ARENA_NEW(memory, uint8_t *, entries, err);
+    k->pinned = ARENA_NEW(memory, pinned_pages, entries, err);
     k->fresh_sets = arena_alloc(memory, sets_bytes(&shape), (size_t)shape.layers, err);
     k->host_range = pages_reserve(host_range_bytes(&shape), "the KV cache", err);
     bump c = {.block = d->ops->alloc(d, MEMORY_DEVICE, kv_table_bytes(&shape) + OVERREAD,
                                      "the KV cache's tables", err)};
     lay_out_tables(k, &c);
-    return k->table && k->entries && k->of_driver && k->fresh_sets && k->host_range && c.block;
+    return k->table && k->entries && k->sent && k->pinned && k->fresh_sets && k->host_range &&
+           c.block;
 }
 
 void kv_cache_free(kv_cache *k)

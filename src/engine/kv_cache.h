@@ -37,12 +37,13 @@ typedef struct {
     device *device;
     vram_pool *pool;
 
-    uint8_t **table, **device_table;
-    int held[MAX_STEP_TOKENS]; /* each sequence's runs of cells */
-    int *entries, count;       /* of the device's pages, from the pool's end down */
+    uint8_t **table;                /* as copies address the pages */
+    uint8_t **sent, **device_table; /* as kernels do */
+    int held[MAX_STEP_TOKENS];      /* each sequence's runs of cells */
+    int *entries, count;            /* of the device's pages, from the pool's end down */
 
     uint8_t *host_range;       /* has the addresses of all pages in RAM from the start */
-    bool *of_driver;           /* for each entry: the driver's memory stands in for ours */
+    pinned_pages *pinned;      /* for each entry that is a page in RAM */
     per_sequence sets, wanted; /* see kv_store; the first has every layer's */
     const void *fresh_sets;
 } kv_cache;

@@ -26,7 +26,7 @@ static size_t vram_taken_by(held_block block)
 static bool may_pin(const gpu_device *g, held_block block)
 {
     size_t margin = MIN(4 * GIB, g->allowed.pinned / 2) / (block.kind == MEMORY_LENT ? 1 : 2);
-    size_t limit = g->allowed.pinned - margin;
+    size_t limit = (g->allowed.pinned - margin) / (size_t)(1 + g->base.siblings);
     return block.bytes <= limit - MIN(g->pinned, limit);
 }
 

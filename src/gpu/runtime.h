@@ -6,7 +6,7 @@
 #include "gpu/kernels.h"
 #include "gpu/lib/sizes.h"
 
-enum { GPU_RUNTIME_VERSION = 6, MODULE_MAX_CARDS = 16 };
+enum { GPU_RUNTIME_VERSION = 7 << 16 | KERNEL_COUNT, MODULE_MAX_CARDS = 16 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;
@@ -54,8 +54,8 @@ typedef struct {
     void *(*alloc)(gpu *g, size_t bytes, bool pinned);
     void (*release)(gpu *g, void *memory, bool pinned);
 
-    /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. Cards
-     * may pin the same pages, which then stay pinned only until the first of those unpins them. */
+    /* Lets kernels use these whole pages in place. Returns their address for that, or NULL. Copies
+     * do not take it, since under Windows the process may have other memory there. */
     const uint8_t *(*pin)(gpu *g, const uint8_t *pages, size_t bytes, bool writable);
     void (*unpin)(gpu *g, const uint8_t *pages);
 

@@ -225,39 +225,21 @@ void driver_release(gpu *g, void *memory, bool pinned)
     ON_CARD(vram_free, memory);
 }
 
-static uint8_t *address_on_card(gpu *g, const uint8_t *byte)
-{
-    card_address address;
-    return ON_CARD(host_address, &address, (void *)byte, 0) ? NULL : (uint8_t *)address;
-}
-
 const uint8_t *driver_pin(gpu *g, const uint8_t *pages, size_t bytes, bool writable)
 {
-    if (!make_room_for_range(g))
-        return NULL;
+    card_address address;
     unsigned flags = REGISTER_PORTABLE | REGISTER_MAPPED | (writable ? 0 : REGISTER_READ_ONLY);
-    driver_status status = ON_CARD(host_register, (void *)pages, bytes, flags);
-    bool borrowed = status == STATUS_REGISTERED; /* perhaps only some of the pages are */
-    const uint8_t *start = !status || borrowed ? address_on_card(g, pages) : NULL;
-    if (start && borrowed && address_on_card(g, pages + bytes - 1) != start + bytes - 1)
+    if (ON_CARD(host_register, (void *)pages, bytes, flags))
         return NULL;
-    if (start)
-        g->ranges[g->n_ranges++] =
-            (card_range){.start = start, .bytes = bytes, .pages = pages, .borrowed = borrowed};
-    else if (!status)
-        ON_CARD(host_unregister, (void *)pages);
-    return start;
+    if (!ON_CARD(host_address, &address, (void *)pages, 0))
+        return (const uint8_t *)address;
+    driver_unpin(g, pages);
+    return NULL;
 }
 
 void driver_unpin(gpu *g, const uint8_t *pages)
 {
-    for (size_t i = 0; i < g->n_ranges; i++)
-        if (g->ranges[i].pages == pages) {
-            if (!g->ranges[i].borrowed)
-                ON_CARD(host_unregister, (void *)pages);
-            g->ranges[i] = g->ranges[--g->n_ranges];
-            return;
-        }
+    ON_CARD(host_unregister, (void *)pages);
 }
 
 /* ---- Queues */
@@ -279,29 +261,20 @@ void driver_wait(gpu *g, device_queue queue)
     CHECK_ON_CARD(stream_synchronize, g->queues[queue]);
 }
 
-/* The host's own address of a byte, or NULL for one in VRAM. */
-static void *on_host(gpu *g, const void *address)
-{
-    const card_range *range = range_holding(g, address);
-    if (!range)
-        return (void *)address;
-    return range->pages ? (void *)(range->pages + ((const uint8_t *)address - range->start)) : NULL;
-}
-
 /* The driver is told the direction, since under Windows an address alone may mislead it. */
 void driver_copy(gpu *g, device_queue queue, void *to, const void *from, size_t bytes)
 {
     if (!bytes)
         return;
-    void *to_host = on_host(g, to), *from_host = on_host(g, from);
+    bool to_host = !range_holding(g, to), from_host = !range_holding(g, from);
     driver_stream stream = g->queues[queue];
     if (to_host && from_host) {
         driver_wait(g, queue);
-        memcpy(to_host, from_host, bytes);
+        memcpy(to, from, bytes);
     } else if (to_host)
-        CHECK_ON_CARD(copy_to_host, to_host, (card_address)from, bytes, stream);
+        CHECK_ON_CARD(copy_to_host, to, (card_address)from, bytes, stream);
     else if (from_host)
-        CHECK_ON_CARD(copy_to_card, to, from_host, bytes, stream);
+        CHECK_ON_CARD(copy_to_card, to, from, bytes, stream);
     else
         CHECK_ON_CARD(copy_on_card, to, (card_address)from, bytes, stream);
     if (queue == QUEUE_SIDE)

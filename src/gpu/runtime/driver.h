@@ -36,12 +36,10 @@ typedef struct {
     void (*select)(gpu *g); /* makes the card the calling thread's */
 } card_maker;
 
-/* Addresses that the card has given out. */
+/* VRAM that the card has given out. */
 typedef struct {
     const uint8_t *start;
     size_t bytes;
-    const uint8_t *pages; /* where the host has them; NULL for VRAM */
-    bool borrowed;        /* another card has pinned them, and will unpin them */
 } card_range;
 
 struct gpu {
