@@ -5,13 +5,14 @@
 # the CUDA modules are built here, from tests/stand_in. BENCH_OPTIONS are added to every bench.
 #
 # `checks` runs the kernel checker and the golden tests in each form; PYTHON must have pytest.
+# `llama` is run only by name; PYTHON must have llama-cpp-python, built with CUDA.
 # `table` and `ssd` write up to 50 GB to DISK_FOLDER (/var/tmp), and remove them.
 set -euo pipefail
 
 model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
 (($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded prompts agent \
-    pictures resident cpu table ssd
+    pair pictures resident cpu table ssd
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 programs=${HEARTH_BUILD:-$root/build} forms=$root/build-stand-in python=${PYTHON:-python3}
@@ -40,7 +41,7 @@ check_form() {
     local -x HEARTH_BUILD=$forms/$1 HEARTH_TEST_CARD=cuda STAND_IN_CROWD=0
     "$HEARTH_BUILD/checker" --device cuda gpu/ | tail -n 20 &&
         "$python" -m pytest -q -p no:cacheprovider -k 'cuda and not ten_thousand' \
-            "$root"/tests/test_{golden,same_answer,drivers,expert_tiers,vision}.py | tail -n 20
+            "$root"/tests/test_{golden,same_answer,drivers,expert_tiers,vision,several_cards}.py | tail -n 20
 }
 
 check_forms() {
@@ -81,6 +82,22 @@ with_model_on_disk() {
     model=$on_disk bench rtx30 "${gaming_pc[@]}" --steps 16 --resident-budget-gib 16
 }
 
+# One card, and then two in either way.
+with_pair() {
+    local -x STAND_IN_CARDS=2
+    local given=("${gaming_pc[@]}" --depth "4096,32768")
+    bench rtx30 "${given[@]}" &&
+        bench rtx30 "${given[@]}" --device cuda:0,cuda:0 --split layers &&
+        bench rtx30 "${given[@]}" --device cuda:0,cuda:0 --split experts
+}
+
+beside_llama_cpp() {
+    cmake --build "$forms" --target preload >/dev/null
+    bench rtx30 "${gaming_pc[@]}" &&
+        LD_PRELOAD=$forms/libpreload.so timeout 300 "$python" "$root/tools/time_llama_cpp.py" \
+            "$model"/twin-*-00001-of-*.gguf 2> >(tail -n 5 >&2)
+}
+
 run_scenario() {
     case $1 in
     checks) check_forms ;;
@@ -98,6 +115,8 @@ run_scenario() {
             bench $form "${gaming_pc[@]}" --picture-tokens 256,1024,4096 --depth 512 --steps 16
         done
         ;;
+    pair) with_pair ;;
+    llama) beside_llama_cpp ;;
     profile) bench rtx30 "${gaming_pc[@]}" --profile ;;
     agent)
         XDG_CACHE_HOME=$scratch timeout 300 "$python" "$root/tools/serve_bench.py" follow-up "$model" \

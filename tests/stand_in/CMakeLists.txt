@@ -3,7 +3,7 @@
 # machine can build these beside a program from elsewhere. tools/measure_speed.sh does.
 cmake_minimum_required(VERSION 3.22)
 set(CMAKE_CUDA_ARCHITECTURES 90-real)
-project(stand_in LANGUAGES C CUDA)
+project(stand_in LANGUAGES C CXX CUDA)
 find_package(CUDAToolkit REQUIRED)
 
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -31,7 +31,7 @@ endfunction()
 
 macro(add_stand_in form ptx shared_bytes)
     add_form(${form} ${ptx} ${ARGN})
-    target_sources(${form} PRIVATE stand_in.cu pin_cap.c)
+    target_sources(${form} PRIVATE stand_in.cu parts.cu pin_cap.c)
     target_compile_definitions(${form} PRIVATE STAND_IN_FORM="${form}" STAND_IN_SHARED_BYTES=${shared_bytes}
         $<$<COMPILE_LANGUAGE:C>:hearth_gpu_runtime=real_runtime>)
     target_link_libraries(${form} PRIVATE CUDA::cudart_static CUDA::cuda_driver)
@@ -48,3 +48,8 @@ add_images(hip hip ${portable_images})
 add_dependencies(hip-images portable-images)
 add_driver_module(hip hip portable $<TARGET_OBJECTS:hip-images>)
 run_hip_on_cuda(hip)
+
+# For llama.cpp, which tools/time_llama_cpp.py runs.
+add_library(preload SHARED EXCLUDE_FROM_ALL preload.cpp parts.cu)
+set_target_properties(preload PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+target_link_libraries(preload PRIVATE CUDA::cudart CUDA::cuda_driver ${CMAKE_DL_LIBS})

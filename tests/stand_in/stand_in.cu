@@ -1,21 +1,16 @@
 /* stand_in.cu - the CUDA module, with a large card made to act as a gaming card. It changes no
  * setting of the card, and is built only for tests: see CMakeLists.txt here.
  *
- * hearth gets 48 multiprocessors and the shared memory of the imitated card. While it decodes, a
- * crowd on the others reads VRAM, which leaves about 800 GB/s. The crowd also adds latency and
- * empties the second cache, so it rests during prompts.
+ * hearth gets a part of the card (parts.h) and the shared memory of the imitated one. The crowd
+ * works while it decodes.
  *
+ *   STAND_IN_CARDS=2      every other open gets a second part; no crowd, and no paced link
  *   STAND_IN_CROWD=0      no crowd
  *   STAND_IN_LINK_GBS=N   copies, and experts that are read in place, share a link of that rate
  *   STAND_IN_PIN_MIB=N    the driver pins that much, and no page of a file */
-#include <cuda.h>
-#include <cuda_runtime.h>
-
-#include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <thread>
+
+#include "parts.h"
 
 extern "C" {
 #include "gpu/misc/args.h"
@@ -27,114 +22,11 @@ __attribute__((visibility("default"))) gpu_runtime hearth_gpu_runtime;
 void *__real_driver_symbol(void *library, const char *name);
 }
 
-enum { MULTIPROCESSORS = 48 };
-
-static const size_t CROWD_BYTES = 1 << 28; /* a power of two, well past the second cache */
-static const double FASTEST_LINK = 60;     /* bytes a nanosecond */
-
-#define MUST(call)                                            \
-    do {                                                      \
-        if (int status = (call)) {                            \
-            fprintf(stderr, "%s: error %d\n", #call, status); \
-            abort();                                          \
-        }                                                     \
-    } while (0)
-
-static double setting(const char *name, double otherwise)
-{
-    return getenv(name) ? atof(getenv(name)) : otherwise;
-}
-
-static __device__ uint64_t now_ns()
-{
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-
-/* ---- The two parts of the card */
-
-static CUgreenCtx ours, rest;
-static cudaStream_t queues[QUEUE_COUNT];
-static int n_queues;
-
-static CUgreenCtx context_of(CUdevResource *multiprocessors)
-{
-    CUdevResourceDesc description;
-    CUgreenCtx context;
-    MUST(cuDevResourceGenerateDesc(&description, multiprocessors, 1));
-    MUST(cuGreenCtxCreate(&context, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-    return context;
-}
-
-static int split_card()
-{
-    CUdevResource all, first, others;
-    unsigned parts = 1;
-    MUST(cuDeviceGetDevResource(0, &all, CU_DEV_RESOURCE_TYPE_SM));
-    MUST(cuDevSmResourceSplitByCount(&first, &parts, &all, &others, 0, MULTIPROCESSORS));
-    ours = context_of(&first);
-    rest = context_of(&others);
-    return (int)others.sm.smCount;
-}
-
-/* ---- The crowd */
-
-static std::atomic<bool> crowd_wanted, crowd_running, closing;
-static std::thread crowd_thread;
-static uint4 *crowd_memory;
-static int crowd_groups;
-
-/* It ends after 2 ms, so that a call which waits for the whole card still returns. */
-static __global__ void crowd(uint4 *memory)
-{
-    const size_t threads = gridDim.x * blockDim.x, last = CROWD_BYTES / sizeof(uint4) - 1;
-    size_t at = blockIdx.x * blockDim.x + threadIdx.x;
-    unsigned sum = 0;
-    for (uint64_t end = now_ns() + 2000000; now_ns() < end; at += 8 * threads) {
-        uint4 read[8];
-        for (int i = 0; i < 8; i++)
-            read[i] = __ldcs(memory + ((at + i * threads) & last));
-        for (int i = 0; i < 8; i++)
-            sum ^= read[i].x ^ read[i].w;
-    }
-    if (sum == 1)
-        memory->x = sum;
-}
-
-/* One launch is always queued behind the running one. */
-static void keep_crowding()
-{
-    cudaStreamCaptureMode relaxed = cudaStreamCaptureModeRelaxed;
-    cudaStream_t stream;
-    cudaEvent_t done[2];
-    MUST(cudaThreadExchangeStreamCaptureMode(&relaxed));
-    MUST(cuGreenCtxStreamCreate(&stream, rest, CU_STREAM_NON_BLOCKING, 0));
-    for (cudaEvent_t &event : done)
-        MUST(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync));
-    for (int n = 0; !closing; n++) {
-        if (!crowd_wanted) {
-            crowd_running = false;
-            std::this_thread::sleep_for(std::chrono::microseconds(200));
-            continue;
-        }
-        crowd<<<crowd_groups, 512, 0, stream>>>(crowd_memory);
-        crowd_running = true;
-        cudaEventRecord(done[n & 1], stream);
-        cudaEventSynchronize(done[~n & 1]);
-    }
-    cudaStreamDestroy(stream);
-}
-
-static void call_crowd()
-{
-    crowd_wanted = true;
-    while (crowd_thread.joinable() && !crowd_running)
-        std::this_thread::yield();
-}
+static const double FASTEST_LINK = 60; /* bytes a nanosecond */
 
 /* ---- The link */
 
+static cudaStream_t queues[QUEUE_COUNT];
 static double link_rate; /* bytes a nanosecond, or 0 */
 static __device__ unsigned long long link_free_at, paced_copies;
 
@@ -206,12 +98,10 @@ static CUresult card_value(int *value, CUdevice_attribute which, CUdevice card)
 /* The side queue's only kernels are those that pace it, and they must not wait for hearth's. */
 static CUresult stream_create(CUstream *stream, unsigned flags)
 {
+    static int n_queues;
+    int part = n_queues / QUEUE_COUNT % parts_count();
     int queue = n_queues++ % QUEUE_COUNT;
-    if (!ours) {
-        MUST(cudaMalloc(&crowd_memory, CROWD_BYTES));
-        crowd_groups = 2 * split_card();
-    }
-    MUST(cuGreenCtxStreamCreate(stream, queue == QUEUE_SIDE && link_rate ? rest : ours, flags, 0));
+    *stream = parts_stream(queue == QUEUE_SIDE && link_rate ? THE_REST : part, flags);
     queues[queue] = *stream;
     return CUDA_SUCCESS;
 }
@@ -226,29 +116,22 @@ extern "C" void *__wrap_driver_symbol(void *library, const char *name)
 
 /* ---- In place of the module's own */
 
-static bool recording;
+static thread_local bool recording;
 
 static gpu *open_card(int index, gpu_facts *facts, char *why, size_t why_bytes)
 {
     gpu *g = real_runtime.open(index, facts, why, why_bytes);
-    closing = crowd_wanted = false;
-    if (g && setting("STAND_IN_CROWD", 1))
-        crowd_thread = std::thread(keep_crowding);
+    if (g)
+        crowd_start();
     return g;
 }
 
 static void close_card(gpu *g, bool resets)
 {
-    closing = true;
-    if (crowd_thread.joinable())
-        crowd_thread.join();
+    crowd_stop();
     real_runtime.close(g, resets);
-    if (!resets)
-        return;
-    MUST(cuGreenCtxDestroy(ours)); /* these, and the crowd's runtime, keep the context alive */
-    MUST(cuGreenCtxDestroy(rest));
-    ours = rest = NULL;
-    MUST(cudaDeviceReset());
+    if (resets)
+        parts_end();
 }
 
 /* The crowd's bytes are not hearth's. */
@@ -270,9 +153,9 @@ static void copy(gpu *g, device_queue queue, void *to, const void *from, size_t 
 static void launch(gpu *g, const gpu_launch *l)
 {
     if (l->kernel == KERNEL_read_all)
-        call_crowd();
+        crowd_call();
     else if (l->kernel == KERNEL_gather && !recording)
-        crowd_wanted = false;
+        crowd_rest();
     real_runtime.launch(g, l);
     if (link_rate)
         pace_launch(l);
@@ -292,7 +175,7 @@ static gpu_graph *end_record(gpu *g)
 
 static void replay(gpu *g, gpu_graph *graph)
 {
-    call_crowd();
+    crowd_call();
     real_runtime.replay(g, graph);
 }
 
