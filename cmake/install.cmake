@@ -1,6 +1,10 @@
 # `cmake --install`, and the target `package`: a .deb and a tarball of the same files.
 # The folders are fixed, since the program and the library look for modules in ../lib/hearth.
 install(TARGETS hearth DESTINATION bin)
+if(WIN32) # all in one folder, since `uv tool install` copies the programs away from the rest
+    install(TARGETS checker DESTINATION bin)
+    return()
+endif()
 install(TARGETS libhearth DESTINATION lib)
 install(TARGETS checker DESTINATION lib/hearth)
 install(FILES include/hearth.h DESTINATION include)

@@ -22,7 +22,11 @@ foreach(name sequence_append reply_read_prompt sequence_read sequences_step engi
 endforeach()
 add_dependencies(tests hearth-scripted)
 
-if(NOT WIN32)
+if(WIN32)
+    add_executable(agent_stand_in EXCLUDE_FROM_ALL tests/agent_stand_in.c)
+    target_link_libraries(agent_stand_in PRIVATE core)
+    add_dependencies(tests agent_stand_in)
+else()
     target_sources(hearth-scripted PRIVATE tests/moved_sysfs.c)
     target_link_options(hearth-scripted PRIVATE LINKER:--wrap=glob)
 

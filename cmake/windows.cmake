@@ -2,6 +2,7 @@
 set(built ${HEARTH_WINDOWS_ROOT}/libraries)
 include_directories(SYSTEM ${built}/include ${built}/include/json-c)
 link_directories(${built}/lib)
+add_compile_definitions(__USE_MINGW_ANSI_STDIO=0) # mingw's own printf writes a byte at a time
 add_compile_definitions(_WIN32_WINNT=0x0A00 CURL_STATICLIB PCRE2_STATIC UTF8PROC_STATIC CMOCKA_STATIC)
 set(libraries json-c pcre2-8 utf8proc hwloc curl event_core xxhash png z jpeg webpdemux webp sharpyuv gif
     ws2_32 iphlpapi bcrypt crypt32 secur32)

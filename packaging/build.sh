@@ -5,10 +5,10 @@
 # The kernels are compiled once, for all cards and systems. HEARTH_IMAGES may name build folders that
 # have them already, with a semicolon between two.
 set -euo pipefail
-# shellcheck source=tools/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../tools/setup.sh"
+# shellcheck source=tools/windows_setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../tools/windows_setup.sh"
 
-systems=(linux)
+systems=(linux windows)
 folder=$root/build-packages
 out=$folder/out
 
@@ -63,6 +63,28 @@ package_linux() {
     mv "$built"/packed/*.{deb,tar.gz} "$out"
     cmake --install "$built" --prefix "$built/packed/wheel" --strip >/dev/null
     python3 "$root/packaging/make_wheel.py" "$built/packed/wheel" manylinux_2_34_x86_64 "$out"
+}
+
+# Of the libraries that are built for Windows, only cmocka is not in the programs.
+package_windows() {
+    local -x HEARTH_BUILD=$folder/windows
+    windows_options=("-DHEARTH_IMAGES=$HEARTH_IMAGES")
+    build_for_windows hearth
+    local prefix=$HEARTH_BUILD/packed/wheel name
+    local licences=$prefix/share/doc/hearth/licences
+    rm -rf "$HEARTH_BUILD/packed"
+    cmake --install "$HEARTH_BUILD" --prefix "$prefix" --strip >/dev/null
+    cp "$windows_root"/libraries/licences/* "$licences"
+    rm "$licences/cmocka.txt"
+    cp /usr/share/doc/mingw-w64-common/copyright "$licences/mingw-w64"
+    cp /usr/share/doc/gcc-mingw-w64-base/copyright "$licences/libgcc"
+    kernel_licences "$licences"
+    python3 "$root/packaging/make_wheel.py" "$prefix" win_amd64 "$out"
+
+    name=hearth-$(sed -n 's/^CMAKE_PROJECT_VERSION:STATIC=//p' "$HEARTH_BUILD/CMakeCache.txt")-windows-x86_64
+    mkdir "$HEARTH_BUILD/packed/$name"
+    cp -r "$prefix"/bin/* "$licences" "$root"/{LICENSE,README.md,CHANGELOG.md,docs} "$HEARTH_BUILD/packed/$name"
+    cmake -E chdir "$HEARTH_BUILD/packed" cmake -E tar cf "$out/$name.zip" --format=zip "$name"
 }
 
 (($#)) || set -- "${systems[@]}"

@@ -52,7 +52,7 @@ def launched(env, *args):
 
 
 def settings(agent, *args):
-    return hearth("connect", agent, *args).stdout.decode()
+    return hearth("connect", agent, "--shell", "sh", *args).stdout.decode()
 
 
 def exported(*args, agent="claude"):
@@ -92,6 +92,27 @@ def test_the_key_is_used_but_never_printed(keyed, monkeypatch, variable, value):
     assert exported(*port)["ANTHROPIC_AUTH_TOKEN"] == KEY
 
 
+@pytest.mark.parametrize(
+    "shell, unset, key, failure",
+    [
+        (
+            "powershell",
+            "$env:{} = $null",
+            "$env:{} = $env:HEARTH_API_KEY.Substring(1, 11)",
+            "throw",
+        ),
+        ("cmd", '@set "{}="', '@set "{}=%HEARTH_API_KEY:~1,11%"', "@exit /b 1"),
+    ],
+)
+def test_windows_shells(closed_port, monkeypatch, shell, unset, key, failure):
+    monkeypatch.setenv("HEARTH_API_KEY", f"\ufeff{KEY} ")
+    given = ("--shell", shell, "--port", closed_port)
+    lines = settings("claude", *given, "--max-context", 9).splitlines()
+    assert unset.format("ANTHROPIC_API_KEY") in lines
+    assert key.format("ANTHROPIC_AUTH_TOKEN") in lines
+    assert hearth("connect", "claude", *given, status=1).stdout.decode().startswith(failure)
+
+
 def test_ps_shows_what_stop_puts_to_sleep(keyed, closed_port):
     address = ("--port", keyed.port, "--api-key", KEY)
 
@@ -116,7 +137,7 @@ def test_with_no_server_the_context_must_be_given(closed_port):
 
 def test_what_a_failed_connect_prints_fails_too(server, keyed, closed_port):
     def starts(words):
-        line = f'eval "$("$0" connect {words})" && echo started'
+        line = f'eval "$("$0" connect --shell sh {words})" && echo started'
         return subprocess.run(["sh", "-c", line, BUILD / "hearth"], capture_output=True).stdout
 
     assert starts(f"claude --port {server.port}") == b"started\n"
@@ -125,6 +146,7 @@ def test_what_a_failed_connect_prints_fails_too(server, keyed, closed_port):
     assert not starts(f"cloude --port {server.port}")
 
 
+@pytest.mark.linux("its agents are scripts for Linux")
 def test_claudes_other_providers_are_switched_off(server, stand_ins, monkeypatch):
     others = {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_API_KEY": "the cloud's"}
     for name, value in others.items():
@@ -135,6 +157,7 @@ def test_claudes_other_providers_are_switched_off(server, stand_ins, monkeypatch
         assert env["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] == "1"
 
 
+@pytest.mark.linux("its agents are scripts for Linux")
 def test_launch_gives_each_agent_its_settings(keyed, stand_ins):
     start = stand_ins | {"STRATA_API_KEY": KEY + "\r", "NO_PROXY": "a.example"}
     args, env = launched(start, "claude", "--port", keyed.port)
@@ -157,6 +180,7 @@ def test_launch_gives_each_agent_its_settings(keyed, stand_ins):
     }
 
 
+@pytest.mark.linux("its agents are scripts for Linux")
 def test_aider_gets_the_same_from_connect_and_launch(keyed, stand_ins, monkeypatch):
     others = {"HEARTH_API_KEY": KEY, "OPENAI_BASE_URL": "the cloud's"}
     for name, value in others.items():
@@ -170,6 +194,7 @@ def test_aider_gets_the_same_from_connect_and_launch(keyed, stand_ins, monkeypat
         assert env["AIDER_OPENAI_API_BASE"] == env["OPENAI_BASE_URL"] == keyed.url + "/v1"
 
 
+@pytest.mark.linux("its agents are scripts for Linux")
 def test_launch_passes_arguments_as_they_are(server, stand_ins):
     port = f"--port={server.port}"
     words = ["-p", "a $(b) 'c'", "", "--port", "1", "--"]

@@ -42,6 +42,7 @@ def installed(tmp_path, checker):
     return doctor
 
 
+@pytest.mark.linux("its checker is a script for Linux")
 def test_an_absent_card_fails_only_if_it_was_asked_for(tmp_path):
     doctor = installed(tmp_path, 'echo "checked $*"')
     status, report = doctor()
@@ -60,6 +61,7 @@ def test_an_absent_card_fails_only_if_it_was_asked_for(tmp_path):
         (None, ["this build has no checker"]),
     ],
 )
+@pytest.mark.linux("its checker is a script for Linux")
 def test_a_failed_check_is_in_the_report(tmp_path, checker, causes):
     status, report = installed(tmp_path, checker)("--device", "cpu")
     assert status == 1 and report.endswith("result     FAILED\n")

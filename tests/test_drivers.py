@@ -63,7 +63,7 @@ def test_the_plan_keeps_to_windows_budget_and_its_vram_counts_against_the_commit
     info, one_gib = ("info", QWEN35MOE, "--device", "emu"), {"TEST_WDDM": f"{1 << 20} {1 << 20}"}
     plan = json.loads(hearth(*info, "--json", driver=one_gib | {"TEST_COMMIT": 600}).stdout)["plan"]
     assert plan["vram_budget"] == 512 << 20  # less the reserve
-    assert "but 2 MiB are available" in refusal(*info, driver=one_gib | {"TEST_COMMIT": 514})
+    assert "but 2 MiB are available" in refusal(*info, driver=one_gib | {"TEST_COMMIT": 4})
 
 
 @pytest.mark.parametrize(

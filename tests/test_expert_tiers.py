@@ -11,7 +11,7 @@ import pytest
 from golden_models import QWEN35MOE, run, same_bits
 from model_files import F16, Gguf, Tensor
 from serving import Server, quick_model
-from support import BUILD, CARD, hearth, refusal
+from support import BUILD, CARD, WINE, hearth, refusal
 
 PROMPT = [5, 6, 7, 8, 9]
 SMALL = ("--expert-cache", 6, "--spec", 0, "--pool-workers", 2)
@@ -100,6 +100,7 @@ def test_ten_thousand_windows_of_swapping(tmp_path, device, model):
 
 
 @on_a_card
+@pytest.mark.linux("Wine keeps the pages")
 def test_weights_that_the_card_holds_leave_ram(tmp_path, device):
     wide = Gguf(quick_model(tmp_path / "quick.gguf"))
     head = Tensor((64, 1 << 18), F16, bytes(32 << 20))
@@ -130,6 +131,8 @@ def test_threads_read_where_io_uring_is_forbidden(tmp_path, model, usual_output)
     ],
 )
 def test_a_fault_is_named_and_gives_no_token(tmp_path, device, model, part, options, cause):
+    if WINE and part == "file":
+        pytest.skip("a program on Windows cannot cut a mapped file")
     copy = shutil.copy(model, tmp_path)
     options = f"--checked-handshake on --pcie-frac 0 --miss-timeout 2 {options}".split()
     done = short_run(copy, tmp_path, *options, fails=part, device=device)

@@ -164,6 +164,7 @@ def test_a_config_as_notepad_saves_it(config, tmp_path):
     assert info(*config(saved)) == info(MODEL, "--max-context", 300, "--mtp", "none")
 
 
+@pytest.mark.linux
 def test_stratas_private_files_are_left_out(config, tmp_path):
     (tmp_path / "pack").mkdir()
     (tmp_path / "mtp").mkdir()
@@ -211,6 +212,7 @@ def test_a_config_sets_up_a_server(config, quick, tmp_path):
     assert model["max_input_tokens"] == 777
 
 
+@pytest.mark.linux
 def test_a_tilde_is_the_home_folder(config, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
@@ -250,7 +252,12 @@ def test_a_key_protects_the_server(config, quick, tmp_path, content, variables, 
         ([], {"HEARTH_API_KEY": "\r"}, "HEARTH_API_KEY is empty"),
         (["--api-key", ""], {}, "--api-key is empty"),
         ([], {"STRATA_API_KEY": "a,"}, "has an empty key"),
-        ([], {"HEARTH_API_KEY": "\udcff\udcfek"}, "is not UTF-8 text; save the key as UTF-8"),
+        pytest.param(
+            [],
+            {"HEARTH_API_KEY": "\udcff\udcfek"},
+            "is not UTF-8 text; save the key as UTF-8",
+            marks=pytest.mark.linux,
+        ),
         ([], {"HEARTH_API_KEY": "k\u200b"}, "invisible character U+200B"),
         ([], {"HEARTH_API_KEY": "k\nl"}, "invisible character U+000A"),
         (["--no-api-key"], {"HEARTH_API_KEY": "k"}, "leave one out"),

@@ -50,7 +50,7 @@ def pull(*args):
 
 def stored():
     """The names of all files under the home folder, less the receipts and the index of links."""
-    files = [p for p in Path.home().rglob("*") if p.is_file() and not p.is_symlink()]
+    files = [p for p in Path.home().rglob("*") if p.is_file() and p.parent.name != ".index"]
     return sorted(p.name for p in files if p.suffix != ".pulled")
 
 
@@ -167,6 +167,7 @@ def test_rm_takes_only_what_pull_has_put_there(hub, tmp_path):
     assert sorted(os.listdir(path.parent)) == mine
 
 
+@pytest.mark.linux("Wine hides links")
 def test_rm_leaves_links_and_what_they_lead_to(hub, tmp_path):
     path = pull("acme/m")
     path.parent.rename(tmp_path / "other disk")
@@ -486,6 +487,7 @@ def small_disk(tmp_path):
         yield Path(f"/proc/{holder.pid}/root{tmp_path}")
 
 
+@pytest.mark.linux
 def test_a_disk_that_another_program_fills_midway(hub, small_disk, monkeypatch):
     def fill_and_send(handler, data):
         (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - HALF))
@@ -551,6 +553,7 @@ def test_a_checksum_is_no_path(hub):
     assert (hub.downloads(), stored()) == ([], [])
 
 
+@pytest.mark.linux("Wine hides links")
 def test_links_in_the_folder_are_not_written_through(hub, tmp_path):
     outside, path = tmp_path / "outside", pull("acme/m")
     outside.write_text("mine")
@@ -742,6 +745,7 @@ def test_the_list_recommends_what_fits(ram_gib, vram_mib, name, hub):
     assert hub.requests == []
 
 
+@pytest.mark.linux
 def test_a_large_download_needs_a_yes(catalog):
     assert choose(64) == choose(8, "--yes") == "q8_0"
     assert choose(64, answer=b"\n") == choose(64, answer=b"no\n") == "q8_0"

@@ -107,6 +107,7 @@ def test_text_that_is_not_utf8_gets_a_message(encoding, tmp_path):
         assert "saved: line 1 is not UTF-8" in refusal(*args)
 
 
+@pytest.mark.linux("arguments on Windows are never bytes")
 def test_an_argument_that_is_not_utf8_gets_a_message():
     for option in ["-p", "--system"]:
         assert f"{option}: line 2 is not UTF-8" in refusal("run", QWEN4EXP, option, "a\ncaf\udce9")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from serving import CHAT, ENDLESS, TEXT, Server, body_for, call, script, thought, user, wait_for
-from support import CARD, GOLDEN
+from support import CARD, GOLDEN, WINE
 
 TINY = GOLDEN / "qwen4exp-tiny/model.gguf"
 NO_DISK = ["--cache-disk-mib", 0]
@@ -80,8 +80,9 @@ def test_requests_together_get_what_they_get_alone(tmp_path, device):
 def test_a_restart_loses_nothing(cold, tmp_path):
     with Server(TINY, tmp_path) as server:
         complete(server, FIRST), complete(server, SECOND), complete(server, OTHER)
-    assert stat.S_IMODE((tmp_path / "prompts").stat().st_mode) == 0o700
-    assert {stat.S_IMODE(path.stat().st_mode) for path in files(tmp_path)} == {0o600}
+    folder_mode, file_mode = (0o770, 0o770) if WINE else (0o700, 0o600)  # as Wine shows the lists
+    assert stat.S_IMODE((tmp_path / "prompts").stat().st_mode) == folder_mode
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files(tmp_path)} == {file_mode}
     with Server(TINY, tmp_path) as server:
         assert complete(server, THIRD) == (186, cold(THIRD))
         assert complete(server, OTHER) == (199, cold(OTHER))

@@ -163,6 +163,7 @@ def test_they_survive_a_turn_that_fails(quick, tmp_path, fault):
         assert cached(server, text + fault) == before > 0
 
 
+@pytest.mark.linux("it sets one of Linux's limits")
 def test_they_survive_a_full_disk_and_are_written_once_it_has_room(quick, tmp_path):
     def limit_files(size):
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
@@ -191,6 +192,7 @@ def test_a_crash_leaves_the_last_turn_that_was_written(quick, tmp_path):
         assert cached(server, FIRST) >= 49
 
 
+@pytest.mark.linux("it sets one of Linux's limits")
 def test_they_survive_a_read_that_fails(quick, tmp_path):
     """The server runs out of file descriptors once it has accepted the connection."""
     saved = save(quick, tmp_path, FIRST)

@@ -30,14 +30,14 @@ PORTABLE_HEADER = re.compile(
     r"(assert|ctype|errno|float|inttypes|limits|math|setjmp|signal|string|time"
     r"|std(align|arg|atomic|bool|def|int|io|lib)|cpuid|immintrin"
     r"|gif_lib|jerror|jpeglib|png|webp/demux"
-    r"|hearth|http_parser|hwloc|json|pcre2|utf8proc|xxhash|(curl|event2|json-c|openssl)/\w+)\.h"
+    r"|hearth|http_parser|hwloc|json|pcre2|utf8proc|xxhash|(curl|event2|json-c)/\w+)\.h"
 )
 # Functions that those headers declare on some systems only. base/ has a portable form of most.
 SYSTEM_FUNCTION = re.compile(
     r"aligned_alloc|asprintf|clock_gettime|evthread_use_pthreads|fdopen|fileno|fopen|getenv|getline"
     r"|(gm|local)time_r|memmem|memrchr|mkstemp|nanosleep|posix_\w+|pthread_\w+|qsort_r|realpath"
     r"|(un)?setenv|setlinebuf|sigaction|sincosf?|strcasestr|strn?casecmp|strchrnul|strndup|strsep"
-    r"|strtod_l|strtok_r"
+    r"|strtod_l|strtok_r|rename|remove"
 )
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')

@@ -68,12 +68,15 @@ wine_start() {
 }
 
 # wine_launchers FOLDER: beside each NAME.exe, a script NAME that runs it there from any environment.
+# Wine hides HOME, so the script passes on the folders that it implies.
 wine_launchers() {
     local program
     for program in "$1"/*.exe; do
         cat >"${program%.exe}" <<END
 #!/bin/sh
 export LC_ALL=C.UTF-8 WINEDEBUG=-all WINEPREFIX='$WINEPREFIX' WINEDLLOVERRIDES='$WINEDLLOVERRIDES;ucrtbase,nvcuda=n'
+[ -z "\$HOME" ] || export XDG_DATA_HOME="\${XDG_DATA_HOME:-\$HOME/.local/share}" \\
+    XDG_CACHE_HOME="\${XDG_CACHE_HOME:-\$HOME/.cache}" XDG_CONFIG_HOME="\${XDG_CONFIG_HOME:-\$HOME/.config}"
 exec $wine_programs/wine64 "\$0.exe" "\$@"
 END
         chmod +x "${program%.exe}"

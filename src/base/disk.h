@@ -52,10 +52,12 @@ bool file_move(const char *from, const char *to, error *err); /* replaces what i
 bool file_delete(const char *path, error *err);               /* a file or an empty folder */
 void file_remove(const char *path);                           /* the same, if possible */
 
-/* Each replaces `name` with another name of the file `target`, and is false if it cannot.
- * file_share makes a hard link where it can; file_point always makes a symbolic one. */
+/* Each replaces `name`, and is false if it cannot. file_share makes it another name of the file
+ * `target`, by a hard link where it can. file_point only notes where `target` is, for file_follow.
+ */
 bool file_share(const char *target, const char *name);
 bool file_point(const char *target, const char *name);
+bool file_follow(const char *name, char target[PATH_BYTES]);
 
 /* How a long job says where it is. `what` is a verb, such as "converting". */
 typedef void progress_report(const char *what, uint64_t bytes_done, uint64_t bytes_in_all);

@@ -31,11 +31,12 @@ size_t ram_peak(void);       /* the most that this process has held */
  * SIZE_MAX on a system with no such limit. */
 size_t commit_available(void);
 
-/* What ram_available will be at most, once this process holds so much VRAM. */
+/* The RAM to plan with, beside up to so much VRAM. That gets at most half of the commit limit,
+ * since a small model leaves VRAM unused, and Windows usually lets the page file grow. */
 static inline size_t ram_available_beside(size_t vram_bytes)
 {
     size_t ram = ram_available(), commit = commit_available();
-    return MIN(ram, commit - MIN(vram_bytes, commit));
+    return MIN(ram, commit - MIN(vram_bytes, commit / 2));
 }
 
 uint64_t disk_activity(void); /* grows whenever this process has a disk read something */

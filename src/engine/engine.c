@@ -97,7 +97,7 @@ static bool make_plan(engine *e, error *err)
 {
     size_t vram = 0;
     for (int i = 0; i < e->cards.count; i++)
-        vram += e->cards.at[i].about.vram_budget;
+        vram += e->cards.at[i].device ? e->cards.at[i].about.vram_budget : 0;
     plan_facts facts = {.model = e->model,
                         .ram = e->config.ram ? e->config.ram : ram_available_beside(vram),
                         .draft_tokens = e->derived.n_draft_tokens};

@@ -92,11 +92,12 @@ bool download_is_current(const char *path, const hub_file *f, progress_report *p
 /* Leaves at `path` either the right content or nothing, so old and new shards never meet. */
 static bool find_on_this_machine(const download *d, const hub_file *f, const char *path)
 {
-    char other[PATH_BYTES];
+    char entry[PATH_BYTES], other[PATH_BYTES];
     if (download_is_current(path, f, d->progress))
         return true;
     file_remove(path);
-    bool found = (index_path(d, f, other) && is_copy_of(other, f, d->progress)) ||
+    bool found = (index_path(d, f, entry) && file_follow(entry, other) &&
+                  is_copy_of(other, f, d->progress)) ||
                  find_in_hub_cache(d, f, other);
     return found && file_share(other, path);
 }

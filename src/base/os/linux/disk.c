@@ -126,6 +126,11 @@ bool file_point(const char *target, const char *name)
     return !symlink(resolved, name);
 }
 
+bool file_follow(const char *name, char target[PATH_BYTES])
+{
+    return realpath(name, target);
+}
+
 int folder_lock(const char *path, error *err)
 {
     int claim = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

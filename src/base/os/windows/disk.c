@@ -158,41 +158,60 @@ static bool resolve(const char *path, wide_path *resolved)
     return length && length < PATH_BYTES;
 }
 
+/* Windows allows a symbolic link only in its developer mode. */
 bool file_share(const char *target, const char *name)
 {
-    wide_path resolved;
-    file_delete(name, &(error){0});
+    wide_path resolved, link = widen(name);
+    DeleteFileW(link.text);
     return resolve(target, &resolved) &&
-           (CreateHardLinkW(widen(name).text, resolved.text, NULL) || file_point(target, name));
+           (CreateHardLinkW(link.text, resolved.text, NULL) ||
+            CreateSymbolicLinkW(link.text, resolved.text,
+                                SYMBOLIC_LINK_FLAG_ALLOW_UNPRIVILEGED_CREATE)) &&
+           file_exists(name);
 }
 
-/* Windows allows this only in its developer mode. */
+/* So a pointer is a file that holds the full path. */
 bool file_point(const char *target, const char *name)
 {
-    wide_path resolved;
-    if (!resolve(target, &resolved))
+    char full[PATH_BYTES];
+    FILE *file = narrow(widen(target).text, full) ? stream_open(name, STREAM_WRITE) : NULL;
+    if (!file)
         return false;
-    file_delete(name, &(error){0});
-    return CreateSymbolicLinkW(widen(name).text, resolved.text,
-                               SYMBOLIC_LINK_FLAG_ALLOW_UNPRIVILEGED_CREATE) &&
-           file_exists(name);
+    fputs(full, file);
+    return !fclose(file);
+}
+
+bool file_follow(const char *name, char target[PATH_BYTES])
+{
+    FILE *file = stream_open(name, STREAM_READ);
+    if (!file)
+        return false;
+    bool ok = fgets(target, PATH_BYTES, file);
+    fclose(file);
+    return ok;
 }
 
 /* ---- The user's folders */
 
-/* The claim is a file that is shared with nobody, and goes when its process does. */
+/* A folder cannot be locked, so the claim is an object that is named after it. */
 int folder_lock(const char *path, error *err)
 {
-    char lock[PATH_BYTES];
-    if (!make_private(path, err) || !path_format(lock, err, "%s/.claim", path))
+    if (!make_private(path, err))
         return -1;
-    HANDLE claim = CreateFileW(widen(lock).text, GENERIC_WRITE, 0, NULL, OPEN_ALWAYS,
-                               FILE_FLAG_DELETE_ON_CLOSE, NULL);
-    if (claim == INVALID_HANDLE_VALUE && GetLastError() == ERROR_SHARING_VIOLATION)
-        error_write(err, "another process is using %s", path);
-    else if (claim == INVALID_HANDLE_VALUE)
-        failed(err, "use", path);
-    return HandleToLong(claim);
+    BY_HANDLE_FILE_INFORMATION id = {0};
+    HANDLE folder = open_existing(path, FILE_READ_ATTRIBUTES, 0);
+    GetFileInformationByHandle(folder, &id);
+    CloseHandle(folder);
+    char name[64];
+    snprintf(name, sizeof name, "Global\\hearth-%lx-%lx-%lx", id.dwVolumeSerialNumber,
+             id.nFileIndexHigh, id.nFileIndexLow);
+    HANDLE claim = CreateEventA(NULL, false, false, name);
+    if (claim && GetLastError() != ERROR_ALREADY_EXISTS)
+        return HandleToLong(claim);
+    if (claim)
+        CloseHandle(claim);
+    error_write(err, "another process is using %s", path);
+    return -1;
 }
 
 const char HOME_VARIABLE[] = "USERPROFILE";
