@@ -322,6 +322,7 @@ static void lay_out_jobs(jobs_scratch *s, const model_shape *shape, bump *card, 
                          int tokens)
 {
     size_t values = (size_t)tokens * (size_t)shape->hidden;
+    size_t pairs = (size_t)tokens * (size_t)shape->experts_used;
     job_list list;
     s->list = card->block;
     s->host_list = host->block;
@@ -329,7 +330,7 @@ static void lay_out_jobs(jobs_scratch *s, const model_shape *shape, bump *card, 
     lay_out_list(&list, shape, host, tokens);
     s->in.q = BUMP_NEW(card, int8_t, values);
     s->in.scale = BUMP_NEW(card, float, values / QUANT_GROUP);
-    s->h = BUMP_NEW(card, float, (size_t)tokens *(size_t)(shape->experts_used * shape->expert_width));
+    s->h = BUMP_NEW(card, float, (size_t)shape->expert_width *pairs);
     s->sums = BUMP_NEW(card, int64_t, values);
     s->host_sums = BUMP_NEW(host, int64_t, values);
 }
