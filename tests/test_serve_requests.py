@@ -547,6 +547,7 @@ def mib(server, field):
 
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer keeps freed memory")
+@pytest.mark.linux("Wine's heap keeps what is freed")
 def test_waiting_and_refused_requests_take_little_memory(quick, tmp_path):
     """The tool, which must be kept, is 300 KB as text and about 80 MB when parsed."""
     tools = [tool(MESSAGES, "say", input_schema={"examples": [{}] * 75_000}, defer_loading=True)]

@@ -54,6 +54,7 @@ wine_stop() {
 # Starts a new Wine with Microsoft's C library, which ends with the script. Its services start here,
 # since they would keep open the pipes of whichever program started them.
 wine_start() {
+    want wine has wine
     want wine64 test -x "$wine_programs/wine64"
     install_missing
     from_conda ucrt --platform win-64 --no-deps ucrt=10.0.26100.0
