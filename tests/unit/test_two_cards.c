@@ -37,41 +37,38 @@ static int close_cards(void **state)
     return 0;
 }
 
-static void bytes_cross_through_pages_that_both_have_pinned(void **state)
+static void bytes_cross_through_pages_that_one_has_pinned(void **state)
 {
     (void)state;
     static uint8_t sent[BYTES], received[BYTES];
-    uint8_t *vram[2], *pinned[2];
+    uint8_t *vram[2];
     for (int i = 0; i < BYTES; i++)
         sent[i] = (uint8_t)(i % 251);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2; i++)
         assert_non_null(vram[i] = runtime->alloc(cards[i], BYTES, false));
-        assert_non_null(pinned[i] = (uint8_t *)runtime->pin(cards[i], pages, BYTES, true));
-    }
+    assert_non_null(runtime->pin(cards[0], pages, BYTES, true));
     runtime->copy(cards[0], QUEUE_MAIN, vram[0], sent, BYTES);
     runtime->follow(cards[0], QUEUE_SIDE);
-    runtime->copy(cards[0], QUEUE_SIDE, pinned[0], vram[0], BYTES);
+    runtime->copy(cards[0], QUEUE_SIDE, pages, vram[0], BYTES);
     runtime->wait(cards[0], QUEUE_SIDE);
-    runtime->copy(cards[1], QUEUE_MAIN, vram[1], pinned[1], HALF);
+    runtime->copy(cards[1], QUEUE_MAIN, vram[1], pages, HALF);
     runtime->copy(cards[1], QUEUE_MAIN, vram[1] + HALF, vram[1], HALF);
-    runtime->copy(cards[1], QUEUE_MAIN, pinned[1] + HALF, vram[1] + HALF, HALF);
-    runtime->copy(cards[1], QUEUE_MAIN, received, pinned[1], BYTES);
+    runtime->copy(cards[1], QUEUE_MAIN, pages + HALF, vram[1] + HALF, HALF);
+    runtime->copy(cards[1], QUEUE_MAIN, received, pages, BYTES);
     runtime->wait(cards[1], QUEUE_MAIN);
     assert_memory_equal(received, sent, HALF);
     assert_memory_equal(received + HALF, sent, HALF);
-    for (int i = 0; i < 2; i++) {
-        runtime->unpin(cards[i], pages);
+    runtime->unpin(cards[0], pages);
+    for (int i = 0; i < 2; i++)
         runtime->release(cards[i], vram[i], false);
-    }
 }
 
-static void pages_that_another_card_has_partly_pinned_are_refused(void **state)
+static void pages_that_another_card_has_pinned_are_refused(void **state)
 {
     (void)state;
     assert_non_null(runtime->pin(cards[0], pages, HALF, true));
     assert_null(runtime->pin(cards[1], pages, BYTES, true));
-    assert_non_null(runtime->pin(cards[1], pages, HALF, true));
-    runtime->unpin(cards[1], pages);
+    assert_null(runtime->pin(cards[1], pages, HALF, true));
     runtime->unpin(cards[0], pages);
     assert_non_null(runtime->pin(cards[1], pages, BYTES, true));
     runtime->unpin(cards[1], pages);
@@ -112,8 +109,8 @@ static void a_context_lasts_until_a_close_resets_it(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(bytes_cross_through_pages_that_both_have_pinned),
-        cmocka_unit_test(pages_that_another_card_has_partly_pinned_are_refused),
+        cmocka_unit_test(bytes_cross_through_pages_that_one_has_pinned),
+        cmocka_unit_test(pages_that_another_card_has_pinned_are_refused),
         cmocka_unit_test(vram_is_counted_and_refused_for_each_card),
         cmocka_unit_test(a_context_lasts_until_a_close_resets_it),
     };
