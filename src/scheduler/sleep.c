@@ -52,6 +52,19 @@ static void fall_asleep(scheduler *s)
     enter_state(s, MODEL_ASLEEP);
 }
 
+/* All are taken before any ends, or a client's next try could get this answer too. */
+static void refuse_waiting(scheduler *s, const error *fault)
+{
+    engine_request *first = NULL, **end = &first;
+    while ((*end = queue_take(s, needs_engine)))
+        end = &(*end)->next;
+    for (engine_request *t; (t = first);) {
+        first = t->next;
+        t->fault = *fault;
+        request_end(t, REQUEST_ASLEEP);
+    }
+}
+
 /* A failure ends the requests that wait, and the next one tries again. */
 static void wake_up(scheduler *s)
 {
@@ -62,10 +75,8 @@ static void wake_up(scheduler *s)
         drop_engine(s);
     prefix_cache_change_engine(s->cache, s->engine);
     enter_state(s, s->engine ? MODEL_AWAKE : MODEL_ASLEEP);
-    for (engine_request *t; !s->engine && (t = queue_take(s, needs_engine));) {
-        t->fault = fault;
-        request_end(t, REQUEST_ASLEEP);
-    }
+    if (!s->engine)
+        refuse_waiting(s, &fault);
 }
 
 /* INFINITY if the model sleeps already, or is at work. */
