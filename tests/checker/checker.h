@@ -33,6 +33,8 @@ void check_gpu_variants(const check_options *options); /* after the other suites
  * data under any filter. False if the filter leaves it out. */
 bool case_begin(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+bool checked_device_is_emulated(void);
+
 /* Runs the suite's cases whose names hold `filter`, as parts of the current case. */
 void run_within_case(suite *run, const check_options *given, const char *filter);
 

@@ -201,7 +201,7 @@ static void time_shape(rig *r, const void *parameters)
 
 void time_gpu_matmul(const check_options *options)
 {
-    if (!strncmp(options->device, "emu", 3))
+    if (checked_device_is_emulated())
         return;
     for (weight_type type = 0; type < TYPE_COUNT; type++)
         for (size_t s = 0; s < COUNT_OF(real_shapes); s++) {

@@ -46,6 +46,11 @@ bool case_begin(const char *format, ...)
     return true;
 }
 
+bool checked_device_is_emulated(void)
+{
+    return !strncmp(options.device, "emu", 3);
+}
+
 void run_within_case(suite *run, const check_options *given, const char *filter)
 {
     memcpy(outer_name, case_name, sizeof outer_name);
@@ -128,7 +133,7 @@ static bool read_options(char **argv)
         else
             return false;
     }
-    options.full = options.full || (!small && strncmp(options.device, "emu", 3) != 0);
+    options.full = options.full || (!small && !checked_device_is_emulated());
     return options.threads > 0;
 }
 

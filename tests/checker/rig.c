@@ -33,11 +33,12 @@ static void insist(bool done)
 
 /* ---- Devices and memory */
 
+/* Beside an emulator, further workers would mostly spin. */
 static pool *shared_workers(void)
 {
     static pool *workers;
     if (!workers)
-        workers = pool_new(0, AFFINITY_AUTO, &trouble);
+        workers = pool_new(checked_device_is_emulated() ? 1 : 0, AFFINITY_AUTO, &trouble);
     insist(workers);
     return workers;
 }

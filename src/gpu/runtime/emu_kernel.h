@@ -129,13 +129,23 @@ FN void tile_load_swizzled(uint32_t tiles[4], const uint8_t *in_smem, int piece)
 
 enum { LANE_WORDS = 6 };
 
+/* As dot4 over so many words, in a form that compilers turn into vector instructions. */
+FN int dot_words(const uint32_t *a, const uint32_t *b, int words, int sum)
+{
+    for (int i = 0; i < 4 * words; i++)
+        sum += ((const int8_t *)a)[i] * ((const int8_t *)b)[i];
+    return sum;
+}
+
 FN void mma_int8(int out[4], const uint32_t a[4], uint32_t b0, uint32_t b1, int start)
 {
     const uint32_t mine[LANE_WORDS] = {a[0], a[1], a[2], a[3], b0, b1};
     const emu_lane *all = emu_exchange(mine, LANE_WORDS);
-    out[0] = out[1] = out[2] = out[3] = start;
-#define ADD_BYTES(x, y) out[i] = dot4(*(x), *(y), out[i])
-    EACH_PAIR(all, ADD_BYTES);
+    uint32_t row_words[2][8], col_words[2][8];
+#define GATHER(x, y) row_words[i / 2][k] = *(x), col_words[i % 2][k] = *(y)
+    EACH_PAIR(all, GATHER);
+    for (int i = 0; i < 4; i++)
+        out[i] = dot_words(row_words[i / 2], col_words[i % 2], 8, start);
 }
 
 FN void mma_int8_half(int out[4], uint32_t a0, uint32_t a1, uint32_t b, int start)
@@ -224,8 +234,11 @@ FN const emu_lane *wmma_exchange(const uint32_t *a, const uint32_t *b, int count
 
 FN void wmma_int8(int sums[8], const uint32_t *a, const uint32_t *b)
 {
-#define ADD_WMMA_BYTES(x, y) sums[i] = dot4(x, y, sums[i])
-    EACH_WMMA_PAIR(4, ADD_WMMA_BYTES);
+    uint32_t row_words[8][4], col_words[4];
+#define GATHER_WMMA(x, y) row_words[i][k] = (x), col_words[k] = (y)
+    EACH_WMMA_PAIR(4, GATHER_WMMA);
+    for (int i = 0; i < 8; i++)
+        sums[i] = dot_words(row_words[i], col_words, 4, sums[i]);
 }
 
 FN void wmma_f16(float sums[8], const uint32_t *a, const uint32_t *b)
