@@ -94,13 +94,10 @@ static void run_stage(void *context)
                       !atomic_exchange(&s->line->stopped, true);
 }
 
-/* False if the shard has no batch so far from the pass's own. */
-static bool set_stage(stage *s, pipeline *line, shard *owner, int batches_ahead)
+static void set_stage(stage *s, pipeline *line, shard *owner, int batches_ahead)
 {
     const pass *p = line->p;
     int chunk = line->engine->plan.chunk, skipped = batches_ahead * chunk;
-    if (skipped >= p->spans->count + p->after)
-        return false;
     *s = (stage){.line = line, .shard = owner, .span = *p->spans, .pass = *p};
     s->task = (queued_task){.run = run_stage, .context = s};
     s->span.position += skipped;
@@ -110,16 +107,17 @@ static bool set_stage(stage *s, pipeline *line, shard *owner, int batches_ahead)
     s->pass.n_outputs = owner == last_shard(line->engine) ? p->n_outputs : 0;
     s->pass.goes_on = follows;
     s->pass.context = line;
-    return true;
 }
 
 static bool run_beat(pipeline *line, error *err)
 {
     engine *e = line->engine;
     stage stages[MAX_ENGINE_CARDS];
-    int count = 0, front = e->n_shards - line->n_beats + line->beat; /* has the pass's own batch */
-    for (int i = front; i >= 0; i--)
-        count += set_stage(&stages[count], line, &e->shards[i], front - i);
+    int front = e->n_shards - line->n_beats + line->beat; /* has the pass's own batch */
+    int count = 1, batches_to_come = DIV_UP(line->p->after, e->plan.chunk);
+    set_stage(stages, line, &e->shards[front], 0);
+    for (; count <= MIN(front, batches_to_come); count++)
+        set_stage(&stages[count], line, &e->shards[front - count], count);
     for (stage *s = stages; s < stages + count; s++)
         if (s->shard > first_shard(e))
             take_residual(s->shard, &s->pass);
