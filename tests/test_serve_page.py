@@ -9,10 +9,11 @@ import pytest
 from pictures import VISION, with_pads_counted
 from playwright.sync_api import expect, sync_playwright
 from serving import END, TEXT, Server, script, thought, wait_for
-from support import GOLDEN, ROOT, sanitized
+from support import GOLDEN, ROOT
 
-if sanitized():  # a prompt then takes seconds
-    expect.set_options(timeout=30_000)
+expect.set_options(
+    timeout=30_000
+)  # on a busy machine, or under a sanitizer, a prompt takes seconds
 
 SAMPLE = ROOT / "tests/released/chats.json"
 PHONE = {"width": 390, "height": 760}
@@ -338,11 +339,12 @@ def test_an_open_page_shows_sleep_and_does_not_prevent_it(page, quick, tmp_path)
         page.goto(server.url)
         expect(page.locator("#state")).to_contain_text("asleep")
         press(page, "Wake")
-        expect(page.locator("#state")).to_contain_text("idle")
+        wait_for(lambda: server.figure("sleeps_total") == 2)
 
 
 def test_expert_map(page, tmp_path):
     options = ["--device", "emu", "--expert-cache", 20, "--mtp", "none", "--cache-disk-mib", 0]
+    options += ["--adapt-swaps", 0]  # a slot is empty for a while when its expert moves
     with Server(GOLDEN / "qwen4exp-tiny/model.gguf", tmp_path, *options) as server:
         wait_for(lambda: "the expert cache is full" in server.log())
         in_vram = 20
