@@ -362,7 +362,8 @@ static void time_layer(rig *r, const void *parameters)
     for (const int *rows = c->batches; *rows; rows++) {
         experts_op op = {.prefill = *rows < 0, .n_tokens = MAX(*rows, -*rows)};
         op.in = rig_input(r, INPUT_NORMAL, op.n_tokens, c->hidden);
-        op.logits = rig_floats(r, INPUT_NORMAL, (size_t)(TIMED_PICKS * op.n_tokens * c->experts));
+        op.logits =
+            rig_floats(r, INPUT_NORMAL, TIMED_PICKS * (size_t)op.n_tokens * (size_t)c->experts);
         op.out = rig_destination(r, OUT_PLAIN, op.n_tokens, c->hidden);
         dispatched layer = {&r->dispatch, op};
         uint64_t before = dispatch_count(&r->dispatch).bytes_hit;
