@@ -40,19 +40,14 @@ static void name_model(const model_name *name, const char *quant, local_model *m
             snprintf(m->name, sizeof m->name, "%s", e->name);
 }
 
+static bool starts_a_whole_model(const char *path, void *m)
+{
+    return gguf_name_of(path).number == 1 && measure(path, m);
+}
+
 static bool find_quant(const model_name *name, const char *quant, local_model *m)
 {
-    char folder[PATH_BYTES], **paths;
-    arena memory = {0};
-    error unused;
-    int count;
-    bool found = false;
-    if (model_name_folder(name, quant, folder, &unused) &&
-        folder_list(folder, ".gguf", &memory, &paths, &count, &unused))
-        for (int i = 0; i < count && !found; i++)
-            found = gguf_named_as_model(paths[i]) && gguf_name_of(paths[i]).number == 1 &&
-                    measure(paths[i], m);
-    arena_free(&memory);
+    bool found = model_name_offer_files(name, quant, starts_a_whole_model, m);
     if (found)
         name_model(name, quant, m);
     return found;

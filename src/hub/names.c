@@ -173,7 +173,8 @@ bool first_shard_of(const char *shard, char path[PATH_BYTES], error *err)
     return ok;
 }
 
-static bool find_quant(const model_name *name, const char *quant, char path[PATH_BYTES])
+bool model_name_offer_files(const model_name *name, const char *quant, model_file_test *takes,
+                            void *context)
 {
     char folder[PATH_BYTES], **paths;
     arena memory = {0};
@@ -183,15 +184,20 @@ static bool find_quant(const model_name *name, const char *quant, char path[PATH
     if (model_name_folder(name, quant, folder, &unused) &&
         folder_list(folder, ".gguf", &memory, &paths, &count, &unused))
         for (int i = 0; i < count && !found; i++)
-            found = gguf_named_as_model(paths[i]) && first_shard_of(paths[i], path, &unused);
+            found = gguf_named_as_model(paths[i]) && takes(paths[i], context);
     arena_free(&memory);
     return found;
+}
+
+static bool opens(const char *shard, void *first_shard)
+{
+    return first_shard_of(shard, first_shard, &(error){0});
 }
 
 bool model_name_find(const model_name *name, char path[PATH_BYTES])
 {
     for (size_t i = 0; model_name_quant(name, i); i++)
-        if (find_quant(name, model_name_quant(name, i), path))
+        if (model_name_offer_files(name, model_name_quant(name, i), opens, path))
             return true;
     return false;
 }

@@ -39,6 +39,11 @@ const char *model_name_quant(const model_name *name, size_t i);
 bool model_name_folder(const model_name *name, const char *quant, char path[PATH_BYTES],
                        error *err);
 
+/* Offers each file in that folder that is named as a model, until one is taken. */
+typedef bool model_file_test(const char *path, void *context);
+bool model_name_offer_files(const model_name *name, const char *quant, model_file_test *takes,
+                            void *context);
+
 /* The first shard's path, if the model is on this machine. */
 bool model_name_find(const model_name *name, char path[PATH_BYTES]);
 bool model_name_lacks_draft(const model_name *name);
