@@ -1,6 +1,10 @@
+import os
+
 import pytest
 from golden_models import has_card
+from mock_hub import Hub
 from pictures import quick_tower
+from pulling import MODEL
 from serving import Server, quick_model
 from support import CARD, WINE
 
@@ -45,3 +49,15 @@ def server(quick, tmp_path_factory):
     options = ["--max-context", 8192, "--parallel", 2, "--prefill", 32, "--cache-disk-mib", 0]
     with Server(quick, tmp_path_factory.mktemp("server"), *options) as running:
         yield running
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("HF_", "XDG_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with Hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HOME", str(tmp_path / "home"))
+        server.upload("acme/m", {"README.md": b"hello", "m-Q8_0.gguf": MODEL})
+        yield server

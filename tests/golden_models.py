@@ -77,3 +77,9 @@ def errors(logits, wanted):
 
 def same_bits(a, b):
     return a.shape == b.shape and np.array_equal(a.view(np.uint32), b.view(np.uint32))
+
+
+def converted(factory, case):
+    path = factory.mktemp("model") / "model.gguf"
+    hearth("convert", case / "hf", path, "--type", "q8_0")
+    return path

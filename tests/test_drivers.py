@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from golden_models import QWEN4EXP, QWEN35MOE, expected, run, same_bits
+from golden_models import QWEN4EXP, QWEN35MOE, converted, expected, run, same_bits
 from support import CARD, hearth, refusal
 
 PROMPT = expected(QWEN4EXP)["prompt"][:6].tolist()
@@ -13,9 +13,7 @@ FEW_SLOTS = ("--device", "emu", "--expert-cache", 6, "--pool-workers", 2, "--pre
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "model.gguf"
-    hearth("convert", QWEN4EXP / "hf", path, "--type", "q8_0")
-    return path
+    return converted(tmp_path_factory, QWEN4EXP)
 
 
 @pytest.fixture(scope="module")

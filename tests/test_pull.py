@@ -1,7 +1,6 @@
 """`hearth pull` against a mock hub on this machine."""
 
 import hashlib
-import json
 import os
 import resource
 import shutil
@@ -13,28 +12,23 @@ from pathlib import Path
 import pytest
 from golden_models import QWEN4EXP
 from mock_hub import Hub
-from model_files import F32, Checkpoint, Gguf, Tensor
+from model_files import Checkpoint, Gguf
 from pictures import VISION, add_tower, quick_tower
-from support import BUILD, GOLDEN, hearth, refusal
-
-MODEL = (GOLDEN / "qwen35moe-tiny/model.gguf").read_bytes()
-OTHER = MODEL[:-8] + b"replaced"
-HALF = len(MODEL) // 2
-TOKEN = "hf_made_up_for_the_test"
-ISTA = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF"
-DRAFT = "mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf"
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "XDG_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    with Hub() as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HOME", str(tmp_path / "home"))
-        server.upload("acme/m", {"README.md": b"hello", "m-Q8_0.gguf": MODEL})
-        yield server
+from pulling import (
+    DRAFT,
+    HALF,
+    ISTA,
+    MODEL,
+    OTHER,
+    TOKEN,
+    checkpoint_files,
+    drop,
+    pull,
+    shards,
+    status,
+    stored,
+)
+from support import BUILD, hearth, refusal
 
 
 @pytest.fixture
@@ -44,41 +38,8 @@ def other_host(hub):
         yield server
 
 
-def pull(*args):
-    return Path(hearth("pull", *args).stdout.decode().removesuffix("\n"))
-
-
-def stored():
-    """The names of all files under the home folder, less the receipts and the index of links."""
-    files = [p for p in Path.home().rglob("*") if p.is_file() and p.parent.name != ".index"]
-    return sorted(p.name for p in files if p.suffix != ".pulled")
-
-
-def drop(after, **how):
-    return lambda handler, data: handler.send_file(data, cut=after, **how)
-
-
-def status(code, **headers):
-    return lambda handler, data: handler.answer(code, b"<html>no</html>", **headers)
-
-
 def serve(data):
     return lambda handler, _: handler.send_file(data)
-
-
-def shards(tmp_path, stem, mark="a"):
-    """A model in two shards, of which only the first depends on `mark`."""
-    model, files = Gguf(GOLDEN / "qwen35moe-tiny/model.gguf"), {}
-    table = {"output.weight": model.tensors.pop("output.weight")}
-    parts = [(model.keys | {"general.name": mark}, model.tensors), ({}, table)]
-    for i, (keys, tensors) in enumerate(parts):
-        model.keys, model.tensors = keys | {"split.no": i, "split.count": 2}, tensors
-        files[f"{stem}-{i + 1:05}-of-00002.gguf"] = model.save(tmp_path / "shard").read_bytes()
-    return files
-
-
-def checkpoint_files(checkpoint):
-    return {path.name: path.read_bytes() for path in checkpoint.folder.iterdir()}
 
 
 def test_a_model_is_fetched_once(hub):
@@ -129,57 +90,6 @@ def test_a_converted_model_follows_its_checkpoint(hub, tmp_path):
     hub.upload("acme/m", files | {"chat_template.jinja": b"a new template"})
     assert pull("acme/m") == path and b"a new template" in path.read_bytes()
     assert sorted(os.listdir(path.parent)) == [path.name, path.name + ".pulled"]
-
-
-def listed_names():
-    return [row.split()[0] for row in hearth("list").stdout.decode().splitlines()[1:]]
-
-
-def test_list_names_what_rm_removes(hub, tmp_path):
-    assert listed_names() == []
-    hub.upload("HuggingFaceTB/SmolLM2-135M-Instruct", shards(tmp_path, "m-Q8_0"))
-    commit = hub.heads["acme/m"]
-    for name in ["acme/m", "tiny", f"hf.co/acme/m/tree/{commit}"]:
-        pull(name)
-    hearth("pack", "tiny")
-    names = sorted(listed_names())
-    assert names == ["acme/m:q8_0", f"acme/m:q8_0@{commit}", "tiny"]
-    while names:
-        hearth("info", names[-1], "--device", "cpu")
-        hearth("rm", names.pop())
-        assert sorted(listed_names()) == names
-    assert os.listdir(Path.home() / ".local/share/hearth/models") == [".index"]
-    assert "`hearth list` names those that are" in refusal("rm", "tiny")
-
-
-def test_rm_takes_only_what_pull_has_put_there(hub, tmp_path):
-    path = pull("acme/m")
-    for name in [path, "../models", "acme/m:..", "acme/m:q8_0@../.."]:
-        assert "cannot remove" in refusal("rm", name)
-    path.write_bytes(OTHER + b"edited")
-    assert "is left alone" in refusal("rm", "acme/m")
-    assert path.read_bytes() == OTHER + b"edited"
-    pull("acme/m")
-    mine = ["m-Q8_0.gguf.pack", "mtp-mine.gguf", "notes.part", "notes.pulled"]
-    for name in mine:
-        (path.parent / name).write_text("mine")
-    assert b"what hearth did not put there" in hearth("rm", "acme/m").stderr
-    assert sorted(os.listdir(path.parent)) == mine
-
-
-@pytest.mark.linux("Wine hides links")
-def test_rm_leaves_links_and_what_they_lead_to(hub, tmp_path):
-    path = pull("acme/m")
-    path.parent.rename(tmp_path / "other disk")
-    path.parent.symlink_to(tmp_path / "other disk")
-    Path(f"{path}.pulled").unlink()
-    path.rename(tmp_path / "mine.gguf")
-    path.symlink_to(tmp_path / "mine.gguf")
-    assert "is left alone" in refusal("rm", "acme/m")
-    assert b"up to date" in hearth("pull", "acme/m").stderr
-    hearth("rm", "acme/m")
-    assert path.parent.is_symlink() and os.listdir(path.parent) == []
-    assert (tmp_path / "mine.gguf").read_bytes() == MODEL
 
 
 def test_a_damaged_model_is_fetched_again(hub, tmp_path, monkeypatch):
@@ -612,159 +522,6 @@ def test_other_commands_fetch_small_models_only(hub, tmp_path):
     for name in ("tiny", "acme/m"):
         hearth("run", name, *once)
     assert hub.requests == []
-
-
-# ---- Before the download
-
-
-def test_info_plans_for_a_model_that_is_not_here(hub, tmp_path):
-    trunk, draft = ((QWEN4EXP / name).read_bytes() for name in ("model.gguf", "mtp-model.gguf"))
-    hub.upload(ISTA, {"m-IQ3_S.gguf": trunk})
-    hub.upload("unsloth/Qwen3.8-Flash-Next-GGUF", {f"MTP/{DRAFT}": draft})
-    hub.upload("acme/m", shards(tmp_path, "m-Q8_0"))
-    card = ["--ram-gib", 16, "--vram-budget-mib", 4096]
-    for name, local in (("flash-next-iq3_s", QWEN4EXP), ("acme/m", GOLDEN / "qwen35moe-tiny")):
-        for options in ([], ["--mtp", "none", "--hc-q8"], ["--rope-scale", 4, "--json"]):
-            remote = hearth("info", name, *card, *options)
-            assert remote.stdout == hearth("info", local, *card, *options).stdout
-            assert f"`hearth pull {name}` fetches".encode() in remote.stderr
-    assert (hub.downloads(), stored()) == ([], [])
-    assert set(hub.head_ranges()) <= {
-        "bytes=0-262143",
-        f"bytes=0-{(tmp_path / 'shard').stat().st_size - 1}",
-    }
-
-
-def test_info_keeps_mistyped_paths_from_the_hub(hub, tmp_path):
-    (tmp_path / "models").mkdir()
-    for path in ("models/absent", "acme/absent.gguf"):
-        assert "no such file" in refusal("info", path, cwd=tmp_path)
-    assert hub.requests == []
-    assert "no such file here: acme/absent: " in refusal("info", "acme/absent")
-    hub.upload("acme/m", checkpoint_files(Checkpoint(tmp_path / "m")))
-    assert "is a checkpoint" in refusal("info", "acme/m")
-
-
-def test_pull_shows_the_plan_first(hub):
-    hub.faults = [status(404)]
-    log = hearth("pull", "acme/m", "--vram-budget-mib", 4096, status=1).stderr.decode()
-    assert log.index("model    qwen35moe") < log.index("VRAM     of 4096") < log.index("fetching")
-    done = hearth("pull", "acme/m", "--vram-budget-mib", 1)
-    assert b"runs this model, but not here and now" in done.stderr and stored() == ["m-Q8_0.gguf"]
-
-
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_long_header_is_read_to_its_end(ranges, hub, tmp_path):
-    model = Gguf(GOLDEN / "qwen35moe-tiny/model.gguf")
-    model.keys["general.description"] = "x" * 300_000
-    hub.upload("acme/m", {"m.gguf": model.save(tmp_path / "m").read_bytes()})
-    hub.head_faults = [drop(1000, ranges=ranges)] + 2 * [drop(None, ranges=ranges)]
-    assert json.loads(hearth("info", "acme/m", "--json").stdout)["layers"] == 3
-    assert hub.head_ranges() == ["bytes=0-262143", "bytes=0-262143", "bytes=0-2097151"]
-
-
-@pytest.mark.parametrize(
-    ("keys", "tensors", "cause"),
-    [
-        (
-            {},
-            {"output_norm.weight": Tensor((64,), 77, bytes(64))},
-            "output_norm.weight has type 77",
-        ),
-        ({}, {"blk.1.odd": Tensor((8,), F32, bytes(32))}, "tensor blk.1.odd"),
-        ({"qwen35moe.ssm.conv_kernel": 3}, {}, "qwen35moe.ssm.conv_kernel is 3"),
-        ({"tokenizer.ggml.pre": "tekken"}, {}, "tokenizer.ggml.pre"),
-    ],
-)
-def test_what_cannot_run_is_refused_at_once_with_what_can(keys, tensors, cause, hub, tmp_path):
-    model = Gguf(GOLDEN / "qwen35moe-tiny/model.gguf")
-    model.keys, model.tensors = model.keys | keys, model.tensors | tensors
-    odd = model.save(tmp_path / "m").read_bytes()
-    hub.upload("acme/m", {"m-Q4_K_M.gguf": odd})
-    for command in ("pull", "info"):
-        line = refusal(command, "acme/m")
-        assert cause in line and line.endswith("`hearth pull --list` names files that run")
-    others = {"m-F16.gguf": MODEL + bytes(9999), "m-Q4_K_S.gguf": odd, "m-Q5_0.gguf": MODEL}
-    hub.upload("acme/m", {"m-Q4_K_M.gguf": odd} | others)
-    line = refusal("pull", "acme/m")
-    assert cause in line and "m-Q5_0.gguf runs" in line
-    assert (hub.downloads(), stored()) == ([], [])
-    assert pull(*line.split("`")[1].split()[2:]).name == "m-Q5_0.gguf"
-
-
-def test_a_later_shard_or_a_cut_upload_is_refused_at_once(hub, tmp_path):
-    files = shards(tmp_path, "m-Q8_0")
-    second = "m-Q8_0-00002-of-00002.gguf"
-    for data, cause in ((files[second][:-64], "its tensors need"), (b"<html>", "HTML page")):
-        hub.upload("acme/m", files | {second: data})
-        line = refusal("pull", "acme/m")
-        assert second in line and cause in line
-    assert hub.downloads() == []
-
-
-# ---- The first run
-
-
-def choose(ram_gib, *args, answer=None):
-    """The folder of the model that hearth takes. With an answer, it runs at a terminal."""
-    command = ["pull", "--choose", "--ram-gib", ram_gib, "--device", "cpu", *args]
-    if answer is None:
-        return pull(*command[1:]).parent.name
-    ours, theirs = os.openpty()
-    with open(ours, "r+b", 0) as terminal, open(theirs, "r+b", 0) as its_end:
-        terminal.write(answer)
-        command = [BUILD / "hearth", *map(str, command)]
-        path = subprocess.check_output(command, stdin=its_end, stderr=its_end, timeout=60)
-        assert b"Download flash-next-iq3_s, 86 GB, to /" in terminal.read(4096)
-    return Path(path.decode()).parent.name
-
-
-@pytest.fixture
-def catalog(hub):
-    hub.upload("ibm-granite/granite-3.1-1b-a400m-instruct", {"m-Q8_0.gguf": MODEL})
-    hub.upload(ISTA, {f"m-{quant}.gguf": MODEL for quant in ("Q2_0", "IQ3_S")})
-    hub.upload("unsloth/Qwen3.8-Flash-Next-GGUF", {f"MTP/{DRAFT}": OTHER})
-    return hub
-
-
-@pytest.mark.parametrize(
-    ("ram_gib", "vram_mib", "name"),
-    [
-        (14, 8192, "starter"),
-        (14, 16384, "flash-next-q2_0"),
-        (28, 16384, "flash-next-iq2_xs"),
-        (40, 12288, "flash-next-iq3_xxs"),
-        (60, 12288, "flash-next-iq3_s"),
-        (120, 24576, "flash-next-ud-q4_k_xl"),
-    ],
-)
-def test_the_list_recommends_what_fits(ram_gib, vram_mib, name, hub):
-    done = hearth("pull", "--list", "--ram-gib", ram_gib, "--vram-budget-mib", vram_mib)
-    rows = done.stdout.decode().splitlines()
-    assert [row.split()[0] for row in rows if "recommended" in row] == [name]
-    assert hub.requests == []
-
-
-@pytest.mark.linux
-def test_a_large_download_needs_a_yes(catalog):
-    assert choose(64) == choose(8, "--yes") == "q8_0"
-    assert choose(64, answer=b"\n") == choose(64, answer=b"no\n") == "q8_0"
-    assert len(catalog.downloads()) == 1
-    assert choose(64, answer=b" Y\n") == "iq3_s"
-    assert DRAFT in stored()
-
-
-def test_a_model_that_is_here_is_chosen_again(catalog):
-    assert choose(32, "--yes") == "q2_0"
-    catalog.requests.clear()
-    assert choose(64) == "q2_0"
-    assert catalog.downloads() == catalog.head_ranges() == []
-
-
-def test_a_command_with_no_model_runs_the_starter(catalog):
-    once = ["--device", "cpu", "--pool-workers", 1, "--raw", "-p", "hi", "-n", 1]
-    done = hearth("run", "--choose", *once, stdin=subprocess.DEVNULL)
-    assert b"model    starter" in done.stderr and b"wrote 1 " in done.stderr
 
 
 def test_a_vision_tower_comes_with_its_model(hub, tmp_path):

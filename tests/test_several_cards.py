@@ -3,19 +3,13 @@
 import re
 
 import pytest
-from golden_models import QWEN4EXP, QWEN35MOE, expected, run, same_bits
+from golden_models import QWEN4EXP, QWEN35MOE, converted, expected, run, same_bits
 from model_files import Gguf
 from serving import ENDLESS, TEXT, Server
-from support import CARD, hearth
+from support import CARD
 
 PROMPT = expected(QWEN4EXP)["prompt"][:7].tolist()
 slow = pytest.mark.slow
-
-
-def converted(factory, case):
-    path = factory.mktemp("model") / "model.gguf"
-    hearth("convert", case / "hf", path, "--type", "q8_0")
-    return path
 
 
 @pytest.fixture(scope="module")
