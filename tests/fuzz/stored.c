@@ -97,8 +97,8 @@ static void read_pack(slice changes, size_t cut)
         return;
     int layer = m->shape.layers - 1, last = m->experts[layer].count - 1;
     size_t start = p.starts[layer] + (size_t)last * pack_record_bytes(&m->experts[layer]);
-    REQUIRE(!cut && pack_record_is_whole(&p, m, layer, last, p.file.map.data + start));
-    watch_close(&p.file);
+    REQUIRE(!cut && pack_record_is_whole(&p, m, layer, last, (const uint8_t *)whole.data + start));
+    pack_close(&p);
 }
 
 /* ---- Checkpoints */
