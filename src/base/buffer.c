@@ -76,6 +76,16 @@ slice slice_of(const char *text)
     return (slice){text, strlen(text)};
 }
 
+bool slice_take(slice *rest, char separator, slice *item)
+{
+    if (!rest->data)
+        return false;
+    const char *end = memchr(rest->data, separator, rest->length);
+    *item = (slice){rest->data, end ? (size_t)(end - rest->data) : rest->length};
+    *rest = end ? (slice){end + 1, rest->length - item->length - 1} : (slice){0};
+    return true;
+}
+
 slice slice_trim(slice s)
 {
     while (s.length && isspace((unsigned char)s.data[0]))

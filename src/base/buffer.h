@@ -27,6 +27,14 @@ void buffer_free(buffer *b); /* leaves it empty and ready */
 slice buffer_slice(const buffer *b); /* data is never NULL */
 slice slice_of(const char *text);
 slice slice_trim(slice s); /* less the white space at either end */
+
+/* Takes what comes before the next separator, which may be empty. False once the last is taken, and
+ * for a `rest` whose data is NULL. */
+bool slice_take(slice *rest, char separator, slice *item);
+
+#define EACH_PART(item, text, separator) \
+    for (slice item, item##_rest = slice_of(text); slice_take(&item##_rest, separator, &(item));)
+
 bool text_ends_with(const char *text, const char *suffix);
 bool slice_is(slice s, const char *text);
 bool slice_starts_with(slice s, const char *start);

@@ -62,10 +62,9 @@ static void describe_settings(const engine *e, const tuning *tuned, buffer *out)
 {
     const card_set *cards = engine_cards(e);
     const split_plan *split = engine_split(e);
-    for (const char *line = cards->reasons.text; *line; line += *line == '\n') {
-        buffer_printf(out, "cards    %.*s\n", (int)strcspn(line, "\n"), line);
-        line += strcspn(line, "\n");
-    }
+    EACH_PART(line, cards->reasons.text, '\n')
+        if (line.length)
+            buffer_printf(out, "cards    %.*s\n", (int)line.length, line.data);
     for (int i = 0; i < cards->count; i++)
         describe_card(&split->devices[i], cards->count > 1, out);
     if (tuning_is_empty(tuned))
