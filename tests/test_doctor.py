@@ -16,7 +16,8 @@ def test_a_card_is_described_measured_and_tested(tmp_path):
     for line in [
         r"processor .+; [1-9]\d* cores",
         r"driver .+; architecture emu",
-        r"windows +--graphs on --host-experts on --checked-handshake off \(.+\)",
+        r"windows +--graphs on --lookahead on --host-experts on "
+        r"--checked-handshake off \(.+\)",
         r"rates +memory [\d.]+ GB/s, link [\d.]+ GB/s",
         r"handshake +sound; [\d.]+ us a ring",
         r"kernels +[1-9]\d* cases, 0 failed",

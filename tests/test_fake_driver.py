@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import support
-from golden_models import QWEN4EXP, expected, run, same_bits
+from golden_models import QWEN4EXP, converted, expected, run, same_bits
 from support import BUILD, WINE, hearth, refusal
 
 PROMPT = expected(QWEN4EXP)["prompt"][:5].tolist()
@@ -14,9 +14,7 @@ FEW_SLOTS = ("--expert-cache", 6, "--pool-workers", 2, "--prefill", 32, "--spec"
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "model.gguf"
-    hearth("convert", QWEN4EXP / "hf", path, "--type", "q8_0")
-    return path
+    return converted(tmp_path_factory, QWEN4EXP)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +65,10 @@ def test_with_most_experts_missing_it_gives_the_emulators_bits(
     assert got.stats["experts_copied"] and got.stats["experts_cpu"]
     (context,) = counts()
     assert context["card"] == ("cards" in settings) and context["left"] == 0
-    assert context["early"] == (context["launches"] if "architecture" in settings else 0)
+    assert context["early"] + context["branched"] == (
+        context["launches"] if "architecture" in settings else context["branched"]
+    )
+    assert bool(context["branched"]) == ("--graphs" not in options)
     assert bool(context["replays"]) == ("--graphs" not in options) and context["side_copies"]
 
 

@@ -81,6 +81,17 @@ def test_logits_keep_their_bits(tmp_path, device, model):
     check_variations(tmp_path, device, model, VARIATIONS[device], length, n)
 
 
+@pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
+@pytest.mark.parametrize("model", ["qwen35moe q8_0"], indirect=True)
+def test_misses_that_are_staged_ahead_keep_their_bits(tmp_path, device, model):
+    few = "--expert-cache 4 --pcie-frac 0.5"
+    variations = [
+        (few, "expert_bytes_ahead experts_landed", ""),
+        (f"{few} --lookahead off", "experts_copied", "expert_bytes_ahead"),
+    ]
+    check_variations(tmp_path, device, model, variations, 3, 8 if device == "emu" else 40)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("variations", [ANYWHERE, ON_A_GPU], ids=["anywhere", "on a GPU"])
 @pytest.mark.parametrize("model", ["q4_0"], indirect=True)

@@ -20,6 +20,8 @@ KERNELS_H = Path(__file__).parents[1] / "src/gpu/kernels.h"
 CUBIN = re.compile(rb"\x7fELF.{14}\xbe\x00", re.DOTALL)  # an ELF file for machine 190
 SYMBOL_BYTES = 24
 HAS_PAYLOAD, MIN_STACK_SIZE = 4, 0x12  # a format and an attribute of the records in .nv.info
+INSTRUCTION_BYTES, OPCODE_MASK = 16, 0xFFF
+COPY_TO_UNIFORM_ADDRESS = 0xDAE  # a form of LDGSTS: see copy_start16_once in cuda_kernel.h
 
 
 @dataclass
@@ -63,6 +65,16 @@ def driver_calls(cubin: Cubin) -> set[str]:
     return set(re.findall(r"__cuda_syscall\w*", cubin.sections[".strtab"].decode()))
 
 
+def kernels_with(opcode: int, cubin: Cubin) -> Iterator[str]:
+    for section, code in cubin.sections.items():
+        name = section.removeprefix(".text.hearth_")
+        if name != section and any(
+            word & OPCODE_MASK == opcode
+            for (word,) in struct.iter_unpack(f"<H{INSTRUCTION_BYTES - 2}x", code)
+        ):
+            yield name
+
+
 def check(architecture: str, cubins: list[Cubin]) -> Iterator[str]:
     kernels = {name: stack for cubin in cubins for name, stack in stacks(cubin)}
     spilling = [f"{name} {stack}" for name, stack in kernels.items() if stack]
@@ -75,6 +87,8 @@ def check(architecture: str, cubins: list[Cubin]) -> Iterator[str]:
     for cubin in cubins:
         names = ", ".join(name for name, _ in stacks(cubin))
         yield from (f"the file of {names} calls {call}" for call in driver_calls(cubin))
+        for name in kernels_with(COPY_TO_UNIFORM_ADDRESS, cubin):
+            yield f"{name} has a form of copy that can be an illegal instruction"
 
 
 def main() -> int:

@@ -52,7 +52,8 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
     double missed = (double)t.counted.bytes_missed / b->o->steps;
     double miss_rate =
         b->w.device->has_vram ? b->rates.pcie + b->rates.cpu_experts : b->rates.memory;
-    double floor = resident / b->rates.memory + (missed > 0 ? missed / miss_rate : 0);
+    double waited_for = missed - (double)t.counted.bytes_ahead / b->o->steps;
+    double floor = resident / b->rates.memory + (missed > 0 ? waited_for / miss_rate : 0);
 
     json_object *window = json_object_new_object();
     put_count(window, "tokens", (uint64_t)tokens);

@@ -43,6 +43,7 @@ engine_counters counters_since(engine *e, engine_counters earlier)
     c.experts_landed -= earlier.experts_landed;
     c.bytes_hit -= earlier.bytes_hit;
     c.bytes_missed -= earlier.bytes_missed;
+    c.bytes_ahead -= earlier.bytes_ahead;
     c.kv_pages_fetched -= earlier.kv_pages_fetched;
     c.experts_skipped -= earlier.experts_skipped;
     c.miss_seconds -= earlier.miss_seconds;
@@ -106,15 +107,17 @@ void report_misses(json_object *window, FILE *out, engine_counters c, machine_ra
     put_count(window, "experts_skipped", c.experts_skipped / (uint64_t)passes);
     if (c.miss_seconds <= 0)
         return;
-    double rate = (double)c.bytes_missed / c.miss_seconds;
+    double rate = (double)(c.bytes_missed - c.bytes_ahead) / c.miss_seconds;
+    double ahead = (double)c.bytes_ahead / (double)c.bytes_missed;
     double copied = (double)c.experts_copied / (double)(c.experts_copied + c.experts_cpu);
     put_real(window, "miss_gb_per_second", rate * 1e-9);
     put_real(window, "pcie_share", copied);
+    put_real(window, "ahead_share", ahead);
     if (out)
         fprintf(out,
                 "  misses: %.1f GB/s while a layer waits, %.0f%% of link and CPU together; %.0f%% "
-                "crossed PCIe\n",
-                rate * 1e-9, 100 * rate / (r.pcie + r.cpu_experts), 100 * copied);
+                "crossed PCIe, %.0f%% ahead of their layer\n",
+                rate * 1e-9, 100 * rate / (r.pcie + r.cpu_experts), 100 * copied, 100 * ahead);
     if (c.disk.seconds > 0)
         report_disk(window, out, c.disk, r.disk, passes);
 }

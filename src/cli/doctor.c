@@ -123,9 +123,10 @@ static void describe_card(doctor *dr, const device *d, const card_defaults *row)
         d->about.drives_screen ? "; the card drives a screen" : "");
     describe_allowance(dr, gpu_allowance(d));
     say(dr, "prompts", "--prefill %d (%s)", row->prompt.chunk, row->prompt.source);
-    say(dr, "windows", "--graphs %s --host-experts %s --checked-handshake %s (%s)",
-        on_or_off(row->decode.graphs), on_or_off(row->decode.host_experts),
-        on_or_off(row->decode.checked_handshake), row->decode.source);
+    say(dr, "windows", "--graphs %s --lookahead %s --host-experts %s --checked-handshake %s (%s)",
+        on_or_off(row->decode.graphs), on_or_off(row->decode.lookahead),
+        on_or_off(row->decode.host_experts), on_or_off(row->decode.checked_handshake),
+        row->decode.source);
 }
 
 static void test_rates(doctor *dr, device *d)
@@ -202,11 +203,11 @@ static bool examine(doctor *dr, error *err)
         return false;
     for (int i = 0; i < CARD_MODULES && !strcmp(chosen, "auto"); i++)
         examine_cards(dr, card_modules[i], false);
-    for (const char *at = chosen; *at && !is_one_of(chosen, "auto|cpu"); at += *at == ',') {
+    EACH_PART(name, chosen, ',') {
         char one[32];
-        snprintf(one, sizeof one, "%.*s", (int)strcspn(at, ","), at);
-        examine_cards(dr, one, true);
-        at += strcspn(at, ",");
+        snprintf(one, sizeof one, "%.*s", (int)name.length, name.data);
+        if (!is_one_of(one, "auto|cpu"))
+            examine_cards(dr, one, true);
     }
     say(dr, "", "%s", "");
     say(dr, "result", "%s", dr->failures ? "FAILED" : "every test passed");

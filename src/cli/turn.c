@@ -78,6 +78,7 @@ static void print_result(const turn *t, engine_counters counted)
     put_count(stats, "experts_hit", counted.experts_hit);
     put_count(stats, "experts_cpu", counted.experts_cpu);
     put_count(stats, "experts_copied", counted.experts_copied);
+    put_count(stats, "expert_bytes_ahead", counted.bytes_ahead);
     put_count(stats, "windows_repeated", counted.overdue_runs);
     put_count(stats, "experts_swapped", counted.experts_swapped);
     put_count(stats, "experts_landed", counted.experts_landed);

@@ -12,7 +12,7 @@ typedef struct {
         const char *source;
     } prompt;
     struct {
-        bool graphs, host_experts, checked_handshake; /* as in struct device */
+        bool graphs, lookahead, host_experts, checked_handshake; /* as in struct device */
         const char *source;
     } decode;
 } card_defaults;

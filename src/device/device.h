@@ -141,8 +141,9 @@ typedef struct {
     uint32_t features;
 
     /* Settings, which may change before `prepare`. */
-    bool graphs;            /* decode steps are replayed */
-    bool host_experts;      /* the CPU may compute a miss that the card could read */
+    bool graphs;       /* decode steps are replayed */
+    bool host_experts; /* the CPU may compute a miss that the card could read */
+    bool lookahead;    /* a graph stages the next layer's likely misses: see `predicted_misses` */
     bool checked_handshake; /* card and CPU check that what they read of each other is whole */
 } device_facts;
 

@@ -203,7 +203,8 @@ typedef struct {
     bool prefill;
     activation in;
     const float *logits;
-    const uint16_t *traced;    /* NULL, or [token][layer][used]: experts in place of the chosen */
+    const float *next_logits; /* by the next layer's router, if that layer's misses are predicted */
+    const uint16_t *traced;   /* NULL, or [token][layer][used]: experts in place of the chosen */
     const float *shared_logit; /* NULL if the shared expert has no gate */
     matrix gate, up, down;     /* of the shared expert, if there is one */
     destination out;
@@ -212,6 +213,7 @@ typedef struct {
     uint32_t *demand; /* for each of the layer's experts, its uses ever */
     routing_state *state;
     expert_sources from; /* a device without VRAM reads the model's file instead */
+    expert_sources next; /* likewise for the next layer, with next_logits */
     bool cpu_was_late;   /* for the join, if the host has waited in its place */
 } experts_op;
 

@@ -67,6 +67,7 @@ typedef struct {
     int32_t overdue; /* a wait has failed: later layers leave out their misses, and ask nothing */
     int32_t n_pieces, posted;
     uint64_t hit, copied, on_cpu, skipped, bytes_hit, bytes_missed;
+    uint64_t bytes_ahead;        /* of those missed, that had been staged */
     uint64_t missed_at, miss_ns; /* the clock at this layer's plan, if it has a miss; else 0 */
     float split_biases[PREFILL_FEEDBACK + 1], *open_bias; /* see moe/balance.h */
 } routing_state;
@@ -83,6 +84,27 @@ typedef struct __attribute__((aligned(4))) {
 typedef struct __attribute__((aligned(4))) {
     uint16_t newcomer, victim;
 } landing;
+
+/* The link is idle while a layer's dense kernels run. So the layer's router also meets the input of
+ * the layer before, and the likeliest misses are staged in VRAM until the true ones are known. */
+enum { MAX_PREDICTED = 8 };
+
+typedef struct {
+    const uint8_t *from;
+    uint32_t bytes, arrived; /* in whole lines; the second is added to with release order */
+} staged_part;
+
+typedef struct {
+    int32_t count, experts[MAX_PREDICTED]; /* the likeliest first */
+    uint32_t closed;                       /* by the layer's plan, which ends the staging */
+    staged_part parts[MAX_PREDICTED * EXPERT_PARTS];
+} predicted_misses;
+
+typedef struct {
+    predicted_misses *predicted; /* NULL if the layer's misses are not predicted */
+    uint8_t *rooms; /* one for each of its parts, `room_bytes` apart; all layers share them */
+    int room_bytes;
+} staging;
 
 /* In a card's table of slots, an odd entry stands for a slot on an expert card. */
 #define REMOTE_ENTRY(slot) (2 * (uintptr_t)(slot) + 1)
@@ -103,6 +125,7 @@ typedef struct {
 
     const victim *victims; /* MAX_LANDINGS, or NULL; only for block types, and not for prefill */
     landing *landings;     /* as many, in pinned RAM */
+    staging ahead;         /* likewise */
 
     mailbox mail;
     bool may_ask; /* the host, by that mailbox; if not, a remote expert is a miss */

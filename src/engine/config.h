@@ -25,7 +25,8 @@ typedef struct {
     bool only_plans; /* so `auto` may suppose a card, if none here has the budget */
     bool owns_card;  /* nothing else in the process uses it, so freeing ends the driver's context */
     expert_settings experts;
-    engine_switch graphs, host_experts, checked_handshake; /* see device/card_defaults.h */
+    engine_switch graphs, lookahead, host_experts,
+        checked_handshake; /* see device/card_defaults.h */
 
     int context; /* tokens in each sequence */
     int n_seqs;  /* sequences at once; at most MAX_STEP_TOKENS */

@@ -35,6 +35,7 @@ static void set_up_cards(engine *e, plan_facts *facts)
         const card_defaults *row = card_defaults_for(d->architecture, system_name());
         d->graphs = switched(c->graphs, row->decode.graphs);
         d->host_experts = switched(c->host_experts, row->decode.host_experts);
+        d->lookahead = d->graphs && switched(c->lookahead, row->decode.lookahead);
         d->checked_handshake = switched(c->checked_handshake, row->decode.checked_handshake);
         if (!i || e->cards.way == SPLIT_LAYERS)
             facts->chunk = MIN(facts->chunk, row->prompt.chunk);
@@ -201,17 +202,6 @@ static bool load_shards(engine *e, error *err)
     return engine_check(e, err);
 }
 
-static size_t count_experts(const model *m)
-{
-    return (size_t)model_blocks(m) * (size_t)model_most_experts(m);
-}
-
-/* Where a shard's experts start among the whole model's, as policy.h numbers them. */
-static size_t first_expert(const shard *s)
-{
-    return (size_t)s->model->first_layer * (size_t)model_most_experts(s->model);
-}
-
 bool engine_load(engine *e, error *err)
 {
     const model *m = e->model;
@@ -219,7 +209,7 @@ bool engine_load(engine *e, error *err)
     size_t vocabulary = (size_t)m->shape.vocabulary;
     e->host_logits = ARENA_NEW(&e->memory, float, vocabulary, err);
     e->candidates = ARENA_NEW(&e->memory, candidate, MAX(vocabulary, TOP_K), err);
-    e->demand = ARENA_NEW(&e->memory, uint32_t, count_experts(m), err);
+    e->demand = ARENA_NEW(&e->memory, uint32_t, model_expert_places(m), err);
     if (!e->host_logits || !e->candidates || !e->demand ||
         (log && !routing_log_open(&e->routing_log, log, m, &e->memory, err)))
         return false;
@@ -292,12 +282,10 @@ int engine_workers(const engine *e)
 char *engine_notices(engine *e)
 {
     EACH_SHARD(s, e) {
-        const char *line = s->notices.text;
-        for (int length; *line; line += length + (line[length] == '\n')) {
-            length = (int)strcspn(line, "\n");
-            notice(&e->notices, "%s%s%.*s", e->n_shards > 1 ? s->plan->about.id : "",
-                   e->n_shards > 1 ? ": " : "", length, line);
-        }
+        EACH_PART(line, s->notices.text, '\n')
+            if (line.length)
+                notice(&e->notices, "%s%s%.*s", e->n_shards > 1 ? s->plan->about.id : "",
+                       e->n_shards > 1 ? ": " : "", (int)line.length, line.data);
         s->notices.text[0] = 0;
     }
     return e->notices.text;
@@ -362,6 +350,7 @@ engine_counters engine_count(engine *e)
         sum.experts_skipped += routed.skipped;
         sum.bytes_hit += routed.bytes_hit;
         sum.bytes_missed += routed.bytes_missed;
+        sum.bytes_ahead += routed.bytes_ahead;
         sum.miss_seconds += 1e-9 * (double)routed.miss_ns;
     }
     return sum;
@@ -411,12 +400,12 @@ bool engine_caches_experts(const engine *e)
 
 bool engine_save_profile(engine *e, const char *path, error *err)
 {
-    float *scores = malloc(count_experts(e->model) * sizeof *scores);
+    float *scores = malloc(model_expert_places(e->model) * sizeof *scores);
     if (!scores)
         return error_set(err, "out of memory");
     EACH_SHARD(s, e)
-        memcpy(scores + first_expert(s), vram_cache_scores(&s->experts.cache),
-               count_experts(s->model) * sizeof *scores);
+        memcpy(scores + model_first_expert(s->model), vram_cache_scores(&s->experts.cache),
+               model_expert_places(s->model) * sizeof *scores);
     bool ok = profile_save(e->model, scores, path, err);
     free(scores);
     return ok;
@@ -425,8 +414,8 @@ bool engine_save_profile(engine *e, const char *path, error *err)
 const uint32_t *engine_demand(engine *e)
 {
     EACH_SHARD(s, e)
-        memcpy(e->demand + first_expert(s), dispatch_demand(&s->experts),
-               count_experts(s->model) * sizeof *e->demand);
+        memcpy(e->demand + model_first_expert(s->model), dispatch_demand(&s->experts),
+               model_expert_places(s->model) * sizeof *e->demand);
     return e->demand;
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     uint64_t experts_hit, experts_cpu, experts_copied; /* each counts once a layer and pass */
     uint64_t experts_swapped, experts_landed, experts_skipped;
     uint64_t bytes_hit, bytes_missed;
+    uint64_t bytes_ahead;      /* of those missed, that were in VRAM when their layer asked */
     uint64_t kv_pages_fetched; /* see device_counters */
     double miss_seconds;       /* from plan to join, in the layers that had a miss */
     disk_counters disk;

@@ -244,7 +244,10 @@ static void feed_forward(const forward *f, int index)
         return;
     }
     ISSUE(f, profile_scope, "router");
-    MATMUL(f, w->x, {l->router, NULL, into(first)}, {l->shared_gate, NULL, into(second)});
+    bool predicts = dispatch_predicts(&f->shard->experts, index + 1);
+    float *next_logits = predicts ? first + f->batch.n_tokens * l->router.rows : NULL;
+    MATMUL(f, w->x, {l->router, NULL, into(first)}, {l->shared_gate, NULL, into(second)},
+           {predicts ? l[1].router : (matrix){0}, NULL, into(next_logits)});
     ISSUE(f, profile_scope, "experts");
     dispatch_experts(
         &f->shard->experts,
@@ -253,6 +256,7 @@ static void feed_forward(const forward *f, int index)
                      .prefill = f->batch.prefill,
                      .in = w->x,
                      .logits = first,
+                     .next_logits = next_logits,
                      .traced = index < f->shape->layers ? f->shard->traced_picks : NULL,
                      .shared_logit = l->shared_gate.data ? second : NULL,
                      .gate = l->dense.gate,

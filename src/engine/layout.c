@@ -23,7 +23,7 @@ workspace lay_out_workspace(const layout_basis *b, bump *c, int tokens)
     /* Each is as wide as its widest use in forward.c. */
     const int projected[MAX_MATMULS] = {
         MAX(MAX(queries << a->gated, values + 2 * s->delta.key_heads * DELTA_SIZE),
-            MAX(MAX(dense, MAX_EXPERTS), s->hidden)),
+            MAX(MAX(dense, 2 * MAX_EXPERTS), s->hidden)),
         MAX(MAX(keys, values), MAX(dense, s->hidden)),
         MAX(keys, s->delta.value_heads),
         MAX(a->index_heads * a->index_size, s->delta.value_heads),

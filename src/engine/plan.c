@@ -64,8 +64,10 @@ static void size_batches(planner *p, int chunk)
     lay_out_decode(&p->basis, &decode);
     lay_out_workspace(&p->basis, &prefill, plan->chunk);
     lay_out_io(&p->basis, &io, plan->limits.tokens);
+    plan->prefetch_buffers = prefetches;
     bump_alloc(&prefill, prefetches ? prefetch_buffer_bytes(p->model) : 0);
-    plan->buffers = decode.used + kv_table_bytes(&p->kv) + dispatch_bytes(p->model) + own.kept;
+    plan->buffers =
+        decode.used + kv_table_bytes(&p->kv) + dispatch_bytes(p->device, p->model) + own.kept;
     plan->prefill_scratch = prefill.used + own.prefill;
     plan->inputs = io.used;
 }
@@ -126,6 +128,18 @@ static void limit_resident_kv(planner *p)
         size_context(p, plan->context, power_of_two_below(plan->kv_resident));
 }
 
+/* It must take no experts' room for good, and leave a prompt as much of that as it takes. */
+static void add_prefetch_buffer(planner *p)
+{
+    memory_plan *plan = p->plan;
+    size_t bytes = ROUND_UP(prefetch_buffer_bytes(p->model), 256);
+    if (!plan->prefetch_buffers || p->config->experts.never_lent ||
+        kept_bytes(plan) + plan->prefill_scratch + 2 * bytes > vram_room(p))
+        return;
+    plan->prefetch_buffers++;
+    plan->prefill_scratch += bytes;
+}
+
 static bool fit_vram(planner *p, error *err)
 {
     memory_plan *plan = p->plan;
@@ -142,6 +156,7 @@ static bool fit_vram(planner *p, error *err)
             DIV_UP(kept_bytes(plan) + plan->prefill_scratch + p->device->vram_held + VRAM_SLACK,
                    MIB),
             plan->weights / MIB, plan->kv / MIB, plan->vram_budget / MIB);
+    add_prefetch_buffer(p);
     const expert_settings *policy = &p->config->experts;
     size_t most =
         MIN(expert_cache_bytes_for(p->model, policy->slots), model_count_bytes(p->model).experts);

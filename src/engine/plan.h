@@ -15,7 +15,7 @@ typedef struct {
 
 /* In bytes. On the CPU all of it is RAM. */
 typedef struct {
-    int context, chunk;
+    int context, chunk, prefetch_buffers;
     int kv_page, kv_resident; /* positions; the second is a multiple of the first */
     device_limits limits;
     size_t vram_budget; /* the device's, or less if it comes out of RAM */

@@ -44,6 +44,7 @@ bool shard_load(shard *s, const engine_config *config, derivations derived, erro
         s->kv_layer[i] = s->kv_layer[i - 1] + (m->layers[i - 1].attention.q.data != NULL);
     kv_shape kv = kv_shape_for(m, config->kv, config->n_seqs, plan->context, plan->kv_resident);
     pool_claims claims = {.kv_bytes = plan->kv,
+                          .prefetch_buffers = plan->prefetch_buffers,
                           .batch = {.tokens = plan->limits.tokens, .depth = plan->context},
                           .batch_bytes = workspace_bytes(s, plan->chunk)};
     return d->ops->prepare(d, m, plan->limits, err) &&

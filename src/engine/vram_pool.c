@@ -10,7 +10,7 @@ static void *lay_out_scratch(const vram_pool *p, bump *c, batch_size size, size_
     void *own = bump_alloc(c, bytes);
     d->ops->lay_out_prefill(d, c, size);
     if (can_miss)
-        dispatch_lay_out_prefill(p->experts, c, size.tokens);
+        dispatch_lay_out_prefill(p->experts, c, size.tokens, p->prefetch_buffers);
     return own;
 }
 
@@ -26,7 +26,7 @@ bool vram_pool_open(vram_pool *p, expert_dispatch *experts, pool_claims claims, 
     device *d = experts->device;
     const model *m = experts->store->model;
     const expert_settings *policy = &experts->store->policy;
-    *p = (vram_pool){.experts = experts};
+    *p = (vram_pool){.experts = experts, .prefetch_buffers = claims.prefetch_buffers};
 
     size_t left = d->card ? device_vram_left(d) : 0;
     size_t slots = d->card ? expert_cache_bytes_for(m, policy->slots) : 0;

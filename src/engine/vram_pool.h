@@ -14,13 +14,15 @@ typedef struct {
     size_t bytes, kv_bytes;
     size_t kept_scratch; /* what stays free of experts between prompts */
     size_t kept_slots;   /* what is never lent: all experts, if the card has no way to miss one */
+    int prefetch_buffers;
 } vram_pool;
 
 /* The most that the pool's other users will ask for. */
 typedef struct {
     size_t kv_bytes;
     batch_size batch;
-    size_t batch_bytes; /* the caller's own part of that batch's scratch */
+    size_t batch_bytes;   /* the caller's own part of that batch's scratch */
+    int prefetch_buffers; /* see prefetch.h; a batch that is prefetched needs at least one */
 } pool_claims;
 
 /* Takes whatever VRAM is left, or as much as can be used, and gives the experts their room in it.

@@ -10,6 +10,7 @@
 
 struct cpu_worker {
     const model *model;
+    int stride; /* see policy.h */
     ram_cache *ram;
     mailbox mail;
     cpu_experts *experts;
@@ -45,7 +46,7 @@ static void compute_as_they_come(cpu_worker *s)
 {
     const miss_request *q = &s->mail.head->miss_request;
     const fed_expert *ready;
-    int wanted[MAX_EXPERTS], first = q->layer * model_most_experts(s->model);
+    int wanted[MAX_EXPERTS], first = q->layer * s->stride;
     for (int i = 0; i < s->n_own; i++)
         wanted[i] = first + asked_expert(s, i);
     ram_cache_feed(s->ram, wanted, s->n_own, q->layer);
@@ -160,6 +161,7 @@ cpu_worker *cpu_worker_new(const cpu_worker_config *config, error *err)
         return NULL;
     }
     s->model = config->model;
+    s->stride = model_most_experts(s->model);
     s->ram = config->ram;
     s->mail = config->mail;
     s->cards = config->cards;

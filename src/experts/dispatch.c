@@ -4,19 +4,34 @@
 
 /* ---- Loading */
 
-static void lay_out_tables(expert_dispatch *x, const model *m, bump *c)
+/* A part may start anywhere in a line, and is read in whole ones. */
+static int room_bytes(const model *m)
 {
-    int experts = model_blocks(m) * model_most_experts(m);
+    size_t most = 0;
+    for (int layer = 1; m->shape.experts_used && layer < m->shape.layers; layer++)
+        EACH_MATRIX(part, &m->experts[layer].first)
+            most = MAX(most, matrix_bytes(*part));
+    return (int)ROUND_UP(most + 2 * OVERREAD, OVERREAD);
+}
+
+static void lay_out_tables(expert_dispatch *x, const model *m, bool lookahead, bump *c)
+{
+    size_t experts = model_expert_places(m);
     x->state = BUMP_NEW(c, routing_state, 1);
     x->cache.demand = x->demand = BUMP_NEW(c, uint32_t, experts);
     x->cache.table = BUMP_NEW(c, const uint8_t *, experts);
     x->cache.victims = BUMP_NEW(c, victim, model_blocks(m) * MAX_LANDINGS);
+    if (!lookahead)
+        return;
+    x->ahead.predicted = BUMP_NEW(c, predicted_misses, m->shape.layers);
+    x->ahead.room_bytes = room_bytes(m);
+    x->ahead.rooms = bump_alloc(c, (size_t)x->ahead.room_bytes * MAX_PREDICTED * EXPERT_PARTS);
 }
 
-size_t dispatch_bytes(const model *m)
+size_t dispatch_bytes(const device_facts *d, const model *m)
 {
     bump c = {0};
-    lay_out_tables(&(expert_dispatch){0}, m, &c);
+    lay_out_tables(&(expert_dispatch){0}, m, d->lookahead, &c);
     return c.used;
 }
 
@@ -27,10 +42,11 @@ bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *e
                            .cache = {.uploads = x->uploads},
                            .uploads = {{.device = d, .store = store}},
                            .prefetches = store->policy.pcie_frac != 0 || !d->about.host_experts,
+                           .prefetch_tokens = PREFETCH_TOKENS,
                            .prefetch = {.cache = &x->cache.policy, .uploads = x->uploads}};
-    size_t bytes = dispatch_bytes(store->model);
+    size_t bytes = dispatch_bytes(&d->about, store->model);
     bump c = {.block = d->ops->alloc(d, MEMORY_DEVICE, bytes, "the expert table", err)};
-    lay_out_tables(x, store->model, &c);
+    lay_out_tables(x, store->model, d->about.lookahead, &c);
     return c.block;
 }
 
@@ -134,6 +150,9 @@ bool dispatch_load(expert_dispatch *x, error *err)
     ram_cache *ram = x->store->ram;
     if (x->can_miss && x->store->policy.swaps && (!ram || ram_cache_holds_all(ram)))
         vram_cache_follow_text(&x->cache, x->pcie_share > 0);
+    if (ram && ram_cache_holds_all(ram) && x->uploads->ring)
+        x->prefetch_tokens =
+            prefetch_least_tokens(x->store->model, store_unpinned_share(x->store), x->store->rates);
     if (!x->can_miss)
         store_close(x->store);
     return true;
@@ -146,13 +165,10 @@ void dispatch_free(expert_dispatch *x)
 
 /* ---- A layer */
 
-void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens)
+void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens, int n_buffers)
 {
-    bool wanted = x->prefetches && tokens >= PREFETCH_TOKENS;
-    x->prefetch.buffer = wanted ? bump_alloc(c, prefetch_buffer_bytes(x->store->model)) : NULL;
-    x->prefetch.layer = NOWHERE;
-    if (x->prefetch.buffer)
-        prefetch_start(&x->prefetch, 0);
+    bool wanted = x->prefetches && tokens >= x->prefetch_tokens;
+    prefetch_lay_out(&x->prefetch, c, wanted ? n_buffers : 0);
 }
 
 /* Floats are read in place, and pass through nothing from which they could land. */
@@ -163,12 +179,23 @@ static bool has_only_block_types(const expert_set *set)
            !TYPE_IS_FLOAT(w->down.type);
 }
 
+/* The card may then read a layer's misses at any time, as it does for a landing. */
+bool dispatch_predicts(const expert_dispatch *x, int layer)
+{
+    const model *m = x->store->model;
+    return x->in_graph && x->ahead.predicted && x->cache.lands && layer > 0 &&
+           layer < m->shape.layers && m->experts[layer].count == m->experts[layer - 1].count &&
+           has_only_block_types(&m->experts[layer]) &&
+           (x->store->ram || store_layer_is_pinned(x->store, layer));
+}
+
 static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefill)
 {
     const expert_store *store = x->store;
     const expert_set *set = &store->model->experts[layer];
     int first = layer * x->cache.policy.stride;
-    bool prefetched = prefill && x->prefetch.buffer, in_place = store_layer_is_pinned(store, layer);
+    bool prefetched = prefill && x->prefetch.n_buffers,
+         in_place = store_layer_is_pinned(store, layer);
     expert_sources from = {.slots = x->cache.table + first,
                            .can_miss = x->can_miss,
                            .prefetched = prefetched,
@@ -184,6 +211,10 @@ static expert_sources sources_of(const expert_dispatch *x, int layer, bool prefi
     if (x->cache.lands && !prefill && has_only_block_types(set)) {
         from.victims = x->cache.victims + layer * MAX_LANDINGS;
         from.landings = x->cache.landings + layer * MAX_LANDINGS;
+    }
+    if (dispatch_predicts(x, layer)) {
+        from.ahead = x->ahead;
+        from.ahead.predicted += layer;
     }
     size_t offsets[4];
     vram_slot_layout(set, offsets);
@@ -215,6 +246,8 @@ void dispatch_experts(expert_dispatch *x, experts_op op)
     op.state = x->state;
     if (x->has_cache)
         op.from = sources_of(x, op.layer, op.prefill);
+    if (op.next_logits)
+        op.next = sources_of(x, op.layer + 1, op.prefill);
     if (op.from.prefetched)
         prefetch_finish(&x->prefetch, op.layer);
     d->ops->experts(d, &op);

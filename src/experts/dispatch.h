@@ -3,8 +3,9 @@
  * On a card, an expert in the VRAM cache is a hit, of which the host hears nothing. A miss has
  * three ways. Kernels that read each weight once take it from pinned RAM in place; the store's CPU
  * worker computes it meanwhile; or, in a long prompt, it has been prefetched with the rest of its
- * layer. In a graph the card waits for the CPU, briefly. Outside one the host does, so that a card
- * whose driver cannot be trusted with a waiting kernel needs none. */
+ * layer. With lookahead, a decode step's likely misses start to cross a layer early. In a graph the
+ * card waits for the CPU, briefly. Outside one the host does, so that a card whose driver cannot be
+ * trusted with a waiting kernel needs none. */
 #pragma once
 #include "experts/prefetch.h"
 #include "experts/vram_cache.h"
@@ -20,7 +21,9 @@ typedef struct {
     vram_cache cache;
     upload_queue uploads[MAX_ENGINE_CARDS]; /* see vram_cache */
     bool prefetches;
+    int prefetch_tokens; /* the shortest batch that is */
     prefetcher prefetch;
+    staging ahead; /* with a prediction for each layer */
 
     mailbox mail;
     int most_asked; /* tokens */
@@ -31,7 +34,8 @@ typedef struct {
 
 /* ---- Loading: start; the caller's other allocations; take; and load. The struct must not move. */
 
-size_t dispatch_bytes(const model *m); /* that the start takes on the device */
+size_t dispatch_bytes(const device_facts *d,
+                      const model *m); /* that the start takes on the device */
 bool dispatch_start(expert_dispatch *x, device *d, expert_store *store, error *err);
 bool dispatch_start_cards(expert_dispatch *x, int max_tokens, error *err); /* the store's, if any */
 
@@ -50,8 +54,8 @@ void dispatch_free(expert_dispatch *x); /* after closing the store, and before f
 
 /* ---- Running */
 
-/* Cuts the buffer that a prefill needs if experts can miss. Given a block, it starts to fill it. */
-void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens);
+/* Cuts the buffers that a long prefill needs if experts can miss: see prefetch_lay_out. */
+void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens, int n_buffers);
 
 typedef enum {
     RUN_FAILED,
@@ -67,7 +71,10 @@ run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_wo
                          void *context, error *err);
 bool dispatch_check(expert_dispatch *x, error *err); /* between runs: false if anything is lost */
 
-/* For `work`: issues a layer. The caller fills in `op` as far as its `out`. */
+/* For `work`. If a layer's misses are predicted, the layer before must have `next_logits`. */
+bool dispatch_predicts(const expert_dispatch *x, int layer);
+
+/* Issues a layer. The caller fills in `op` as far as its `out`. */
 void dispatch_experts(expert_dispatch *x, experts_op op);
 
 /* ---- Reports */

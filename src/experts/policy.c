@@ -224,7 +224,7 @@ float expert_cache_learn(expert_cache *c, const uint32_t *demand)
         compare_ranks(c, demand, tokens);
     add_uses(c, c->scores, demand, tokens, SCORE_HALF_LIFE, surprise(c, demand));
     add_uses(c, c->recent, demand, tokens, recent_half_life(c), 0);
-    memcpy(c->counted, demand, (size_t)model_blocks(c->model) * (size_t)c->stride * sizeof *demand);
+    memcpy(c->counted, demand, model_expert_places(c->model) * sizeof *demand);
     return tokens;
 }
 

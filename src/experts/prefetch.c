@@ -14,6 +14,16 @@ static size_t part_offset(const expert_set *set, int part)
     return part == GATE ? 0 : part == UP ? gates : gates + ups;
 }
 
+/* An expert takes the CPU about as long for each six tokens as it takes to read. Passing through
+ * the ring slows the link by a quarter. */
+int prefetch_least_tokens(const model *m, double unpinned, machine_rates rates)
+{
+    enum { LEAST = 256 }; /* fewer leave most experts unused */
+    double uses = 6 * rates.cpu_experts / (0.75 * rates.pcie * unpinned);
+    double tokens = uses * model_most_experts(m) / m->shape.experts_used;
+    return tokens < PREFETCH_TOKENS ? MAX((int)tokens, LEAST) : PREFETCH_TOKENS;
+}
+
 size_t prefetch_buffer_bytes(const model *m)
 {
     size_t most = 0;
@@ -22,9 +32,21 @@ size_t prefetch_buffer_bytes(const model *m)
     return most;
 }
 
+void prefetch_lay_out(prefetcher *p, bump *c, int n_buffers)
+{
+    p->n_buffers = n_buffers;
+    p->layer = NOWHERE;
+    p->next_is_free = false;
+    for (int i = 0; i < MOST_PREFETCH_BUFFERS; i++)
+        p->buffers[i] =
+            i < n_buffers ? bump_alloc(c, prefetch_buffer_bytes(p->uploads->store->model)) : NULL;
+    if (*p->buffers)
+        prefetch_start(p, 0);
+}
+
 uint8_t *prefetch_address(const prefetcher *p, int layer, int part)
 {
-    return p->buffer + part_offset(&p->cache->model->experts[layer], part);
+    return p->buffers[layer % p->n_buffers] + part_offset(&p->cache->model->experts[layer], part);
 }
 
 static void copy_runs(prefetcher *p, int layer)
@@ -69,7 +91,9 @@ void prefetch_start(prefetcher *p, int layer)
     if (p->layer == layer)
         return;
     p->layer = layer;
-    d->card->follow(d, QUEUE_SIDE);
+    if (!p->next_is_free)
+        d->card->follow(d, QUEUE_SIDE);
+    p->next_is_free = false;
     if (!ram) {
         copy_runs(p, layer);
         return;
@@ -91,4 +115,7 @@ void prefetch_finish(prefetcher *p, int layer)
             uploads_finish(p->uploads);
         while (copy_batch(p, layer, true));
     d->card->follow(d, QUEUE_MAIN);
+    p->next_is_free = p->n_buffers > 1 && layer + 1 < p->cache->model->shape.layers;
+    if (p->next_is_free)
+        d->card->follow(d, QUEUE_SIDE);
 }

@@ -7,19 +7,28 @@
 
 enum { PREFETCH_TOKENS = 2048 }; /* from here on, a prompt uses nearly every expert */
 
+/* With a second buffer the link need not pause while a layer's experts run. */
+enum { MOST_PREFETCH_BUFFERS = 2 };
+
 typedef struct {
     const expert_cache *cache; /* says what is missing */
     upload_queue *uploads;
 
-    uint8_t *buffer;        /* for one layer, or NULL */
-    int layer;              /* that is in it or on its way; or NOWHERE */
+    uint8_t *buffers[MOST_PREFETCH_BUFFERS]; /* each for one layer, or NULL */
+    int n_buffers;
+    int layer;              /* the latest that is there or on its way; or NOWHERE */
+    bool next_is_free;      /* the side queue has waited for the last readers of the next buffer */
     int asked[MAX_EXPERTS]; /* of the RAM cache */
 } prefetcher;
 
+/* Where a share of the experts is not pinned, a shorter batch may be quicker so than on the CPU. */
+int prefetch_least_tokens(const model *m, double unpinned, machine_rates rates);
+
 size_t prefetch_buffer_bytes(const model *m);
+void prefetch_lay_out(prefetcher *p, bump *c, int n_buffers); /* given a block, starts layer 0 */
 uint8_t *prefetch_address(const prefetcher *p, int layer, int part); /* of the first expert */
 
-/* The copies wait for the kernels issued so far, which may still read the layer before. */
+/* The copies wait for the kernels that may still read the buffer. */
 void prefetch_start(prefetcher *p, int layer);
 
 /* Later kernels find the layer there. Issue the layer's other kernels first, so that they run while

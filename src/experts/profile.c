@@ -18,11 +18,6 @@ _Static_assert(sizeof(header) == 32, "the header is stored as it lies in memory"
 #define MAGIC_TEXT "hearthep"
 static const char MAGIC[8] = MAGIC_TEXT;
 
-static size_t count_scores(const expert_cache *c)
-{
-    return (size_t)model_blocks(c->model) * (size_t)c->stride;
-}
-
 static bool take_scores(expert_cache *c, mapping file, error *err)
 {
     const header *h = (const header *)file.data;
@@ -38,7 +33,8 @@ static bool take_scores(expert_cache *c, mapping file, error *err)
         return error_set(err, "a profile of another model");
     const float *scores = (const float *)(h + 1);
     size_t first = (size_t)c->model->first_layer * (size_t)c->stride;
-    size_t end = MIN(first + count_scores(c), (file.bytes - sizeof *h) / sizeof *scores);
+    size_t end =
+        MIN(first + model_expert_places(c->model), (file.bytes - sizeof *h) / sizeof *scores);
     for (size_t i = first; i < end; i++)
         c->scores[i - first] = scores[i] > 0 && scores[i] < 1e9f ? scores[i] : 0;
     return true;
@@ -55,7 +51,7 @@ bool profile_load(expert_cache *c, const char *path, error *err)
 
 bool profile_save(const model *m, const float *scores, const char *path, error *err)
 {
-    size_t bytes = (size_t)(model_blocks(m) * model_most_experts(m)) * sizeof *scores;
+    size_t bytes = model_expert_places(m) * sizeof *scores;
     header h = {.version = VERSION, .model = m->samples, .sum = XXH3_64bits(scores, bytes)};
     memcpy(h.magic, MAGIC, sizeof MAGIC);
     const slice pieces[] = {{(const char *)&h, sizeof h}, {(const char *)scores, bytes}};

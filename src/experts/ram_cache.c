@@ -267,7 +267,7 @@ void ram_cache_feed(ram_cache *s, const int *experts, int count, int spared_laye
 static bool prepare(ram_cache *s, error *err)
 {
     const expert_cache *cache = s->config.cache;
-    size_t experts = (size_t)model_blocks(s->model) * (size_t)s->stride;
+    size_t experts = model_expert_places(s->model);
     feed *f = &s->feed;
     s->slot_of = ARENA_NEW(&s->memory, int, experts, err);
     s->heat = ARENA_NEW(&s->memory, float, experts, err);

@@ -201,7 +201,7 @@ bool ram_slots_deal(ram_cache *s, error *err)
 {
     arena scratch = {0};
     candidate_tenant *list =
-        ARENA_NEW(&scratch, candidate_tenant, (size_t)(model_blocks(s->model) * s->stride), err);
+        ARENA_NEW(&scratch, candidate_tenant, model_expert_places(s->model), err);
     bool ok = list;
     for (int size_class = 0; ok && size_class < s->n_classes; size_class++)
         deal_class(s, size_class, list);

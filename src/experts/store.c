@@ -253,12 +253,23 @@ static const expert_pack *open_pack(expert_store *s)
     return NULL;
 }
 
-static void explain_ram_cache(expert_store *s)
+static size_t listed_bytes(const expert_store *s)
 {
-    size_t bytes = 0, limit = ram_lock_limit();
-    char hint[64] = "";
+    size_t bytes = 0;
     for (const host_range *r = s->ranges; r < s->ranges + s->n_ranges; r++)
         bytes += r->bytes;
+    return bytes;
+}
+
+double store_unpinned_share(const expert_store *s)
+{
+    return 1 - (double)s->pinned_bytes / (double)listed_bytes(s);
+}
+
+static void explain_ram_cache(expert_store *s)
+{
+    size_t bytes = listed_bytes(s), limit = ram_lock_limit();
+    char hint[64] = "";
     if (limit < bytes)
         snprintf(hint, sizeof hint, " (`ulimit -l` allows %zu MiB)", limit / MIB);
     if (!s->policy.stored)
@@ -273,7 +284,7 @@ static void explain_ram_cache(expert_store *s)
 
 bool store_take_table(expert_store *s, device *d, error *err)
 {
-    size_t experts = (size_t)model_blocks(s->model) * (size_t)model_most_experts(s->model);
+    size_t experts = model_expert_places(s->model);
     s->table = d->ops->alloc(d, MEMORY_PINNED, experts * sizeof *s->table, "the expert table", err);
     return s->table;
 }

@@ -156,7 +156,7 @@ static void evict(vram_cache *c, int slot)
 
 const uint32_t *vram_cache_read_demand(vram_cache *c)
 {
-    size_t bytes = (size_t)model_blocks(c->policy.model) * c->policy.stride * sizeof *c->demand;
+    size_t bytes = model_expert_places(c->policy.model) * sizeof *c->demand;
     card_of(c)->card->start_copy(card_of(c), c->demand_copy, c->demand, bytes);
     wait_for(c, QUEUE_SIDE);
     return c->demand_copy;
@@ -331,7 +331,7 @@ static bool prepare_moves(vram_cache *c, arena *memory, error *err)
 {
     device *d = card_of(c);
     size_t slots = (size_t)c->policy.n_slots;
-    size_t experts = (size_t)model_blocks(c->policy.model) * (size_t)c->policy.stride;
+    size_t experts = model_expert_places(c->policy.model);
     size_t offers = (size_t)model_blocks(c->policy.model) * MAX_LANDINGS;
     c->planned = ARENA_NEW(memory, expert_move, slots, err);
     c->arriving = ARENA_NEW(memory, expert_move, slots, err);

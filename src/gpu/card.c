@@ -153,10 +153,10 @@ static size_t scratch_bytes(scratch_request r)
     return dry.used;
 }
 
-/* The driver holds 3.9 KB of VRAM for each kernel of a graph, and a layer has about 14. */
+/* The driver holds 3.9 KB of VRAM for each kernel of a graph, and a layer has about 15. */
 static size_t graph_bytes(const device_facts *card, device_limits limits)
 {
-    return card->graphs ? (size_t)limits.graph_layers * (56 << 10) : 0;
+    return card->graphs ? (size_t)limits.graph_layers * (60 << 10) : 0;
 }
 
 device_needs gpu_needs(const device_facts *card, const model *m, device_limits limits)

@@ -26,6 +26,17 @@ void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads
     g->runtime->launch(g->card, &launch);
 }
 
+void gpu_launch_on_branch(gpu_device *g, kernel_id kernel, int groups, int threads,
+                          const void *args)
+{
+    g->current->branched++;
+    g->runtime->launch(g->card, &(gpu_launch){.kernel = kernel,
+                                              .groups = {groups, 1, 1},
+                                              .threads = threads,
+                                              .args = args,
+                                              .on_branch = true});
+}
+
 void gpu_launch_variant(gpu_device *g, const gpu_variant *v, grid groups, int threads,
                         int more_smem_bytes, const void *args)
 {
@@ -68,7 +79,7 @@ void gpu_profile_scope(device *d, const char *name)
 static void issue(gpu_device *g, recorded_run *run, device_work *work, void *context)
 {
     g->current = run;
-    run->launches = 0;
+    run->launches = run->branched = 0;
     work(context);
     if (run->trace) /* a kernel with nothing to do marks the end */
         gpu_launch_kernel(g, KERNEL_scatter, (grid){.x = 1}, g->facts.lanes, 0, &(scatter_op){0});
@@ -132,7 +143,7 @@ bool gpu_finish(device *d, error *err)
     gpu_device *g = (gpu_device *)d;
     g->runtime->wait(g->card, QUEUE_MAIN);
     if (g->current) {
-        g->launches += (uint64_t)g->current->launches;
+        g->launches += (uint64_t)(g->current->launches + g->current->branched);
         if (g->current->trace)
             read_stamps(g, g->current);
     }

@@ -32,9 +32,9 @@ typedef struct {
 typedef struct {
     uint32_t key;
     gpu_graph *graph;
-    uint64_t last_use; /* by the count of replays */
-    int launches;
-    traced_launch *trace; /* when profiling */
+    uint64_t last_use;      /* by the count of replays */
+    int launches, branched; /* the second are not among the first, and are not traced */
+    traced_launch *trace;   /* when profiling */
 } recorded_run;
 
 enum { MAX_TRACED = 1 << 14 };
@@ -79,6 +79,10 @@ static inline int whole_sub_groups(const gpu_device *g, int count, int limit)
 
 void gpu_launch_kernel(gpu_device *g, kernel_id kernel, grid groups, int threads, int smem_bytes,
                        const void *args);
+
+/* Only while a graph is recorded: see gpu_launch. */
+void gpu_launch_on_branch(gpu_device *g, kernel_id kernel, int groups, int threads,
+                          const void *args);
 
 /* `more_smem_bytes` comes on top of the variant's own. */
 void gpu_launch_variant(gpu_device *g, const gpu_variant *v, grid groups, int threads,

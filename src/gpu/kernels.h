@@ -8,14 +8,15 @@
 #define KERNELS(X)                                                            \
     /* matmul */                                                              \
     X(gemv1, 0) X(gemv4, 0) X(gemv_bf16, 0)                                   \
+    X(gemv_bf16_mma, FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)                   \
     X(gemm_q_mma, FEATURE_MMA_INT8 | FEATURE_ASYNC_COPY)                      \
     X(gemm_q_squares, FEATURE_SQUARES) X(gemm_f16_squares, FEATURE_SQUARES)   \
     X(gemm_float, 0)                                                          \
     X(gemm_float_mma, FEATURE_MMA_F16 | FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY) \
     /* moe */                                                                 \
-    X(pick, 0) X(plan, 0) X(join, 0) X(post, 0) X(collect, 0)                 \
+    X(pick, 0) X(plan, 0) X(join, 0) X(post, 0) X(collect, 0) X(stage, 0)     \
     X(gate_up1, 0) X(gate_up2, 0) X(gate_up4, 0)                              \
-    X(down1, 0) X(down2, 0) X(down4, 0)                                       \
+    X(down1, 0) X(down2, 0) X(down4, 0) X(down_short, 0)                      \
     /* attention */                                                           \
     X(kv_append, 0) X(fetch_kv, 0) X(kv_copy_in, 0)                           \
     X(score, 0) X(choose, 0) X(attend, 0) X(combine, 0)                       \
@@ -26,7 +27,8 @@
     X(delta, 0) X(delta_prepare, 0) X(delta_recur, 0) X(delta_finish, 0)      \
     /* hyper */                                                               \
     X(hc_down, 0) X(hc_up1, 0) X(hc_up4, 0) X(hc_activate, 0) X(hc_blend, 0)  \
-    X(hc_down_mma, FEATURE_MMA_BF16) X(hc_up_mma, FEATURE_MMA_BF16)           \
+    X(hc_down_mma, FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)                     \
+    X(hc_up_mma, FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)                       \
     X(hc_norm, 0) X(hc_down_finish, 0)                                        \
     X(hc_down_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                     \
     X(hc_up_gemm, FEATURE_MMA_F16 | FEATURE_ASYNC_COPY)                       \

@@ -6,7 +6,7 @@
 #include "gpu/kernels.h"
 #include "gpu/lib/sizes.h"
 
-enum { GPU_RUNTIME_VERSION = 7 << 16 | KERNEL_COUNT, MODULE_MAX_CARDS = 16 };
+enum { GPU_RUNTIME_VERSION = 8 << 16 | KERNEL_COUNT, MODULE_MAX_CARDS = 16 };
 
 typedef struct gpu gpu;
 typedef struct gpu_graph gpu_graph;
@@ -36,6 +36,9 @@ typedef struct {
     int groups[3], threads, smem_bytes;
     const void *args;
     uint64_t *stamp; /* if not NULL, gets the device's clock, in ns, when the inputs are ready */
+
+    /* Only in a recording: later launches need not wait for it, but for others of its kind. */
+    bool on_branch;
 } gpu_launch;
 
 typedef struct {

@@ -2,13 +2,14 @@
 
 #include "gpu/attention/args.h"
 #include "gpu/hyper/args.h"
-#include "gpu/matmul/args.h"
+#include "gpu/moe/args.h"
 
 #define ONLY(type) (UINT64_C(1) << (type))
 #define ANY UINT64_MAX
 #define HALVES (ONLY(TYPE_F16) | ONLY(TYPE_BF16))
 #define BF16_AND_Q8 (ONLY(TYPE_BF16) | ONLY(TYPE_Q8_0))
 #define BLOCKS (~(ONLY(TYPE_F32) | HALVES))
+#define SLICES_SMEM (SMEM_START + MOST_SLICES * SLICE_SMEM)
 #define FLOAT_SMEM(type) (FLOAT_STAGES * FLOAT_STAGE_BYTES(type))
 
 /* For each operation, the best comes first. Rows that differ in max_tokens must give the same bits,
@@ -18,7 +19,8 @@ static const gpu_variant variants[] = {
     /* op               kernel                   types            max_tokens  threads       tile_rows     _tokens       smem_bytes */
     {OP_GEMV,           KERNEL_gemv1,            ANY,             1,          THREADS,      0,            1,            0},
     {OP_GEMV,           KERNEL_gemv4,            ANY,             0,          THREADS,      0,            4,            0},
-    {OP_GEMV_BF16,      KERNEL_gemv_bf16,        ONLY(TYPE_BF16), 0,          WIDE_THREADS, BF16_ROWS,    4,            sizeof(float[2][TABLE_FLOATS])},
+    {OP_GEMV_BF16,      KERNEL_gemv_bf16_mma,    ONLY(TYPE_BF16), 0,          WIDE_THREADS, SLICE_TILE_ROWS, SLICE_TOKENS, SLICES_SMEM},
+    {OP_GEMV_BF16,      KERNEL_gemv_bf16,        ANY,             0,          WIDE_THREADS, BF16_ROWS,    4,            sizeof(float[2][TABLE_FLOATS])},
 
     {OP_GEMM,           KERNEL_gemm_q_mma,       BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(int8_tiles)},
     {OP_GEMM,           KERNEL_gemm_q_squares,   BLOCKS,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(square_tiles)},
@@ -31,6 +33,7 @@ static const gpu_variant variants[] = {
     {OP_EXPERT_GATE_UP, KERNEL_gate_up1,         ANY,             1,          THREADS,      0,            1,            0},
     {OP_EXPERT_GATE_UP, KERNEL_gate_up2,         ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
     {OP_EXPERT_GATE_UP, KERNEL_gate_up4,         ANY,             0,          THREADS,      0,            4,            0},
+    {OP_EXPERT_DOWN,    KERNEL_down_short,       BLOCKS,          0,          SHORT_ROWS,   SHORT_ROWS,   4,            0},
     {OP_EXPERT_DOWN,    KERNEL_down1,            ANY,             1,          THREADS,      0,            1,            0},
     {OP_EXPERT_DOWN,    KERNEL_down2,            ANY,             MAX_WINDOW, THREADS,      0,            2,            0},
     {OP_EXPERT_DOWN,    KERNEL_down4,            ANY,             0,          THREADS,      0,            4,            0},
@@ -44,7 +47,7 @@ static const gpu_variant variants[] = {
     {OP_ATTEND,         KERNEL_attend_mma,       ONLY(KV_Q4_0),   0,          THREADS,      ATTEND_TILE,  1,            ATTEND_MMA_SMEM(4, 4)},
     {OP_ATTEND,         KERNEL_attend,           ANY,             0,          THREADS,      ATTEND_TILE,  1,            sizeof(attend_tiles)},
 
-    {OP_HC_DOWN,        KERNEL_hc_down_mma,      BF16_AND_Q8,     0,          WIDE_THREADS, HC_MMA_ROWS,  HC_TOKENS,    0},
+    {OP_HC_DOWN,        KERNEL_hc_down_mma,      BF16_AND_Q8,     0,          WIDE_THREADS, SLICE_TILE_ROWS, HC_TOKENS, SLICES_SMEM},
     {OP_HC_DOWN,        KERNEL_hc_down,          ANY,             0,          WIDE_THREADS, HC_ROWS,      HC_TOKENS,    sizeof(float[HC_TOKENS][TABLE_FLOATS])},
 
     {OP_HC_UP,          KERNEL_hc_up_mma,        BF16_AND_Q8,     0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},

@@ -31,10 +31,9 @@ __attribute__((format(printf, 2, 3))) static void log_line(const instance *inst,
 
 static void log_lines(const instance *inst, const char *label, const char *text)
 {
-    for (size_t length; *text; text += length + (text[length] == '\n')) {
-        length = strcspn(text, "\n");
-        log_line(inst, "%s%.*s", label, (int)length, text);
-    }
+    EACH_PART(line, text, '\n')
+        if (line.length)
+            log_line(inst, "%s%.*s", label, (int)line.length, line.data);
 }
 
 void instance_log_plan(const instance *inst)
@@ -188,6 +187,7 @@ static engine_config config_of(const instance *inst)
         .experts = expert_policy_of(inst),
         .graphs = switch_of(o->graphs),
         .host_experts = switch_of(o->host_experts),
+        .lookahead = switch_of(o->lookahead),
         .checked_handshake = switch_of(o->checked_handshake),
         .context = inst->context ? inst->context : or_zero(o->max_context),
         .n_seqs = inst->n_seqs,

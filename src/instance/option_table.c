@@ -176,6 +176,8 @@ const option option_table[] = {
      "the share of experts not in VRAM that cross PCIe; the CPU computes the rest"},
     {"--host-experts", "auto|on|off", PLANS, OPT_CHOICE, AT(host_experts), "auto", 0, 0,
      "whether the CPU computes experts not in VRAM that the card could read itself"},
+    {"--lookahead", "auto|on|off", PLANS, OPT_CHOICE, AT(lookahead), "auto", 0, 0,
+     "whether experts that the next layer is likely to miss start to cross PCIe early"},
     {"--resident-experts", NULL, PLANS, OPT_FLAG, AT(resident_experts), NULL, 0, 0,
      "keep in RAM only the experts that are not in VRAM"},
     {"--resident-budget-gib", "N", PLANS, OPT_REAL, AT(resident_budget_gib), NULL, 0, 1 << 20,

@@ -55,18 +55,17 @@ static bool set_number(void *member, const option *opt, const char *text, error 
 static bool set_list(number_list *list, const option *opt, const char *text, error *err)
 {
     *list = (number_list){0};
-    bool is_auto = text && !strcmp(text, "auto") && is_one_of(text, opt->value);
-    for (const char *at = is_auto ? NULL : text; at;) {
+    if (!text || (!strcmp(text, "auto") && is_one_of(text, opt->value)))
+        return true;
+    EACH_PART(number, text, ',') {
         char item[NAME_BYTES];
-        size_t length = strcspn(at, ",");
-        snprintf(item, sizeof item, "%.*s", (int)length, at);
+        snprintf(item, sizeof item, "%.*s", (int)number.length, number.data);
         if (list->count == COUNT_OF(list->at) ||
             !set_number(&list->at[list->count++], opt, item, err))
             return error_set(err,
                              "%s takes up to %zu numbers from %.10g to %.10g, separated by commas, "
                              "not \"%s\"",
                              opt->name, COUNT_OF(list->at), opt->low, opt->high, text);
-        at = at[length] ? at + length + 1 : NULL;
     }
     return true;
 }
@@ -89,10 +88,9 @@ static bool is_digits(const char *text)
 
 static bool names_devices(const char *text, const char *kinds)
 {
-    for (const char *at = text;; at++) {
+    EACH_PART(name, text, ',') {
         char kind[NAME_BYTES];
-        size_t length = strcspn(at, ",");
-        snprintf(kind, sizeof kind, "%.*s", (int)length, at);
+        snprintf(kind, sizeof kind, "%.*s", (int)name.length, name.data);
         char *number = strchr(kind, ':');
         if (number)
             *number++ = 0;
@@ -100,9 +98,8 @@ static bool names_devices(const char *text, const char *kinds)
                          (is_one_of(kind, kinds) && !is_one_of(kind, "auto|cpu"));
         if (number ? !is_module || !is_digits(number) : !is_module && !is_digits(kind))
             return is_one_of(text, kinds);
-        if (!*(at += length))
-            return true;
     }
+    return true;
 }
 
 bool option_set(options *o, const option *opt, const char *text, error *err)

@@ -80,7 +80,7 @@ typedef struct {
     int route_tail_skip;
     float miss_timeout;
     const char *io_prefetch, *expert_profile, *expert_profile_save, *dump_routing, *pack;
-    const char *host_experts, *checked_handshake, *graphs;
+    const char *host_experts, *checked_handshake, *graphs, *lookahead;
     int spec;
     float spec_min_p;
     bool hc_q8;

@@ -132,6 +132,18 @@ static inline int model_most_experts(const model *part)
     return most;
 }
 
+/* A table of all experts has so many places, model_most_experts for each layer. */
+static inline size_t model_expert_places(const model *m)
+{
+    return (size_t)model_blocks(m) * (size_t)model_most_experts(m);
+}
+
+/* Where a slice's places start in the whole model's table. */
+static inline size_t model_first_expert(const model *part)
+{
+    return (size_t)part->first_layer * (size_t)model_most_experts(part);
+}
+
 static inline size_t matrix_bytes(matrix w)
 {
     return (size_t)w.rows * (size_t)w.row_bytes;

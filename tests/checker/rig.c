@@ -89,7 +89,8 @@ void rig_load(rig *r, model_shape shape, int most_rows)
                               .workers = shared_workers(),
                               .notices = &r->notices,
                               .thread = &r->misses};
-    pool_claims claims = {.batch = {.tokens = limits.tokens, .depth = limits.context}};
+    pool_claims claims = {.batch = {.tokens = limits.tokens, .depth = limits.context},
+                          .prefetch_buffers = 1};
     insist(d->ops->prepare(d, &r->model, limits, &trouble) &&
            dispatch_start(&r->dispatch, d, &r->store, &trouble) &&
            vram_pool_open(&r->pool, &r->dispatch, claims, &trouble) &&

@@ -148,9 +148,11 @@ __attribute__((destructor)) static void write_log(void)
         return;
     for (driver_context c = contexts; c < contexts + MODULE_MAX_CARDS; c++)
         if (c->machine)
-            fprintf(log, "card %d left %d launches %ld early %ld replays %ld side_copies %ld\n",
-                    c->card, c->objects, c->launches, c->early_launches, c->replays,
-                    c->side_copies);
+            fprintf(
+                log,
+                "card %d left %d launches %ld early %ld branched %ld replays %ld side_copies %ld\n",
+                c->card, c->objects, c->launches, c->early_launches, c->branched, c->replays,
+                c->side_copies);
     fclose(log);
 }
 

@@ -27,6 +27,8 @@ enum {
     STATUS_UNKNOWN = 999,
 };
 
+enum { STREAMS = QUEUE_COUNT + 1 }; /* made in the order of the queues, and then for a branch */
+
 struct driver_function_ {
     driver_context context;
     kernel_id kernel;
@@ -40,9 +42,9 @@ struct driver_context_ {
     size_t vram_used;
     emu_machine *machine;
     driver_status fault; /* which lasts */
-    driver_stream streams[QUEUE_COUNT], unflushed;
+    driver_stream streams[STREAMS], unflushed;
     struct driver_function_ functions[KERNEL_COUNT];
-    long launches, early_launches, replays, side_copies;
+    long launches, early_launches, branched, replays, side_copies;
 };
 
 /* cards.c */

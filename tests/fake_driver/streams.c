@@ -37,6 +37,7 @@ typedef struct {
 
 struct driver_graph_ {
     command_list commands;
+    driver_stream branch; /* that has yet to be joined */
 };
 
 struct driver_executable_ {
@@ -120,23 +121,29 @@ static void run_until(driver_stream stream, long commands)
 
 void finish_all(driver_context context)
 {
-    for (int i = 0; i < QUEUE_COUNT; i++)
+    for (int i = 0; i < STREAMS; i++)
         if (context->streams[i])
             run_until(context->streams[i], context->streams[i]->added);
 }
 
 /* ---- Streams and events */
 
-/* Streams are made in pairs, of which the second is the side queue. */
+static driver_stream *place_of(driver_context context, driver_stream stream)
+{
+    driver_stream *place = context->streams;
+    while (*place != stream)
+        require(++place < context->streams + STREAMS, "a fourth stream");
+    return place;
+}
+
 driver_status cuStreamCreate(driver_stream *stream, unsigned flags)
 {
     ENTER();
     driver_context context = current_context();
     require(flags == STREAM_NON_BLOCKING, "a stream that waits for the default one");
-    require(!context->streams[QUEUE_SIDE], "a third stream");
     *stream = new_object(sizeof **stream);
     (*stream)->context = context;
-    context->streams[context->streams[QUEUE_MAIN] ? QUEUE_SIDE : QUEUE_MAIN] = *stream;
+    *place_of(context, NULL) = *stream;
     return 0;
 }
 
@@ -144,7 +151,7 @@ driver_status cuStreamDestroy_v2(driver_stream stream)
 {
     check_stream(stream);
     finish_all(stream->context);
-    stream->context->streams[stream == stream->context->streams[QUEUE_SIDE]] = NULL;
+    *place_of(stream->context, stream) = NULL;
     free_object(stream);
     return 0;
 }
@@ -197,10 +204,27 @@ driver_status cuEventRecord(driver_event event, driver_stream stream)
     return 0;
 }
 
+/* A branch's launches go into the graph's one list, which is an order that they may run in. */
+static void wait_in_capture(driver_stream follower, driver_stream leader)
+{
+    driver_graph graph = leader->capture;
+    check_stream(follower);
+    require(!follower->capture || follower->capture == graph, "a wait for another capture");
+    if (leader == graph->branch) {
+        graph->branch->capture = NULL;
+        graph->branch = NULL;
+    } else {
+        graph->branch = follower;
+        follower->capture = graph;
+    }
+}
+
 driver_status cuStreamWaitEvent(driver_stream stream, driver_event event, unsigned flags)
 {
     ENTER();
-    if (event->stream)
+    if (event->stream && event->stream->capture)
+        wait_in_capture(stream, event->stream);
+    else if (event->stream)
         add(stream, &(command){.kind = WAIT, .event = *event}, NULL);
     return flags ? STATUS_INVALID_VALUE : 0;
 }
@@ -276,6 +300,7 @@ driver_status cuLaunchKernelEx(const cuda_launch_config *config, driver_function
     if (config->threads[2] > 1) /* see cuda_kernel.h */
         return 0;
     context->launches++;
+    context->branched += config->stream == context->streams[QUEUE_COUNT];
     context->early_launches += config->n_attributes == 1 &&
                                config->attributes->id == CUDA_START_EARLY &&
                                config->attributes->value.allowed;
@@ -303,6 +328,8 @@ driver_status cuStreamEndCapture(driver_stream stream, driver_graph *graph)
 {
     check_stream(stream);
     *graph = stream->capture;
+    require(!*graph || !(*graph)->branch || stream->context->fault || getenv("FAKE_FAILS"),
+            "a branch was not joined");
     stream->capture = NULL;
     driver_status status = *graph ? enter(__func__) : STATUS_INVALID_VALUE;
     if (status && *graph)

@@ -19,16 +19,20 @@ extern "C" {
 
 extern const gpu_runtime real_runtime;
 __attribute__((visibility("default"))) gpu_runtime hearth_gpu_runtime;
+void *driver_stream_for(gpu *g, const gpu_launch *l);
 void *__real_driver_symbol(void *library, const char *name);
 }
+
+#include "gpu/moe/lookahead.h"
 
 static const double FASTEST_LINK = 60; /* bytes a nanosecond */
 
 /* ---- The link */
 
-static cudaStream_t queues[QUEUE_COUNT];
+enum { STREAMS = QUEUE_COUNT + 1 }; /* the last is a graph's branch */
+static cudaStream_t queues[STREAMS];
 static double link_rate; /* bytes a nanosecond, or 0 */
-static __device__ unsigned long long link_free_at, paced_copies;
+static __device__ unsigned long long link_free_at, paced_copies, paced_ahead;
 
 /* Ends when a link that was asked at `start` would have carried the bytes, after earlier ones. */
 static __device__ void carry(uint64_t start, double nanoseconds)
@@ -47,10 +51,24 @@ static __global__ void pace_bytes(size_t bytes, double rate)
 
 static __global__ void pace_experts(const routing_state *state, int expert_bytes, double rate)
 {
-    uint64_t experts = state->copied - paced_copies;
+    uint64_t bytes = (state->copied - paced_copies) * expert_bytes,
+             ahead = state->bytes_ahead - paced_ahead;
     paced_copies = state->copied;
-    if (experts && expert_bytes)
-        carry(state->missed_at, (double)(experts * expert_bytes) / rate);
+    paced_ahead = state->bytes_ahead;
+    if (bytes > ahead)
+        carry(state->missed_at, (double)(bytes - ahead) / rate);
+}
+
+/* In place of hearth's `stage`. */
+static __global__ void stage_at_pace(staging ahead, double rate)
+{
+    for (piece p = first_piece(); find_piece(&ahead, &p);) {
+        if (threadIdx.x % LANES == 0)
+            carry(now_ns(), PIECE_BYTES / rate);
+        __syncwarp();
+        if (!stage_piece(&ahead, &p))
+            return;
+    }
 }
 
 static bool is_in_ram(const void *address)
@@ -67,12 +85,13 @@ static void pace_launch(const gpu_launch *l)
         plan = *(const route_args *)l->args;
     if (l->kernel == KERNEL_read_all && is_in_ram(((const read_args *)l->args)->memory))
         pace_bytes<<<1, 1, 0, stream>>>(((const read_args *)l->args)->bytes, link_rate);
-    bool ends_experts = l->kernel >= KERNEL_down1 && l->kernel <= KERNEL_down4;
+    bool ends_experts = l->kernel >= KERNEL_down1 && l->kernel <= KERNEL_down_short;
     if (l->kernel == KERNEL_gemm_q_mma || l->kernel == KERNEL_gemm_q_squares)
         ends_experts = ((const gemm_args *)l->args)->sums;
     if (ends_experts && plan.can_miss) /* a prefill's misses may have been copied ahead */
         pace_experts<<<1, 1, 0, stream>>>(
-            plan.state, plan.stored || is_in_ram(plan.host[0]) ? plan.expert_bytes : 0, link_rate);
+            plan.state, plan.from.stored || is_in_ram(plan.from.host[0]) ? plan.expert_bytes : 0,
+            link_rate);
 }
 
 /* ---- In place of the driver's own, by the linker's --wrap */
@@ -98,9 +117,9 @@ static CUresult card_value(int *value, CUdevice_attribute which, CUdevice card)
 /* The side queue's only kernels are those that pace it, and they must not wait for hearth's. */
 static CUresult stream_create(CUstream *stream, unsigned flags)
 {
-    static int n_queues;
-    int part = n_queues / QUEUE_COUNT % parts_count();
-    int queue = n_queues++ % QUEUE_COUNT;
+    static int n_streams;
+    int part = n_streams / STREAMS % parts_count();
+    int queue = n_streams++ % STREAMS;
     *stream = parts_stream(queue == QUEUE_SIDE && link_rate ? THE_REST : part, flags);
     queues[queue] = *stream;
     return CUDA_SUCCESS;
@@ -123,6 +142,8 @@ static gpu *open_card(int index, gpu_facts *facts, char *why, size_t why_bytes)
     gpu *g = real_runtime.open(index, facts, why, why_bytes);
     if (g)
         crowd_start();
+    if (g && link_rate) /* as hearth's kernels have it, or it could not share a multiprocessor */
+        cudaFuncSetAttribute(stage_at_pace, cudaFuncAttributePreferredSharedMemoryCarveout, 100);
     return g;
 }
 
@@ -156,6 +177,11 @@ static void launch(gpu *g, const gpu_launch *l)
         crowd_call();
     else if (l->kernel == KERNEL_gather && !recording)
         crowd_rest();
+    if (link_rate && l->kernel == KERNEL_stage) {
+        stage_at_pace<<<l->groups[0], l->threads, 0, (cudaStream_t)driver_stream_for(g, l)>>>(
+            *(const staging *)l->args, link_rate);
+        return;
+    }
     real_runtime.launch(g, l);
     if (link_rate)
         pace_launch(l);

@@ -6,26 +6,19 @@
  * for each. Ten leave room for the rest within 128 registers. No result depends on the number. */
 enum { HC_ROWS = 10 };
 
-enum { HC_TOKENS = 4 }; /* that a decode kernel takes at once */
-enum { HC_EXTRA = 8 };  /* see hc_args.partial */
+enum { HC_TOKENS = SLICE_TOKENS }; /* that a decode kernel takes at once */
+enum { HC_EXTRA = 8 };             /* see hc_args.partial */
 
 /* Half a line more than whole lines, so that two neighbours use different banks. */
 #define HALF_LINE_PITCH(bytes) (ROUND_UP(bytes, LINE) + LINE / 2)
 #define HALVES_PITCH(count) HALF_LINE_PITCH(2 * (count))
 
-enum { HC_MMA_ROWS = 16 };
-
-/* What each sub-group of hc_down_mma adds to the sums. */
-typedef struct {
-    float products[HC_TOKENS][HC_MMA_ROWS], squares[HC_TOKENS];
-} hc_share;
-
 typedef struct {
     hc_op op;
     float *partial; /* [token][stream][rank + HC_EXTRA]: down, MAX_HC of inject, and 1 / rms */
     int rows_at, tile_step; /* in shared memory, for weights; the second is 0 if they do not fit */
-    int stream_bytes;       /* of a row of `down` */
-    uint16_t *normed, *low; /* in F16, for prefill */
+    int stream_bytes, tile_rows; /* of `down`: in a row, and for a work-group of hc_down_mma */
+    uint16_t *normed, *low;      /* in F16, for prefill */
 } hc_args;
 
 /* The shared memory of prefill's two GEMMs: 96 KiB. */

@@ -9,8 +9,7 @@
  * the residual is ready. The norm needs no step of its own: a stream's 1 / rms is a factor of
  * that stream's share of `down`, which one work-group computes along with it. */
 #include "gpu/hyper/partials.h"
-#include "gpu/hyper/split_mma.h"
-#include "gpu/lib/smem.h"
+#include "gpu/matmul/gemv_mma.h"
 
 /* A work-group's rows of `down`, or of `inject`, over one stream. */
 typedef struct {
@@ -107,94 +106,38 @@ KERNEL(hc_down, hc_args, WIDE_THREADS, 1)
     }
 }
 
-/* ---- For BF16 and Q8_0, on tensor cores. The weights go to shared memory, since few loads to
- * registers can be under way at once: each needs room in what shared memory leaves of the first
- * cache. */
+/* ---- For BF16 and Q8_0, on tensor cores */
 
-#if COMPILES(FEATURE_MMA_BF16)
-enum { STEPS = 5, STEP_COLS = WIDE_THREADS / LANES * 4 * VEC8 };
-
-FN const uint8_t *stream_of_row(const hc_args *a, some_rows tile, int row)
-{
-    return tile.data + row * tile.w->row_bytes + group_y() * a->stream_bytes;
-}
-
-FN const uint8_t *row_in_smem(const hc_args *a, some_rows tile, int row)
-{
-    row = MIN(row, tile.rows - 1);
-    return smem() + smem_at(a->rows_at + row * a->tile_step, stream_of_row(a, tile, row));
-}
-
-/* A lane's vec8 of its column: see split_mma.h. Past the stream's end it is 0. */
-FN word_quad column_vec8(const hc_op *op, int token, int col, float *squares)
-{
-    bool active = col < op->hidden;
-    int at = group_y() * op->hidden + (active ? col : 0);
-    float x[VEC8], norm[VEC8];
-    word_quad rounded, rests;
-    vec8_load(x, op->residual + (token * op->n_hc * op->hidden + at));
-    vec8_load(norm, op->norm + at);
-    *squares += active ? vec8_dot(x, x, 0) : 0;
-    UNROLL
-    for (int i = 0; i < VEC8; i++)
-        x[i] = active ? x[i] * norm[i] : 0;
-    split_vec8(x, &rounded, &rests);
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        rounded.v[i] = thread_id() / 4 % 2 ? rests.v[i] : rounded.v[i];
-    return rounded;
-}
-
-/* The sub-groups take turns along the rows, 32 columns each. */
+#if COMPILES(FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)
 KERNEL(hc_down_mma, hc_args, ROOMY_THREADS, 1)
 {
     const hc_op *op = &a->op;
-    some_rows tile = my_rows(op, HC_MMA_ROWS);
-    int lane = thread_id() % LANES, base = group_z() * HC_TOKENS;
-    int n = MIN(HC_TOKENS, op->n_tokens - base), token = base + MIN(lane / 8, n - 1);
-    const uint8_t *upper = row_in_smem(a, tile, lane / 4),
-                  *lower = row_in_smem(a, tile, lane / 4 + 8);
-    float squares = 0, sums[2][4] = {{0}};
-    smem_load_open();
-    ROLLED
-    for (int row = 0; row < tile.rows; row++)
-        smem_load_weights(a->rows_at + row * a->tile_step, stream_of_row(a, tile, row),
-                          a->stream_bytes);
-    smem_load_close();
+    some_rows tile = my_rows(op, a->tile_rows);
+    row_slice s = own_slice(tile.w, tile.data + group_y() * a->stream_bytes, tile.rows, op->hidden);
+    int base = group_z() * HC_TOKENS, n = MIN(HC_TOKENS, op->n_tokens - base);
+    int stream = (base + MIN(lane_token(), n - 1)) * op->n_hc + group_y();
+    float x[SLICE_STEPS][VEC8], norm[SLICE_STEPS][VEC8], squares = 0;
+    load_slice(norm, &s, op->norm + group_y() * op->hidden);
+    start_fetching(&s, true);
     AWAIT_INPUTS();
-
-    ROLLED
-    for (int from = 0; from < op->hidden; from += STEPS * STEP_COLS) {
-        int col = from + (thread_id() / LANES * 4 + lane % 4) * VEC8;
-        word_quad column[STEPS];
-        UNROLL
-        for (int s = 0; s < STEPS; s++)
-            column[s] = column_vec8(op, token, col + s * STEP_COLS, &squares);
-        smem_load_await();
-        UNROLL
-        for (int s = 0; s < STEPS; s++)
-            mma_step(tile.w->type, sums, upper, lower, MIN(col + s * STEP_COLS, op->hidden - VEC8),
-                     column[s]);
-    }
-
-    hc_share *shares = (hc_share *)(smem() + SMEM_START), *mine = shares + thread_id() / LANES;
+    load_slice(x, &s, op->residual + stream * op->hidden);
+    start_fetching(&s, false);
     UNROLL
-    for (int half = 0; half < 2; half++)
-        mine->products[lane % 4][lane / 4 + 8 * half] = split_sum(sums, half);
+    for (int i = 0; i < SLICE_STEPS; i++) {
+        squares += i < s.steps ? vec8_dot(x[i], x[i], 0) : 0;
+        UNROLL
+        for (int j = 0; j < VEC8; j++)
+            x[i][j] *= norm[i][j];
+    }
+    multiply_slice(&s, x);
     squares = lanes_sum(squares, 4);
-    if (lane % 8 == 0)
-        mine->squares[lane / 8] = squares;
+    if (thread_id() % LANES < 16 && thread_id() % 4 == 0)
+        share_of(thread_id() / LANES)->squares[lane_token()] = squares;
     barrier();
 
-    int t = thread_id() / HC_MMA_ROWS, row = thread_id() % HC_MMA_ROWS;
-    float sum = 0, all_squares = 0;
-    if (t >= n)
-        return;
-    UNROLL
-    for (int i = 0; i < WIDE_THREADS / LANES; i++) {
-        sum += shares[i].products[t][row];
-        all_squares += shares[i].squares[t];
-    }
-    put_sum(a, tile, base + t, row, sum, all_squares);
+    int t = result_token(), row = result_row();
+    if (t < n)
+        put_sum(a, tile, base + t, row, sum_of_shares(&share_of(0)->products[t][row]),
+                sum_of_shares(&share_of(0)->squares[t]));
 }
 #endif

@@ -2,6 +2,7 @@
 
 #include "gpu/hyper/args.h"
 #include "gpu/internal.h"
+#include "gpu/matmul/launch.h"
 
 hc_scratch gpu_hc_scratch(const scratch_request *r, bump *c)
 {
@@ -25,28 +26,25 @@ static bool reads_as_vec8s(matrix w)
 
 static void hc_down(gpu_device *g, const hc_op *op)
 {
-    int stream_bytes = op->down.row_bytes / op->n_hc;
-    hc_args args = {.op = *op,
-                    .partial = g->decode.hc.partial,
-                    .rows_at =
-                        ROUND_UP(SMEM_START + WIDE_THREADS / 32 * (int)sizeof(hc_share), LINE),
-                    .tile_step = HALF_LINE_PITCH(SMEM_COPY_BYTES(stream_bytes)),
-                    .stream_bytes = stream_bytes};
-    int smem_bytes = args.rows_at + HC_MMA_ROWS * args.tile_step;
     bool is_odd =
-        smem_bytes > g->facts.smem_bytes || (op->inject.rows && op->inject.type != op->down.type);
+        !gpu_slices_cover(op->hidden) || (op->inject.rows && op->inject.type != op->down.type);
     const gpu_variant *v =
         is_odd ? gpu_general_variant(OP_HC_DOWN, op->n_tokens)
                : gpu_variant_for(&g->base.about, OP_HC_DOWN, op->down.type, op->n_tokens);
-    grid tiles = {.x = DIV_UP(op->down.rows, v->tile_rows) + (op->inject.rows > 0), .y = op->n_hc};
+    bool in_slices = v->kernel == KERNEL_hc_down_mma;
+    int token_tiles = in_slices ? DIV_UP(op->n_tokens, v->tile_tokens) : 1;
+    int all_rows = op->n_hc * token_tiles * (op->down.rows + v->tile_rows);
+    hc_args args = {.op = *op,
+                    .partial = g->decode.hc.partial,
+                    .stream_bytes = op->down.row_bytes / op->n_hc,
+                    .tile_rows = in_slices ? gpu_slice_rows(g, all_rows) : v->tile_rows};
+    grid tiles = {.x = DIV_UP(op->down.rows, args.tile_rows) + (op->inject.rows > 0),
+                  .y = op->n_hc,
+                  .z = token_tiles};
+    int threads = in_slices ? gpu_slice_threads(g, op->hidden)
+                            : whole_sub_groups(g, op->hidden / VEC8, v->threads);
     g->scope_bytes = matrix_bytes(op->down) + matrix_bytes(op->inject);
-    if (v->kernel == KERNEL_hc_down_mma) {
-        tiles.z = DIV_UP(op->n_tokens, v->tile_tokens);
-        gpu_launch_variant(g, v, tiles, v->threads, smem_bytes, &args);
-    } else {
-        gpu_launch_variant(g, v, tiles, whole_sub_groups(g, op->hidden / VEC8, v->threads), 0,
-                           &args);
-    }
+    gpu_launch_variant(g, v, tiles, threads, 0, &args);
 }
 
 static void hc_up(gpu_device *g, const hc_op *op)

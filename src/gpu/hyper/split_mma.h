@@ -4,21 +4,9 @@
  * of 16 rows and 8 columns. Lane l gives vec8 l % 4 of rows l / 4 and l / 4 + 8, and of column
  * l / 4. */
 #pragma once
-#include "gpu/lib/vec8.h"
+#include "gpu/matmul/gemv_mma.h"
 
-#if COMPILES(FEATURE_MMA_BF16)
-FN void split_vec8(const float v[VEC8], word_quad *rounded, word_quad *rests)
-{
-    word_quad first, second;
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        first.v[i] = pack_halves(v[2 * i], v[2 * i + 1], true);
-        second.v[i] = pack_rests(v[2 * i], v[2 * i + 1], first.v[i], true);
-    }
-    *rounded = first;
-    *rests = second;
-}
-
+#if COMPILES(FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)
 FN void mma_quads(float sums[2][4], word_quad upper, word_quad lower, word_quad column)
 {
     UNROLL
@@ -26,23 +14,6 @@ FN void mma_quads(float sums[2][4], word_quad upper, word_quad lower, word_quad 
         const uint32_t tile[4] = {upper.v[i], lower.v[i], upper.v[i + 1], lower.v[i + 1]};
         mma_float(TYPE_BF16, sums[i / 2], tile, column.v[i], column.v[i + 1]);
     }
-}
-
-/* BF16 holds a byte exactly. With its sign flipped, it is the low bits of the float 2^23 + 128 + q.
- */
-FN word_quad q8_as_bf16(const uint8_t *row, int col, float *scale)
-{
-    const uint16_t *block = (const uint16_t *)row + col / QUANT_GROUP * 17;
-    word_quad quad;
-    *scale = half_to_float(block[0]);
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        uint32_t pair = block[1 + col % QUANT_GROUP / 2 + i] ^ 0x8080u;
-        float low = float_of(pick_bytes(pair, 0x4b000000, 0x7440)) - (0x1p23f + 128),
-              high = float_of(pick_bytes(pair, 0x4b000000, 0x7441)) - (0x1p23f + 128);
-        quad.v[i] = pick_bytes(bits_of(low), bits_of(high), 0x7632);
-    }
-    return quad;
 }
 
 /* `col` is that of the lane's vec8. */
@@ -54,9 +25,8 @@ FN void mma_step(weight_type type, float sums[2][4], const uint8_t *upper, const
                   *(const word_quad *)(lower + 2 * col), column);
         return;
     }
-    float scales[2], group[2][4] = {{0}};
-    mma_quads(group, q8_as_bf16(upper, col, &scales[0]), q8_as_bf16(lower, col, &scales[1]),
-              column);
+    float scales[2] = {q8_scale(upper, col), q8_scale(lower, col)}, group[2][4] = {{0}};
+    mma_quads(group, q8_as_bf16(upper, col), q8_as_bf16(lower, col), column);
     UNROLL
     for (int i = 0; i < 4; i++)
         sums[0][i] = fmaf(scales[i / 2], group[0][i] + group[1][i], sums[0][i]);

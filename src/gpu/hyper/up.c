@@ -168,7 +168,7 @@ KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
 
 /* ---- For BF16 and Q8_0, on tensor cores */
 
-#if COMPILES(FEATURE_MMA_BF16)
+#if COMPILES(FEATURE_MMA_BF16 | FEATURE_ASYNC_COPY)
 FN word_quad *low_column(const hc_op *op, int column)
 {
     uint8_t *first = (uint8_t *)(results() + HC_TOKENS * QUANT_GROUP);

@@ -11,12 +11,14 @@
  * atomic_add, atomic_add64              integers only
  * add_once(float *, value)              no other thread of the kernel touches that float
  * load_acquire, store_release, fence_system                for talking to the host
+ * load_relaxed, store_relaxed, add_release                 for a kernel that runs at the same time
  * clock_ns                              0 where a kernel has no clock
  * poll_clock_ns                         for deadlines: the first thread reads it once for each poll
  * prefetch, copy_start16, copies_commit, copies_await(n)   a thread's own copies to shared memory
  *
  * The rest are features (gpu/features.h), for use inside #if COMPILES(features).
  *
+ * With FEATURE_ASYNC_COPY, sub-groups may meet at different calls of barrier_anywhere.
  * FEATURE_MMA_* bring copy_start4 and the matmuls of 16 x 32-byte and 8 x 32-byte tiles.
  * Lane l holds word l % 4 of each 16-byte piece of row l / 4:
  *   tile_load    16 rows: [0] and [2] are the halves of a row, [1] and [3] those of the row 8 below
@@ -54,6 +56,10 @@
 #define AMPLE_SMEM 0
 #endif
 
+#ifndef STARTS_EARLY /* a kernel does start before the last has finished */
+#define STARTS_EARLY 0
+#endif
+
 #ifndef funnel_left
 #define funnel_left(low, high, shift) ((shift)&31 ? funnel_right(low, high, -(shift)) : (high))
 #endif
@@ -70,8 +76,19 @@
 #define read_once(from) (*(const word_quad *)(from))
 #endif
 
+#ifndef read_often /* for bytes that the next work-groups read too, while weights stream by */
+#define read_often(from) (*(from))
+#define read_often_float(from) (*(from))
+#endif
+
 #ifndef copy_start16_hinted /* the same, if `once` */
 #define copy_start16_hinted(in_smem, from, once) copy_start16(in_smem, from)
+#endif
+
+#ifndef add_release /* the orders that serve the host are more than enough */
+#define load_relaxed load_acquire
+#define store_relaxed store_release
+#define add_release(to, value) (fence_system(), (void)atomic_add(to, value))
 #endif
 
 #ifndef poll_clock_ns

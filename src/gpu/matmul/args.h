@@ -31,6 +31,19 @@ typedef struct {
 
 enum { FLOAT_TILE_ROWS = 4, BF16_ROWS = 2 * FLOAT_TILE_ROWS };
 
+/* For gemv_mma.h. A sub-group takes a slice of the columns, and a work-group a few tiles of rows.
+ */
+enum {
+    SLICE_STEPS = 5,
+    SLICE_COLS = SLICE_STEPS * QUANT_GROUP,
+    MOST_SLICES = 16,
+    SLICE_TILE_ROWS = 8,
+    SLICE_TILES = 4,
+    SLICE_TOKENS = 4,
+    SLICE_PITCH = 2 * SLICE_COLS, /* half a line more than whole lines */
+    SLICE_SMEM = 2 * SLICE_TILE_ROWS * SLICE_PITCH,
+};
+
 typedef struct {
     smem_matrix m;
     const float *bias;
@@ -82,15 +95,25 @@ typedef struct __attribute__((aligned(16))) {
     float gains[TILE_TOKENS][MAX_HC];
 } token_map;
 
+enum { OWN_ROWS = 16 }; /* of a sub-group of gemm_q_mma */
+
+/* A step of those rows, unpacked. */
 typedef struct __attribute__((aligned(16))) {
-    uint8_t inputs[2][TILE_TOKENS][TILE_GROUPS * QUANT_GROUP]; /* swizzled */
-    uint8_t weights[TILE_ROWS][TILE_PITCH];
-    float weight_scales[TILE_GROUPS][TILE_ROWS + 8];
-    uint32_t weight_extras[TILE_GROUPS][TILE_ROWS + 8]; /* the min, or the two sub-scales */
-    float input_scales[2][TILE_GROUPS][TILE_TOKENS + 8], input_sums[TILE_GROUPS][TILE_TOKENS + 8];
+    uint8_t bytes[OWN_ROWS][TILE_PITCH];
+    float scales[TILE_GROUPS][OWN_ROWS];
+    uint32_t extras[TILE_GROUPS][OWN_ROWS]; /* the min, or the two sub-scales */
+} own_weights;
+
+typedef struct __attribute__((aligned(16))) {
+    uint8_t bytes[TILE_TOKENS][TILE_PITCH];
+    float scales[TILE_TOKENS][TILE_GROUPS], sums[TILE_TOKENS][TILE_GROUPS];
+} step_inputs;
+
+typedef struct __attribute__((aligned(16))) {
+    step_inputs inputs[2];
+    own_weights weights[TILE_ROWS / OWN_ROWS];
     token_map tokens;
-    tile_work work; /* here, it takes no registers */
-} int8_tiles;       /* followed by the codebook and the rows' raw bytes */
+} int8_tiles; /* followed by the codebook and the rows' raw bytes */
 
 enum { SQUARE_GROUPS = THREADS / TILE_ROWS, SQUARE_PITCH = SQUARE_GROUPS * QUANT_GROUP + 16 };
 

@@ -1,23 +1,12 @@
 /* gemm_q.h - what the GEMMs of block types share: a work-group's tile, its raw weights, and the
  * way out for its results.
  *
- * A work-group has TILE_ROWS rows and TILE_TOKENS tokens. Each of its eight sub-groups takes 32
- * rows and every other 16 tokens, so that a tile with few tokens is still shared evenly.
- *
- * Which lane holds which result depends on the instruction, so a kernel defines these first:
- *   RESULT_ROW(r, i)    the row of y[r][k][i]
- *   RESULT_TOKEN(k, i)  its token
- *   TOKEN_STEP(k)       RESULT_TOKEN(k, i) - RESULT_TOKEN(0, i)
- *   ROWS_EACH           the rows among a lane's four results of a tile */
+ * A work-group has TILE_ROWS rows and TILE_TOKENS tokens. */
 #pragma once
 #include "gpu/lib/dequant.h"
 #include "gpu/lib/smem.h"
 #include "gpu/lib/vec8.h"
 #include "gpu/matmul/args.h"
-
-enum { ROW_TILES = 2, TOKEN_TILES = 8 };
-
-typedef float results[ROW_TILES][TOKEN_TILES][4];
 
 /* A sum that starts from these bits is the float BIAS + sum, so no conversion is needed, and one
  * fused multiply-add both removes the bias and rounds the group dot. */
@@ -62,36 +51,23 @@ FN int slab_start(const tile_work *w, int group)
     return (group >> (w->slab_groups > TILE_GROUPS ? 3 : 2)) * w->slab_bytes;
 }
 
-typedef enum { BY_COPIES, TO_REGISTERS, FROM_REGISTERS } slab_way;
-enum { SLAB_QUADS = 2 * TILE_ROWS * 8 / THREADS }; /* that a thread may hold */
-
-/* The slab that starts at byte `start` of each row, and a little more. Eight threads share a row.
- * Rows past the end are copies of the last. */
-FN void move_slab(slab_way way, const tile_work *w, int start, word_quad *held)
+/* Where threads find a slab's bytes, and a little more. Eight share a row, a line at a time. Rows
+ * past the end are copies of the last. */
+FN const uint8_t *slab_source(const tile_work *w, int start, int row, unsigned at)
 {
-    unsigned thread = thread_id_anew(), at = thread % 8 * 16, row = thread / 8;
-    unsigned lead = (uintptr_t)w->weights % 16, step = (unsigned)w->row_bytes;
-    unsigned bytes = (unsigned)MIN(w->slab_bytes, w->row_bytes - start) + 14;
-    unsigned from = lead + (unsigned)start + at, last = from + (unsigned)(w->rows - 1) * step;
-    const uint8_t *weights = w->weights - lead;
-    uint8_t *to = smem() + w->raw_at + row * w->slab_pitch + at;
-    int pitch = w->slab_pitch;
-    UNROLL
-    for (int first = 0; first < TILE_ROWS; first += THREADS / 8) {
-        const uint8_t *line = weights + (MIN(from + (row + first) * step, last) & ~15u);
-        UNROLL
-        for (unsigned more = 0; more < 2 * LINE; more += LINE) {
-            unsigned k = (unsigned)first / (THREADS / 8) * 2 + more / LINE;
-            if (at + more >= bytes)
-                continue;
-            if (way == BY_COPIES)
-                copy_start16(to + first * pitch + more, line + more);
-            else if (way == TO_REGISTERS)
-                held[k] = quad_to_registers(line + more);
-            else
-                *(word_quad *)(to + first * pitch + more) = held[k];
-        }
-    }
+    unsigned lead = (uintptr_t)w->weights % 16;
+    unsigned from = lead + at + (unsigned)(MIN(row, w->rows - 1) * w->row_bytes) + (unsigned)start;
+    return w->weights - lead + (from & ~15u);
+}
+
+FN uint8_t *slab_place(const tile_work *w, int row, unsigned at)
+{
+    return smem() + w->raw_at + row * w->slab_pitch + at;
+}
+
+FN unsigned slab_length(const tile_work *w, int start)
+{
+    return (unsigned)MIN(w->slab_bytes, w->row_bytes - start) + 14;
 }
 
 /* Group g of a row's slab, in the order of the columns. */
@@ -124,54 +100,25 @@ FN void find_tokens(token_map *t, const gemm_args *a, const tile_work *w)
 
 typedef enum { TO_ROWS, TO_RESIDUAL, TO_SUMS } result_way;
 
-/* An expert's last results go to the sums. Call it with a constant way. */
-FN void write_tokens(result_way way, bool all_rows, const gemm_args *a, const tile_work *w,
-                     const token_map *t, results y)
+FN result_way way_of(const gemm_args *a)
 {
-    int row = RESULT_ROW(0, 0), first = RESULT_TOKEN(0, 0);
-    ROLLED
-    for (int c = 0; c < (way == TO_RESIDUAL ? a->out.n_hc : 1); c++) {
-        UNROLL
-        for (int n = 0; n < TOKEN_TILES * 4 / ROWS_EACH; n++) {
-            int k = n / (4 / ROWS_EACH), i = n % (4 / ROWS_EACH), token = first + TOKEN_STEP(k) + i;
-            if (token >= w->tokens)
-                break;
-            size_t at = (size_t)(t->targets[token] + (unsigned)c) * (unsigned)a->out_step +
-                        (unsigned)(w->first_row + row);
-            float gain = t->gains[token][c];
-            UNROLL
-            for (int j = 0; j < ROW_TILES * ROWS_EACH; j++) {
-                int below = j * 16 / ROWS_EACH;
-                float value = gain * y[j / ROWS_EACH][k][j % ROWS_EACH * 2 + i];
-                if (!all_rows && row + below >= w->rows)
-                    continue;
-                if (way == TO_SUMS)
-                    atomic_add64(a->sums + at + below, to_fixed(value));
-                else if (way == TO_RESIDUAL)
-                    add_once(a->out.to + at + below, value);
-                else
-                    a->out.to[at + below] = value;
-            }
-        }
-    }
+    return a->sums ? TO_SUMS : a->out.n_hc ? TO_RESIDUAL : TO_ROWS;
 }
 
-FN void write_results(const gemm_args *a, const tile_work *w, const token_map *t, results y)
+/* Where a token's results start, for stream c. */
+FN size_t target_of(const gemm_args *a, const tile_work *w, const token_map *t, int token, int c)
 {
-    UNROLL
-    for (int j = 0; a->bias && j < ROW_TILES * 4; j++) {
-        float bias = a->bias[w->first_row + MIN(RESULT_ROW(j / 4, j % 4), w->rows - 1)];
-        UNROLL
-        for (int k = 0; k < TOKEN_TILES; k++)
-            y[j / 4][k][j % 4] += bias;
-    }
-    result_way way = a->sums ? TO_SUMS : a->out.n_hc ? TO_RESIDUAL : TO_ROWS;
-    if (w->rows < TILE_ROWS)
-        write_tokens(way, false, a, w, t, y);
-    else if (way == TO_SUMS)
-        write_tokens(TO_SUMS, true, a, w, t, y);
+    return (size_t)(t->targets[token] + (unsigned)c) * (unsigned)a->out_step +
+           (unsigned)w->first_row;
+}
+
+/* An expert's last results go to the sums. Call it with a constant way. */
+FN void write_result(result_way way, const gemm_args *a, size_t at, float value)
+{
+    if (way == TO_SUMS)
+        atomic_add64(a->sums + at, to_fixed(value));
     else if (way == TO_RESIDUAL)
-        write_tokens(TO_RESIDUAL, true, a, w, t, y);
+        add_once(a->out.to + at, value);
     else
-        write_tokens(TO_ROWS, true, a, w, t, y);
+        a->out.to[at] = value;
 }

@@ -1,8 +1,10 @@
 /* gemm_q_squares.c - the GEMM of gemm_q_mma.c, with its layout and its bits, for cards that have 64
  * KiB of shared memory and no asynchronous copies.
  *
- * In each step a thread unpacks one group of one row, and stores one group of one token. While the
- * warps multiply, the next step's activations and raw weights are on their way to registers.
+ * Each of the eight warps takes 32 rows and every other 16 tokens, so that a tile with few tokens
+ * is still shared evenly. In each step a thread unpacks one group of one row, and stores one group
+ * of one token. While the warps multiply, the next step's activations and raw weights are on their
+ * way to registers.
  *
  * Bound by the rate of instructions: the dot products if the card has no matrix unit, or else the
  * two to five that accumulate a group dot. */
@@ -10,6 +12,7 @@
 
 #if COMPILES(FEATURE_SQUARES)
 #include "gpu/lib/square.h"
+#include "gpu/matmul/gemm_q.h"
 
 FN int first_row_of(int row_square)
 {
@@ -26,7 +29,29 @@ enum { ROWS_EACH = SQUARE_ROWS_EACH };
 #define RESULT_ROW(r, i) (first_row_of(r) + square_row(i))
 #define TOKEN_STEP(k) ((k) / 2 * 2 * SQUARE + SQUARE_TOKEN_STEP((k) % 2 * 4))
 #define RESULT_TOKEN(k, i) (first_token_of(0) + square_token(i) + TOKEN_STEP(k))
-#include "gpu/matmul/gemm_q.h"
+
+enum { ROW_TILES = 2, TOKEN_TILES = 8 };
+
+typedef float results[ROW_TILES][TOKEN_TILES][4];
+
+typedef enum { TO_REGISTERS, FROM_REGISTERS } slab_way;
+enum { SLAB_QUADS = 2 * TILE_ROWS * 8 / THREADS }; /* that a thread may hold */
+
+/* The slab that starts at byte `start` of each row. */
+FN void move_slab(slab_way way, const tile_work *w, int start, word_quad *held)
+{
+    unsigned thread = thread_id_anew(), at = thread % 8 * 16, bytes = slab_length(w, start);
+    UNROLL
+    for (int k = 0; k < SLAB_QUADS; k++) {
+        int row = (int)(thread / 8) + k / 2 * (THREADS / 8), more = k % 2 * LINE;
+        if (at + (unsigned)more >= bytes)
+            continue;
+        if (way == TO_REGISTERS)
+            held[k] = quad_to_registers(slab_source(w, start, row, at) + more);
+        else
+            *(word_quad *)(slab_place(w, row, at) + more) = held[k];
+    }
+}
 
 typedef struct {
     word_quad halves[2];
@@ -236,6 +261,51 @@ FN void multiply(group_form form, const gemm_args *a, const tile_work *w, result
             move_slab(FROM_REGISTERS, &tiles()->work, slab_start(w, next), slab);
         barrier();
     }
+}
+
+/* Call it with a constant way. */
+FN void write_tokens(result_way way, bool all_rows, const gemm_args *a, const tile_work *w,
+                     const token_map *t, results y)
+{
+    int row = RESULT_ROW(0, 0), first = RESULT_TOKEN(0, 0);
+    ROLLED
+    for (int c = 0; c < (way == TO_RESIDUAL ? a->out.n_hc : 1); c++) {
+        UNROLL
+        for (int n = 0; n < TOKEN_TILES * 4 / ROWS_EACH; n++) {
+            int k = n / (4 / ROWS_EACH), i = n % (4 / ROWS_EACH), token = first + TOKEN_STEP(k) + i;
+            if (token >= w->tokens)
+                break;
+            size_t at = target_of(a, w, t, token, c) + (unsigned)row;
+            float gain = t->gains[token][c];
+            UNROLL
+            for (int j = 0; j < ROW_TILES * ROWS_EACH; j++) {
+                int below = j * 16 / ROWS_EACH;
+                float value = gain * y[j / ROWS_EACH][k][j % ROWS_EACH * 2 + i];
+                if (all_rows || row + below < w->rows)
+                    write_result(way, a, at + below, value);
+            }
+        }
+    }
+}
+
+FN void write_results(const gemm_args *a, const tile_work *w, const token_map *t, results y)
+{
+    UNROLL
+    for (int j = 0; a->bias && j < ROW_TILES * 4; j++) {
+        float bias = a->bias[w->first_row + MIN(RESULT_ROW(j / 4, j % 4), w->rows - 1)];
+        UNROLL
+        for (int k = 0; k < TOKEN_TILES; k++)
+            y[j / 4][k][j % 4] += bias;
+    }
+    result_way way = way_of(a);
+    if (w->rows < TILE_ROWS)
+        write_tokens(way, false, a, w, t, y);
+    else if (way == TO_SUMS)
+        write_tokens(TO_SUMS, true, a, w, t, y);
+    else if (way == TO_RESIDUAL)
+        write_tokens(TO_RESIDUAL, true, a, w, t, y);
+    else
+        write_tokens(TO_ROWS, true, a, w, t, y);
 }
 
 KERNEL(gemm_q_squares, gemm_args, THREADS, 1)

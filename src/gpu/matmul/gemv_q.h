@@ -97,6 +97,28 @@ FN float group_dot(group_form form, const unpacked *u, const uint32_t x[8], floa
     return form == FORM_MIN ? fmaf(u->min, x_sum, dot) : dot;
 }
 
+/* Weaves a group of activations as the type wants, and returns its `x_sum`. */
+FN float prepare_group(weight_type type, uint32_t x[8])
+{
+    int sum = 0, low = 0;
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        sum = dot4(x[i], BYTES(1), sum);
+        low = i < 4 ? sum : low;
+    }
+    weave(x, weave_of(type));
+    return form_of(type) == FORM_TWO_MINS ? float_of(half_sums(low, sum - low)) : (float)sum;
+}
+
+FN void join_halves(uint32_t x[8], word_quad low, word_quad high)
+{
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        x[i] = low.v[i];
+        x[4 + i] = high.v[i];
+    }
+}
+
 /* A thread takes group g of one matrix, for each token: in `row`, and every rows_at_once rows on.
  */
 typedef struct {
@@ -109,17 +131,8 @@ FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens
     const smem_matrix *m = &tile->m[me->which];
     float x_sums[MAX_TOKENS];
     UNROLL
-    for (int t = 0; t < tile->tile_tokens; t++) {
-        int sum = 0, low = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            sum = dot4(me->x[t][i], BYTES(1), sum);
-            low = i < 4 ? sum : low;
-        }
-        x_sums[t] =
-            form_of(type) == FORM_TWO_MINS ? float_of(half_sums(low, sum - low)) : (float)sum;
-        weave(me->x[t], weave_of(type));
-    }
+    for (int t = 0; t < tile->tile_tokens; t++)
+        x_sums[t] = prepare_group(type, me->x[t]);
     int row_bytes = m->weights.row_bytes, rows_at_once = tile->m->rows_at_once,
         pitch = tile->m->partial_pitch;
     int start = smem_at(m->rows_at, row_address(tile, me->which, 0));
@@ -156,13 +169,8 @@ FN void group_dots(const row_tile *tile, const token_set *tokens, bool ragged)
         for (int t = 0; t < tile->tile_tokens; t++) {
             unsigned at = (unsigned)(tokens->starts[t] + (active ? me.g : 0));
             const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * QUANT_GROUP);
-            word_quad low = quads[0], high = quads[1];
-            UNROLL
-            for (int i = 0; i < 4; i++) {
-                me.x[t][i] = low.v[i];
-                me.x[t][4 + i] = high.v[i];
-            }
-            scales[t] = tokens->in.scale[at];
+            join_halves(me.x[t], read_often(quads), read_often(quads + 1));
+            scales[t] = read_often_float(tokens->in.scale + at);
         }
         smem_load_await();
         start_next_kernel();

@@ -136,6 +136,23 @@ static void launch_gemv(gpu_device *g, const matmul_op *op)
     gpu_launch_variant(g, v, (grid){.x = groups}, l.threads, l.smem_bytes, &args);
 }
 
+bool gpu_slices_cover(int cols)
+{
+    return cols <= MOST_SLICES * SLICE_COLS && cols % QUANT_GROUP == 0;
+}
+
+int gpu_slice_threads(const gpu_device *g, int cols)
+{
+    return MAX(DIV_UP(cols, SLICE_COLS) * g->facts.lanes,
+               SLICE_TOKENS * SLICE_TILES * SLICE_TILE_ROWS);
+}
+
+int gpu_slice_rows(const gpu_device *g, int all_rows)
+{
+    return MIN(DIV_UP(all_rows, g->facts.processors * SLICE_TILE_ROWS), SLICE_TILES) *
+           SLICE_TILE_ROWS;
+}
+
 static bool suits_bf16_gemv(const matmul_op *op)
 {
     for (const matmul_part *p = op->parts; p < op->parts + op->count; p++)
@@ -147,22 +164,33 @@ static bool suits_bf16_gemv(const matmul_op *op)
 /* For the kernels that read float weights in place. Its work-groups follow those of the grid. */
 static void add_float_part(gemv_args *args, grid *tiles, const matmul_part *p, int tile_rows)
 {
-    args->parts[args->count++] = (dense_matmul){
-        .m.weights = p->weights, .bias = p->bias, .out = p->out, .first_group = tiles->x};
+    args->parts[args->count++] =
+        (dense_matmul){.m = {.weights = p->weights, .tile_rows = tile_rows},
+                       .bias = p->bias,
+                       .out = p->out,
+                       .first_group = tiles->x};
     tiles->x += DIV_UP(p->weights.rows, tile_rows);
 }
 
 static void launch_bf16_gemv(gpu_device *g, const matmul_op *op)
 {
-    const gpu_variant *v = gpu_variant_for(&g->base.about, OP_GEMV_BF16, TYPE_BF16, op->n_tokens);
+    int cols = op->parts->weights.cols, all_rows = 0;
+    const gpu_variant *v = gpu_slices_cover(cols) ? gpu_variant_for(&g->base.about, OP_GEMV_BF16,
+                                                                    TYPE_BF16, op->n_tokens)
+                                                  : gpu_general_variant(OP_GEMV_BF16, op->n_tokens);
+    bool in_slices = v->kernel == KERNEL_gemv_bf16_mma;
     gemv_args args = {.in = op->in, .n_tokens = op->n_tokens};
     grid tiles = {.y = DIV_UP(op->n_tokens, v->tile_tokens)};
     for (const matmul_part *p = op->parts; p < op->parts + op->count; p++) {
-        add_float_part(&args, &tiles, p, v->tile_rows);
+        all_rows += tiles.y * (p->weights.rows + v->tile_rows);
         g->scope_bytes += matrix_bytes(p->weights);
     }
-    int vecs = MAX(op->parts->weights.cols / VEC8, v->tile_rows * v->tile_tokens);
-    gpu_launch_variant(g, v, tiles, whole_sub_groups(g, vecs, v->threads), 0, &args);
+    for (const matmul_part *p = op->parts; p < op->parts + op->count; p++)
+        add_float_part(&args, &tiles, p, in_slices ? gpu_slice_rows(g, all_rows) : v->tile_rows);
+    int threads = in_slices ? gpu_slice_threads(g, cols)
+                            : whole_sub_groups(g, MAX(cols / VEC8, v->tile_rows * v->tile_tokens),
+                                               v->threads);
+    gpu_launch_variant(g, v, tiles, threads, 0, &args);
 }
 
 /* NULL if the matrix goes by GEMV. A block type gives the same bits either way, so it may go by the

@@ -25,8 +25,18 @@ typedef struct {
     mail_wait wait;
 } collect_args;
 
+/* Where a layer's experts are. */
 typedef struct {
-    const float *logits, *shared_logit, *x;
+    const uint8_t **slots;             /* for each expert, its copy in VRAM or NULL */
+    const uint8_t *host[EXPERT_PARTS]; /* where kernels can read the others */
+    size_t host_steps[EXPERT_PARTS];
+    const stored_expert *stored; /* or, if this is set, only those that it has ready */
+    int part_bytes[EXPERT_PARTS];
+    staging ahead;
+} expert_places;
+
+typedef struct {
+    const float *logits, *next_logits, *shared_logit, *x;
     int32_t *picks; /* [token][used], as is the next */
     float *routes;
     const uint16_t *traced; /* NULL, or the experts in place of a token's, every traced_step */
@@ -36,13 +46,10 @@ typedef struct {
     bool has_shared, can_miss, may_ask;
     const uint8_t *shared[EXPERT_PARTS];
 
-    const uint8_t **slots; /* for each expert, its copy in VRAM or NULL */
+    expert_places from, next;
     int slot_offsets[EXPERT_PARTS], expert_bytes;
-    const uint8_t *host[EXPERT_PARTS]; /* where kernels can read the others */
-    size_t host_steps[EXPERT_PARTS];
-    const stored_expert *stored; /* or, if this is set, only those that it has ready */
-    float pcie_share;            /* of the misses; the CPU gets the rest */
-    int feedback; /* whose bias corrects it: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
+    float pcie_share; /* of the misses; the CPU gets the rest */
+    int feedback;     /* whose bias corrects it: a layer's, PREFILL_FEEDBACK or NO_FEEDBACK */
     const victim *victims;
     landing *landings;
     int tail_skip; /* if not 0, a miss that no token ranks among this many is left out */
@@ -58,6 +65,18 @@ typedef struct {
 /* So many tokens are routed at once. Shared memory holds ROUTER_PITCH keys for each. */
 #define ROUTER_TOKENS(experts) ((experts) > MAX_EXPERTS / 2 ? 4 : 8)
 #define ROUTER_PITCH(experts) ((experts) + MAX_EXPERTS_USED + 1)
+
+/* A sub-group of `stage` moves so many quads a thread at once. */
+enum { STAGE_THREADS = 128, STAGE_QUADS = 8 };
+
+/* The limits of a tile of down_short. */
+enum { SHORT_ROWS = 128, LEAST_SHORT_ROWS = 32, SHORT_TILE_BYTES = 24 << 10 };
+
+/* A group of h in its shared memory, ready for the weights. */
+typedef struct __attribute__((aligned(16))) {
+    uint32_t x[8];
+    float scale, sum;
+} ready_group;
 
 typedef struct {
     const gpu_job *jobs;

@@ -166,25 +166,39 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
     barrier();
 }
 
-/* Rows of down, added to the sums. The rows arrive while gate and up still run. */
+/* The rows arrive while gate and up still run. False if the work-group has none. */
+FN bool fetch_down(const experts_args *a, row_tile *tile, const gpu_job *job, uint64_t *stamp)
+{
+    if (!job->n_uses || tile->rows <= 0) {
+        if (!tile_index(a) && !job_index(a))
+            AWAIT_INPUTS(); /* the next kernel counts on someone having waited */
+        return false;
+    }
+    tile->weights[0] = job->weights[DOWN];
+    smem_load_open();
+    fetch_tile(tile);
+    return true;
+}
+
+FN void add_to_sums(const experts_args *a, const row_tile *tile, expert_use use, int row, float y)
+{
+    atomic_add64(a->sums + (size_t)use.token * tile->m->weights.rows + tile->first + row,
+                 to_fixed(use.route * y));
+}
+
+/* Rows of down, added to the sums. */
 FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
     row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, tile_index(a));
     gpu_job job = a->jobs[job_index(a)];
-    if (!job.n_uses || tile.rows <= 0) {
-        if (!tile_index(a) && !job_index(a))
-            AWAIT_INPUTS(); /* the next kernel counts on someone having waited */
+    if (!fetch_down(a, &tile, &job, stamp))
         return;
-    }
     const matrix *w = &tile.m->weights;
     int8_t *bytes = (int8_t *)smem() + a->inputs_at;
     token_set tokens = {
         .in = {.x = NULL, .q = bytes, .scale = (float *)(bytes + tile_tokens * w->cols)},
         .starts = {0},
         .n = 0};
-    tile.weights[0] = job.weights[DOWN];
-    smem_load_open();
-    fetch_tile(&tile);
 
     ROLLED
     for (int use = job.first_use, end = use + job.n_uses; use < end; use += tile_tokens) {
@@ -208,9 +222,96 @@ FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
             partial_owner owner = owner_of(&tile, &tokens, i);
             expert_use to = owner.token ? a->uses[use + owner.token] : first;
             if (owner.filled)
-                atomic_add64(a->sums + (size_t)to.token * w->rows + tile.first + owner.row,
-                             to_fixed(to.route * result_of(&tile, 0, owner)));
+                add_to_sums(a, &tile, to, owner.row, result_of(&tile, 0, owner));
         }
+    }
+    if (job.landing)
+        land_tile(a, &tile, job.landing);
+}
+
+/* ---- Down, when its rows are so short that a thread can have a whole one. It then needs no
+ * partials, and takes half the instructions. */
+
+/* A thread rounds a group. Those of all tokens lie side by side. */
+FN void ready_inputs(const experts_args *a, const smem_matrix *m, int first_use, int n,
+                     ready_group *ready)
+{
+    ROLLED
+    for (int i = thread_id(); i < m->groups * MAX_TOKENS; i += thread_count()) {
+        if (i % MAX_TOKENS >= n)
+            continue;
+        const float *h =
+            a->h + (size_t)(first_use + i % MAX_TOKENS) * a->h_step + i / MAX_TOKENS * QUANT_GROUP;
+        float v[QUANT_GROUP / VEC8][VEC8];
+        uint32_t peak = 0;
+        ready_group group;
+        UNROLL
+        for (int k = 0; k < QUANT_GROUP / VEC8; k++) {
+            vec8_load(v[k], h + k * VEC8);
+            peak = MAX(peak, vec8_peak(v[k]));
+        }
+        UNROLL
+        for (int k = 0; k < QUANT_GROUP / VEC8; k++) {
+            word_pair q = vec8_to_int8(v[k], peak);
+            group.x[2 * k] = q.v[0];
+            group.x[2 * k + 1] = q.v[1];
+        }
+        ready[i].sum = prepare_group(m->weights.type, group.x);
+        ready[i].scale = group_scale(peak);
+        UNROLL
+        for (int k = 0; k < 8; k++)
+            ready[i].x[k] = group.x[k];
+    }
+}
+
+/* `row` is an offset in shared memory. Call it with a constant type. */
+FN void walk_row(weight_type type, const smem_matrix *m, int row, const ready_group *ready, int n,
+                 float y[MAX_TOKENS])
+{
+    const uint32_t *book = (const uint32_t *)(smem() + m->book_at);
+    ROLLED
+    for (unsigned g = 0; g < (unsigned)m->groups; g++, ready += MAX_TOKENS) {
+        unpacked u = unpack(type, row, g, book);
+        UNROLL
+        for (int t = 0; t < MAX_TOKENS; t++) {
+            uint32_t x[8];
+            if (t && t >= n)
+                break;
+            join_halves(x, ((const word_quad *)ready[t].x)[0], ((const word_quad *)ready[t].x)[1]);
+            y[t] = fmaf(group_dot(form_of(type), &u, x, ready[t].sum), ready[t].scale, y[t]);
+        }
+    }
+}
+
+KERNEL(down_short, experts_args, SHORT_ROWS, 8)
+{
+    row_tile tile = tile_of(own_matrices(a), 1, MAX_TOKENS, tile_index(a));
+    gpu_job job = a->jobs[job_index(a)];
+    if (!fetch_down(a, &tile, &job, stamp))
+        return;
+    const smem_matrix *m = tile.m;
+    ready_group *ready = (ready_group *)(smem() + a->inputs_at);
+    int row = smem_at(m->rows_at, row_address(&tile, 0, 0)) + thread_id() * m->weights.row_bytes;
+    AWAIT_ALONE();
+    ROLLED
+    for (int use = job.first_use, end = use + job.n_uses; use < end; use += MAX_TOKENS) {
+        int n = MIN(MAX_TOKENS, end - use);
+        float y[MAX_TOKENS] = {0};
+        expert_use first = a->uses[use];
+        if (use > job.first_use)
+            barrier();
+        ready_inputs(a, m, use, n, ready);
+        smem_load_await();
+        start_next_kernel();
+        if (thread_id() >= tile.rows)
+            continue;
+#define FOR_TYPE(constant) walk_row(constant, m, row, ready, n, y)
+        WITH_CONSTANT_TYPE(m->weights.type)
+#undef FOR_TYPE
+        UNROLL
+        for (int t = 0; t < MAX_TOKENS; t++)
+            if (t < n)
+                add_to_sums(a, &tile, t ? a->uses[use + t] : first, thread_id(), y[t]);
     }
     if (job.landing)
         land_tile(a, &tile, job.landing);

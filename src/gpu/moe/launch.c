@@ -71,6 +71,17 @@ static void post_request(const expert_layer *l)
     gpu_launch_kernel(l->g, KERNEL_post, (grid){.x = packets}, PACKET_PAIRS, 0, &a);
 }
 
+static expert_places places_of(const expert_sources *from, const expert_set *set)
+{
+    expert_places at = {.slots = from->slots, .stored = from->stored, .ahead = from->ahead};
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        at.host[part] = from->host[part];
+        at.host_steps[part] = expert_part_of(set, part).step;
+        at.part_bytes[part] = (int)matrix_bytes(expert_part_of(set, part).first);
+    }
+    return at;
+}
+
 static void plan(const expert_layer *l)
 {
     gpu_device *g = l->g;
@@ -98,8 +109,8 @@ static void plan(const expert_layer *l)
                     .shared = {op->gate.data, op->up.data, op->down.data},
                     .can_miss = from->can_miss,
                     .may_ask = from->may_ask,
-                    .slots = from->slots,
-                    .stored = from->stored,
+                    .from = places_of(from, set),
+                    .next_logits = op->next_logits,
                     .pcie_share = from->pcie_share,
                     .feedback = from->feedback,
                     .victims = from->victims,
@@ -112,11 +123,9 @@ static void plan(const expert_layer *l)
                     .demand = op->demand,
                     .state = op->state,
                     .mail = l->checked ? s->draft : from->mail};
-    for (int part = 0; part < EXPERT_PARTS; part++) {
-        a.slot_offsets[part] = from->slot_offsets[part];
-        a.host[part] = from->host[part];
-        a.host_steps[part] = expert_part_of(set, part).step;
-    }
+    memcpy(a.slot_offsets, from->slot_offsets, sizeof a.slot_offsets);
+    if (op->next_logits)
+        a.next = places_of(&op->next, set + 1);
     int at_once = ROUTER_TOKENS(a.experts);
     int smem_bytes = MIN(op->n_tokens, at_once) * ROUTER_PITCH(a.experts) * (int)sizeof(uint64_t);
     /* The planner is one work-group, too few to copy the tokens of a prefill to the mailbox. */
@@ -133,7 +142,8 @@ static void plan(const expert_layer *l)
         gpu_launch_kernel(g, KERNEL_pick, (grid){.x = DIV_UP(op->n_tokens, at_once)},
                           at_once * g->facts.lanes, smem_bytes, &a);
     }
-    gpu_launch_kernel(g, KERNEL_plan, (grid){.x = 1}, WIDE_THREADS, smem_bytes, &a);
+    gpu_launch_kernel(g, KERNEL_plan, (grid){.x = op->next_logits ? 2 : 1}, WIDE_THREADS,
+                      smem_bytes, &a);
     if (l->checked)
         post_request(l);
 }
@@ -147,13 +157,41 @@ static int expert_tile_rows(const matrix *w, bool down)
                 : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
 }
 
-/* The down kernel rounds its tokens' h to int8 in shared memory. */
-static int rounded_h_bytes(const expert_layer *l, int tokens)
+/* The down kernels round their tokens' h to int8 in shared memory. */
+static int rounded_h_bytes(const expert_layer *l, const gpu_variant *v)
 {
-    int widest = 0;
+    int groups = 0, each = v->kernel == KERNEL_down_short ? (int)sizeof(ready_group)
+                                                          : QUANT_GROUP + (int)sizeof(float);
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++)
-        widest = MAX(widest, l->parts[kind][DOWN].cols);
-    return tokens * (widest + widest / QUANT_GROUP * (int)sizeof(float));
+        groups = MAX(groups, l->parts[kind][DOWN].cols / QUANT_GROUP);
+    return v->tile_tokens * groups * each;
+}
+
+static const gpu_variant *down_variant(const expert_layer *l)
+{
+    bool is_short = true;
+    for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++)
+        is_short &= !TYPE_IS_FLOAT(l->parts[kind][DOWN].type) &&
+                    l->parts[kind][DOWN].row_bytes <= SHORT_TILE_BYTES / LEAST_SHORT_ROWS;
+    return is_short ? gpu_variant_for(&l->g->base.about, OP_EXPERT_DOWN,
+                                      l->parts[ROUTED_EXPERT][DOWN].type, l->op->n_tokens)
+                    : gpu_general_variant(OP_EXPERT_DOWN, l->op->n_tokens);
+}
+
+static void lay_out_short_rows(const gpu_device *g, smem_layout *layout, smem_matrix *out, matrix w)
+{
+    codebook book = g->books[w.type];
+    *out = (smem_matrix){
+        .weights = w,
+        .book = book,
+        .book_at = SMEM_START,
+        .rows_at = SMEM_START + book.count * (int)sizeof *book.words,
+        .tile_rows =
+            MIN(SHORT_TILE_BYTES / w.row_bytes / LEAST_SHORT_ROWS * LEAST_SHORT_ROWS, SHORT_ROWS),
+        .groups = w.cols / QUANT_GROUP};
+    layout->threads = SHORT_ROWS;
+    layout->smem_bytes =
+        MAX(layout->smem_bytes, out->rows_at + SMEM_COPY_BYTES(out->tile_rows * w.row_bytes));
 }
 
 /* `part` is GATE, for gate and up together, or DOWN. */
@@ -163,9 +201,10 @@ static void launch_expert_gemv(const expert_layer *l, int part)
     const moe_scratch *s = l->scratch;
     const matrix *routed = &l->parts[ROUTED_EXPERT][part];
     bool down = part == DOWN;
-    const gpu_variant *v = gpu_variant_for(
-        &g->base.about, down ? OP_EXPERT_DOWN : OP_EXPERT_GATE_UP, routed->type, l->op->n_tokens);
-    int input_bytes = down ? rounded_h_bytes(l, v->tile_tokens) : 0;
+    const gpu_variant *v =
+        down ? down_variant(l)
+             : gpu_variant_for(&g->base.about, OP_EXPERT_GATE_UP, routed->type, l->op->n_tokens);
+    int input_bytes = down ? rounded_h_bytes(l, v) : 0;
     smem_layout layout = gpu_smem_layout(g, v, routed->cols, down ? 1 : 2);
     experts_args a = {
         .jobs = s->jobs,
@@ -180,7 +219,10 @@ static void launch_expert_gemv(const expert_layer *l, int part)
     int tiles = 0;
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         const matrix *w = &l->parts[kind][part];
-        gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_tile_rows(w, down), input_bytes);
+        if (v->kernel == KERNEL_down_short)
+            lay_out_short_rows(g, &layout, a.parts[kind], *w);
+        else
+            gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_tile_rows(w, down), input_bytes);
         tiles = MAX(tiles, DIV_UP(w->rows, a.parts[kind]->tile_rows));
     }
     a.inputs_at = layout.smem_bytes;
@@ -275,6 +317,13 @@ static expert_layer layer_of(device *d, const experts_op *op)
     return l;
 }
 
+/* Sixteen work-groups keep enough bytes under way to fill PCIe 5. More slow the dense kernels. */
+static void stage_next_misses(gpu_device *g, const staging *ahead)
+{
+    int groups = MIN(DIV_UP(g->facts.processors, 2), 16);
+    gpu_launch_on_branch(g, KERNEL_stage, groups, STAGE_THREADS, ahead);
+}
+
 void gpu_experts(device *d, const experts_op *op)
 {
     expert_layer l = layer_of(d, op);
@@ -283,6 +332,8 @@ void gpu_experts(device *d, const experts_op *op)
         gemm_experts(&l);
     else
         gemv_experts(&l);
+    if (op->next_logits)
+        stage_next_misses(l.g, &op->next.ahead);
 }
 
 void gpu_join_experts(device *d, const experts_op *op)

@@ -2,104 +2,8 @@
  *
  * The planner looks each chosen expert up in the table of VRAM slots. Only if some miss is to be
  * the CPU's does it ring the doorbell, and only then does the join wait. */
-#include "gpu/lib/vec8.h"
-#include "gpu/moe/args.h"
 #include "gpu/moe/balance.h"
-
-/* ---- The router's top-k. A token is routed within one sub-group, so nothing waits for the
- * work-group.
- *
- * Each lane has every LANES-th expert. The lanes' peaks give a bar that at least `used` experts
- * reach, and seldom many more. Each of those then counts how many of the others beat it. */
-
-enum { LOGITS_AT_ONCE = 16 };
-
-typedef struct {
-    int expert;
-    float route;
-} choice;
-
-FN void load_logits(float out[LOGITS_AT_ONCE], const float *logits, int first, int count)
-{
-    UNROLL
-    for (int i = 0; i < LOGITS_AT_ONCE; i++)
-        out[i] = i * LANES < count - first ? (logits + first)[i * LANES] : -INFINITY;
-}
-
-/* It overlooks NaNs and counts equal peaks once, which only lowers it: at worst to a NaN. */
-FN float find_bar(const route_args *a, const float *logits)
-{
-    float top = -INFINITY, loaded[LOGITS_AT_ONCE];
-    ROLLED
-    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
-        load_logits(loaded, logits, first, a->experts);
-        UNROLL
-        for (int i = 0; i < LOGITS_AT_ONCE; i++)
-            top = fmaxf(top, loaded[i]);
-    }
-    uint32_t peak = order_of(top), bar = 0;
-    ROLLED
-    for (int rank = 0; rank < a->used; rank++) {
-        bar = sub_group_max(peak);
-        peak = peak == bar ? 0 : peak;
-    }
-    return value_of_order(bar);
-}
-
-/* Appends the keys of the experts that are not below the bar. */
-FN void list_candidates(const route_args *a, const float *logits, uint64_t *keys, int *count)
-{
-    float bar = find_bar(a, logits), loaded[LOGITS_AT_ONCE];
-    ROLLED
-    for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
-        uint32_t reach = 0;
-        load_logits(loaded, logits, first, a->experts);
-        UNROLL
-        for (int i = 0; i < LOGITS_AT_ONCE; i++)
-            reach |= loaded[i] < bar ? 0 : 1u << i;
-        ROLLED
-        for (; reach; reach &= reach - 1) {
-            int expert = first + count_bits(~reach & (reach - 1)) * LANES;
-            if (expert < a->experts)
-                keys[atomic_add(count, 1)] = rank_key(logits[expert], expert);
-        }
-    }
-}
-
-FN void rank_candidates(const uint64_t *keys, int count, int used, uint64_t *best)
-{
-    ROLLED
-    for (int i = thread_id() % LANES; i < count; i += LANES) {
-        uint64_t key = keys[i];
-        int rank = 0;
-        for (int other = 0; other < count; other++)
-            rank += keys[other] > key;
-        if (rank < used)
-            best[rank] = key;
-    }
-}
-
-/* Lane i < used gets the token's i-th best expert. */
-FN choice router_top_k(const route_args *a, int token)
-{
-    uint64_t *best = (uint64_t *)smem() + thread_id() / LANES * ROUTER_PITCH(a->experts);
-    uint64_t *keys = best + MAX_EXPERTS_USED + 1;
-    int lane = thread_id() % LANES, *count = (int *)(keys - 1);
-    int traced = a->traced && lane < a->used ? a->traced[token * a->traced_step + lane] : -1;
-    *count = 0;
-    sub_group_barrier();
-    list_candidates(a, a->logits + (size_t)token * a->experts, keys, count);
-    sub_group_barrier();
-    rank_candidates(keys, *count, a->used, best);
-    sub_group_barrier();
-    uint64_t key = best[MIN(lane, a->used - 1)];
-    float logit = value_of_order((uint32_t)(key >> 32)),
-          top = value_of_order((uint32_t)(*best >> 32));
-    float weight = lane < a->used ? quick_exp(logit - top) : 0;
-    choice mine = {.expert = traced < 0 ? rank_key_index(key) : traced,
-                   .route = quick_divide(weight, lanes_sum(weight, MAX_EXPERTS_USED))};
-    return mine;
-}
+#include "gpu/moe/lookahead.h"
 
 /* logits [token][experts] -> picks and routes [token][used], for prefill. A sub-group takes a
  * token. Bound by reading the logits. */
@@ -127,12 +31,14 @@ typedef struct {
     int uses[MAX_EXPERTS];
     int first_use[MAX_EXPERTS]; /* plus a mark, unless it is the card's */
     bool ranks_high[MAX_EXPERTS];
+    uint8_t staged[MAX_EXPERTS]; /* 0, or 1 + its place in the prediction if its gate has arrived */
+    bool arrived[MAX_PREDICTED * EXPERT_PARTS];
     int miss_keys[MAX_EXPERTS];                        /* of those that either could take */
     int32_t picks[MAX_STEP_TOKENS * MAX_EXPERTS_USED]; /* of a decode step */
     float routes[MAX_STEP_TOKENS * MAX_EXPERTS_USED];
     int victims[MAX_LANDINGS], victims_tried;
     int hits, remote_hits, misses, skipped, front_jobs, back_jobs, cpu_jobs, gpu_uses, cpu_uses,
-        pieces;
+        pieces, bytes_ahead;
     int cpu_cost; /* of the misses that only the CPU can take: see pcie_takes */
     float split_bias, share;
     bool overdue;
@@ -170,14 +76,38 @@ FN void cut_pieces(const route_args *a, plan_memory *m, int job, int uses)
     }
 }
 
-/* Marks a miss that is skipped, or that the card cannot read and so is the CPU's; lists any other.
- */
+/* Ends the staging, and notes what it has brought. A thread takes a part. */
+FN void take_staged(predicted_misses *p, plan_memory *m, int part)
+{
+    if (!part)
+        store_relaxed(&p->closed, 1);
+    int place = part / EXPERT_PARTS;
+    uint32_t arrived = load_acquire(&p->parts[part].arrived);
+    m->arrived[part] = place < p->count && arrived == p->parts[part].bytes;
+    if (m->arrived[part] && part % EXPERT_PARTS == GATE)
+        m->staged[p->experts[place]] = (uint8_t)(1 + place);
+}
+
+FN const uint8_t *weights_of_miss(const route_args *a, plan_memory *m, int e, int part)
+{
+    const uint8_t *in_ram = in_ram_at(&a->from, e, part);
+    int room = (m->staged[e] - 1) * EXPERT_PARTS + part;
+    if (!m->staged[e] || !m->arrived[room])
+        return in_ram;
+    atomic_add(&m->bytes_ahead, a->from.part_bytes[part]);
+    return staged_at(&a->from.ahead, room) + (uintptr_t)in_ram % LINE;
+}
+
+/* Marks a miss that is skipped, or that the card cannot read and so is the CPU's. Lists any other,
+ * unless it is staged. */
 FN void note_miss(const route_args *a, plan_memory *m, int e)
 {
     int key = miss_key(e, m->uses[e]);
     if (m->overdue || (a->tail_skip && !m->ranks_high[e])) {
         m->first_use[e] = SKIP_MARK;
-    } else if (a->stored && !load_acquire(&a->stored[e].ready)) {
+    } else if (m->staged[e]) {
+        return;
+    } else if (!card_can_read(&a->from, e)) {
         m->first_use[e] = CPU_MARK;
         atomic_add(&m->cpu_cost, cost_on_cpu(key));
     } else {
@@ -217,8 +147,8 @@ FN uint8_t *claim_slot(const route_args *a, plan_memory *m, int e)
             continue;
         landing done = {.newcomer = (uint16_t)e, .victim = (uint16_t)v};
         a->landings[i] = done;
-        a->slots[v] = NULL;
-        a->slots[e] = m->slots[v];
+        a->from.slots[v] = NULL;
+        a->from.slots[e] = m->slots[v];
         return (uint8_t *)m->slots[v];
     }
     return NULL;
@@ -235,19 +165,19 @@ FN void plan_expert(const route_args *a, plan_memory *m, int e)
         return;
     }
     if (m->first_use[e] == CPU_MARK || IS_REMOTE(slot) ||
-        (!slot && !pcie_takes(m->share, m->cpu_cost, m->miss_keys, m->misses, miss_key(e, uses)))) {
+        (!slot && !m->staged[e] &&
+         !pcie_takes(m->share, m->cpu_cost, m->miss_keys, m->misses, miss_key(e, uses)))) {
         leave_to_host(a, m, e);
         return;
     }
-    int index = slot && a->can_miss ? a->max_jobs - 1 - atomic_add(&m->back_jobs, 1)
-                                    : 1 + atomic_add(&m->front_jobs, 1);
+    bool in_vram = slot || (m->staged[e] && m->arrived[m->staged[e] * EXPERT_PARTS - 1]);
+    int index = in_vram && a->can_miss ? a->max_jobs - 1 - atomic_add(&m->back_jobs, 1)
+                                       : 1 + atomic_add(&m->front_jobs, 1);
     atomic_add(&m->hits, slot != NULL);
     gpu_job job;
     UNROLL
     for (int part = 0; part < EXPERT_PARTS; part++)
-        job.weights[part] = slot        ? slot + a->slot_offsets[part]
-                            : a->stored ? a->stored[e].parts[part]
-                                        : a->host[part] + (size_t)e * a->host_steps[part];
+        job.weights[part] = slot ? slot + a->slot_offsets[part] : weights_of_miss(a, m, e, part);
     job.first_use = m->first_use[e] = a->n_tokens + atomic_add(&m->gpu_uses, uses);
     job.n_uses = uses;
     job.landing = slot ? NULL : claim_slot(a, m, e);
@@ -306,27 +236,34 @@ FN void update_counters(const route_args *a, const plan_memory *m)
         atomic_add64(&s->skipped, (uint64_t)m->skipped);
     atomic_add64(&s->bytes_hit, (uint64_t)m->hits * (uint64_t)a->expert_bytes);
     atomic_add64(&s->bytes_missed, (uint64_t)misses * (uint64_t)a->expert_bytes);
+    atomic_add64(&s->bytes_ahead, (uint64_t)m->bytes_ahead);
 }
 
 /* logits or picks -> jobs, their uses, and the request to the CPU. The order of the jobs and of
  * their uses varies; no result depends on it.
  *
  * Bound by latency: it is one work-group, whose steps are parted by barriers, and every routed
- * expert waits for it. */
+ * expert waits for it. A second work-group, if there is one, predicts the next layer's misses. */
 KERNEL(plan, route_args, WIDE_THREADS, 2)
 {
     SMEM(plan_memory, m);
+    if (group_x()) {
+        AWAIT_INPUTS();
+        predict(a, m->routes);
+        return;
+    }
     int pairs = a->n_tokens * a->used, first_token = thread_id() / a->used;
     for (int e = thread_id(); e < a->experts; e += thread_count()) {
-        const uint8_t *slot = a->slots[e];
+        const uint8_t *slot = a->from.slots[e];
         m->slots[e] = IS_REMOTE(slot) && !a->may_ask ? NULL : slot;
         m->uses[e] = m->first_use[e] = 0;
         m->ranks_high[e] = false;
+        m->staged[e] = 0;
     }
     if (!thread_id())
         m->hits = m->remote_hits = m->misses = m->skipped = m->front_jobs = m->back_jobs =
             m->cpu_jobs = m->gpu_uses = m->cpu_uses = m->pieces = m->cpu_cost = m->victims_tried =
-                0;
+                m->bytes_ahead = 0;
     if (thread_id() == thread_count() - 1) {
         m->split_bias = a->feedback == NO_FEEDBACK ? 0 : split_bias_of(a->state, a->feedback);
         m->share = biased_share(a->pcie_share, m->split_bias);
@@ -339,6 +276,9 @@ KERNEL(plan, route_args, WIDE_THREADS, 2)
     int offer = thread_id() - WIDE_THREADS / 2; /* threads that neither of those keeps busy */
     if (a->victims && offer >= 0 && offer < MAX_LANDINGS)
         m->victims[offer] = check_victim(a, offer);
+    int part = offer - WIDE_THREADS / 4;
+    if (a->from.ahead.predicted && part >= 0 && part < MAX_PREDICTED * EXPERT_PARTS)
+        take_staged(a->from.ahead.predicted, m, part);
     barrier();
     if (a->can_miss) {
         ROLLED

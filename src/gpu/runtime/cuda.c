@@ -111,14 +111,15 @@ static bool prepare_kernels(gpu *g, gpu_facts *facts)
 
 static void launch(gpu *g, const gpu_launch *l)
 {
+    bool overlaps = g->overlaps && !l->on_branch;
     cuda_launch_attribute early = {.id = CUDA_START_EARLY, .value.allowed = 1};
     cuda_launch_config config = {
         .groups = {(unsigned)l->groups[0], (unsigned)l->groups[1], (unsigned)l->groups[2]},
         .threads = {(unsigned)l->threads, 1, 1},
         .smem_bytes = (unsigned)l->smem_bytes,
-        .stream = g->queues[QUEUE_MAIN],
-        .attributes = g->overlaps ? &early : NULL,
-        .n_attributes = g->overlaps,
+        .stream = driver_stream_for(g, l),
+        .attributes = overlaps ? &early : NULL,
+        .n_attributes = overlaps,
     };
     void *arguments[] = {(void *)l->args, (void *)&l->stamp};
     CHECK_ON_CARD(cuLaunchKernelEx, &config, g->kernels[l->kernel], arguments, NULL);

@@ -28,6 +28,7 @@ enum { KERNELS(KERNEL_IS_BUILT) };
 #endif
 
 #define SQUARE_FORM (GENERATION >= 750 ? SQUARE_MMA : SQUARE_PLAIN)
+#define STARTS_EARLY (GENERATION >= 900)
 #define LANES 32
 #define FN static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -58,6 +59,7 @@ extern __shared__ __align__(128) uint8_t launch_memory[];
 #define group_z() ((int)blockIdx.z)
 #define groups_x() ((int)gridDim.x)
 #define barrier() __syncthreads()
+#define barrier_anywhere() asm volatile("barrier.sync 0;" ::: "memory")
 #define sub_group_barrier() __syncwarp()
 
 #define bits_of __float_as_uint
@@ -132,6 +134,15 @@ FN void store_release(uint32_t *flag, uint32_t value)
     asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
 }
 
+#define load_relaxed(flag) (*(const volatile uint32_t *)(flag))
+#define store_relaxed(flag, value) (*(volatile uint32_t *)(flag) = (value))
+
+FN void add_release(uint32_t *to, uint32_t value)
+{
+    asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+}
+#define add_release add_release
+
 FN void await_previous_kernel(void)
 {
 #if GENERATION >= 900
@@ -152,6 +163,24 @@ FN void prefetch(const void *address)
 }
 
 #define read_once(from) __builtin_bit_cast(word_quad, __ldcs((const uint4 *)(from)))
+
+FN uint4 keep_quad(const void *from)
+{
+    uint4 q;
+    asm volatile("ld.L1::evict_last.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(q.x), "=r"(q.y), "=r"(q.z), "=r"(q.w)
+                 : "l"(from)
+                 : "memory");
+    return q;
+}
+#define read_often(from) __builtin_bit_cast(word_quad, keep_quad(from))
+
+FN float read_often_float(const float *from)
+{
+    float x;
+    asm volatile("ld.L1::evict_last.f32 %0, [%1];" : "=f"(x) : "l"(from) : "memory");
+    return x;
+}
 
 #define SMEM_ADDRESS(pointer) ((uint32_t)__cvta_generic_to_shared(pointer))
 
@@ -219,11 +248,13 @@ FN void copy_start16(void *in_smem, const void *from)
                  : "memory");
 }
 
+/* If part of the address is in a uniform register, CUDA 13.0 makes an illegal instruction of this
+ * for sm_90. The compiler cannot see through the exclusive or, which changes nothing. */
 FN void copy_start16_once(void *in_smem, const void *from)
 {
     asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
                  "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }" ::"r"(
-                     SMEM_ADDRESS(in_smem)),
+                     SMEM_ADDRESS(in_smem) ^ threadIdx.y),
                  "l"(from)
                  : "memory");
 }

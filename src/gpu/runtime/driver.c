@@ -77,6 +77,8 @@ static bool make_queues(gpu *g)
 {
     return CHECK_ON_CARD(stream_create, &g->queues[QUEUE_MAIN], STREAM_NON_BLOCKING) &&
            CHECK_ON_CARD(stream_create, &g->queues[QUEUE_SIDE], STREAM_NON_BLOCKING) &&
+           CHECK_ON_CARD(stream_create, &g->branch, STREAM_NON_BLOCKING) &&
+           CHECK_ON_CARD(event_create, &g->fork, EVENT_WITHOUT_TIME) &&
            CHECK_ON_CARD(event_create, &g->mark, EVENT_WITHOUT_TIME);
 }
 
@@ -153,6 +155,10 @@ void driver_close(gpu *g, bool resets)
     for (int i = 0; i < QUEUE_COUNT; i++)
         if (g->queues[i])
             ON_CARD(stream_destroy, g->queues[i]);
+    if (g->branch)
+        ON_CARD(stream_destroy, g->branch);
+    if (g->fork)
+        ON_CARD(event_destroy, g->fork);
     if (g->mark)
         ON_CARD(event_destroy, g->mark);
     for (int i = 0; i < MAX_IMAGES; i++)
@@ -287,10 +293,15 @@ void driver_clear(gpu *g, void *memory, size_t bytes)
         CHECK_ON_CARD(fill, memory, 0, bytes, g->queues[QUEUE_MAIN]);
 }
 
+static void follow(gpu *g, driver_stream follower, driver_stream leader, driver_event event)
+{
+    CHECK_ON_CARD(event_record, event, leader);
+    CHECK_ON_CARD(stream_wait_event, follower, event, 0);
+}
+
 void driver_follow(gpu *g, device_queue queue)
 {
-    CHECK_ON_CARD(event_record, g->mark, g->queues[!queue]);
-    CHECK_ON_CARD(stream_wait_event, g->queues[queue], g->mark, 0);
+    follow(g, g->queues[queue], g->queues[!queue], g->mark);
 }
 
 /* ---- Graphs */
@@ -301,10 +312,22 @@ void driver_record(gpu *g)
     CHECK_ON_CARD(begin_capture, g->queues[QUEUE_MAIN], CAPTURE_RELAXED);
 }
 
+driver_stream driver_stream_for(gpu *g, const gpu_launch *l)
+{
+    if (!l->on_branch)
+        return g->queues[QUEUE_MAIN];
+    follow(g, g->branch, g->queues[QUEUE_MAIN], g->fork);
+    g->has_forked = true;
+    return g->branch;
+}
+
 gpu_graph *driver_end_record(gpu *g)
 {
     driver_graph graph;
     driver_executable executable;
+    if (g->has_forked)
+        follow(g, g->queues[QUEUE_MAIN], g->branch, g->fork);
+    g->has_forked = false;
     if (!CHECK_ON_CARD(end_capture, g->queues[QUEUE_MAIN], &graph))
         return NULL;
     bool made = CHECK_ON_CARD(graph_instantiate, &executable, graph, 0);

@@ -49,6 +49,9 @@ struct gpu {
     driver_context context; /* CUDA's */
     driver_stream queues[QUEUE_COUNT];
     driver_event mark;
+    driver_stream branch; /* these three are for recording */
+    driver_event fork;
+    bool has_forked;
     driver_module modules[MAX_IMAGES];
     driver_function kernels[KERNEL_COUNT];
     bool overlaps; /* a kernel may start before the last has finished */
@@ -65,6 +68,8 @@ bool driver_check(gpu *g, driver_status status, const char *call);
 #define ON_CARD(call, ...) (g->maker->select(g), g->api.call(__VA_ARGS__))
 #define CHECK_ON_CARD(call, ...) driver_check(g, ON_CARD(call, __VA_ARGS__), #call)
 #define CHECK(call, ...) driver_check(g, g->api.call(__VA_ARGS__), #call)
+
+driver_stream driver_stream_for(gpu *g, const gpu_launch *l); /* once, just before the launch */
 
 /* ---- The calls of gpu/runtime.h */
 

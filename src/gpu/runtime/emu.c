@@ -1,6 +1,7 @@
 /* emu.c - the GPU runtime on the emulator, so that the kernels and the host's handling of a GPU are
  * tested without one. Kernels run at once. The side queue is as late as a real one may be: its
- * copies happen only when someone waits for them or has asked twice whether they are done. */
+ * copies happen only when someone waits for them or has asked twice whether they are done. Every
+ * third kernel on a graph's branch is too late to do anything. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +36,7 @@ struct gpu {
     gpu_graph *recorded, **recording;
     side_copy side[4096];
     int n_side, side_polls;
+    unsigned branches;
     const char *fault;
 };
 
@@ -182,7 +184,8 @@ static gpu_graph *emu_end_record(gpu *g)
 static void emu_replay(gpu *g, gpu_graph *graph)
 {
     for (; graph; graph = graph->next)
-        emu_launch(g, &graph->launch);
+        if (!graph->launch.on_branch || ++g->branches % 3)
+            emu_launch(g, &graph->launch);
 }
 
 static void emu_drop(gpu *g, gpu_graph *graph)

@@ -34,6 +34,7 @@
 #define group_z() (emu.group[2] + 0)
 #define groups_x() (emu.groups[0] + 0)
 #define barrier() emu_barrier(__LINE__)
+#define barrier_anywhere barrier
 #define sub_group_barrier() ((void)shuffle_bits(0, 0))
 
 #define count_bits __builtin_popcount

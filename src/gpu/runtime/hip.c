@@ -49,7 +49,7 @@ static void launch(gpu *g, const gpu_launch *l)
     void *arguments[] = {(void *)l->args, (void *)&l->stamp};
     CHECK_ON_CARD(hipModuleLaunchKernel, g->kernels[l->kernel], (unsigned)l->groups[0],
                   (unsigned)l->groups[1], (unsigned)l->groups[2], (unsigned)l->threads, 1, 1,
-                  (unsigned)l->smem_bytes, g->queues[QUEUE_MAIN], arguments, NULL);
+                  (unsigned)l->smem_bytes, driver_stream_for(g, l), arguments, NULL);
 }
 
 #define IMPORT_COMMON(name, cuda, hip, parameters) {#hip, offsetof(driver_api, name)},
