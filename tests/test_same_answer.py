@@ -4,6 +4,7 @@ import os
 
 import pytest
 from golden_models import F16_LIMIT, QWEN4EXP, QWEN35MOE, errors, expected, run, same_bits
+from model_files import BF16, Gguf
 from support import CARD, GOLDEN, hearth, unit_program
 
 # Plain decoding with everything in VRAM. A later option overrides an earlier one.
@@ -90,6 +91,16 @@ def test_misses_that_are_staged_ahead_keep_their_bits(tmp_path, device, model):
         (f"{few} --lookahead off", "experts_copied", "expert_bytes_ahead"),
     ]
     check_variations(tmp_path, device, model, variations, 3, 8 if device == "emu" else 40)
+
+
+@pytest.mark.parametrize("model", ["qwen35moe q8_0"], indirect=True)
+def test_a_router_keeps_its_bits_whatever_type_the_next_has(tmp_path, model):
+    mixed = Gguf(model)
+    for name, t in mixed.tensors.items():
+        if name.startswith("blk.0.ffn_gate_inp"):
+            t.type, t.data = BF16, (t.values().view("<u4") >> 16).astype("<u2").tobytes()
+    variations = [("--expert-cache 4 --pcie-frac 1", "experts_copied", "")]
+    check_variations(tmp_path, "emu", mixed.save(tmp_path / "mixed.gguf"), variations, 3, 4)
 
 
 @pytest.mark.slow

@@ -179,12 +179,18 @@ static bool has_only_block_types(const expert_set *set)
            !TYPE_IS_FLOAT(w->down.type);
 }
 
+/* One launch takes both routers, and the kernel that it gets must not depend on the second. */
+static bool routers_are_alike(const layer_weights *first)
+{
+    return first->router.rows == first[1].router.rows && first->router.type == first[1].router.type;
+}
+
 /* The card may then read a layer's misses at any time, as it does for a landing. */
 bool dispatch_predicts(const expert_dispatch *x, int layer)
 {
     const model *m = x->store->model;
     return x->in_graph && x->ahead.predicted && x->cache.lands && layer > 0 &&
-           layer < m->shape.layers && m->experts[layer].count == m->experts[layer - 1].count &&
+           layer < m->shape.layers && routers_are_alike(&m->layers[layer - 1]) &&
            has_only_block_types(&m->experts[layer]) &&
            (x->store->ram || store_layer_is_pinned(x->store, layer));
 }
