@@ -6,13 +6,14 @@
 #
 # `checks` runs the kernel checker and the golden tests in each form; PYTHON must have pytest.
 # `llama` is run only by name; PYTHON must have llama-cpp-python, built with CUDA.
+# `table` is run only by name, on a twin with a table of 200 million rows.
 # `table` and `ssd` write up to 50 GB to DISK_FOLDER (/var/tmp), and remove them.
 set -euo pipefail
 
 model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
 (($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded prompts agent \
-    pair pictures resident cpu table ssd
+    pair pictures resident cpu ssd
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 programs=${HEARTH_BUILD:-$root/build} forms=$root/build-stand-in python=${PYTHON:-python3}
@@ -63,17 +64,14 @@ drop_from_page_cache() {
     done
 }
 
-# The first shard's keys give the table's size, so the whole twin is made anew, beside the given one.
 with_table_on_disk() {
-    local twin
-    twin=$(mktemp -d "$(realpath "$model")-XXXX")
-    "$python" "$root/tools/make_twin.py" iq3_xxs "$twin" --ngram-rows 200000000 --fill-ngram >&2
+    local table=("$model"/*-00002-of-00002.gguf)
+    (($(stat -c %s "${table[0]}") > 10 ** 10)) || { echo "table needs a twin with --ngram-rows 200000000" >&2 && return 2; }
     mkdir "$on_disk"
-    mv "$twin"/*-00002-of-00002.gguf "$on_disk"
-    ln -s "$on_disk"/* "$twin"
+    cp "${table[0]}" "$on_disk"
     drop_from_page_cache
-    model=$twin bench rtx30 "${gaming_pc[@]}" || true
-    rm -rf "$twin"
+    ln -s "$(realpath "$model")"/twin-{mtp-*,*-00001-of-*}.gguf "$on_disk"
+    model=$on_disk bench rtx30 "${gaming_pc[@]}"
 }
 
 with_model_on_disk() {
