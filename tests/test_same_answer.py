@@ -87,7 +87,7 @@ def test_logits_keep_their_bits(tmp_path, device, model):
 def test_misses_that_are_staged_ahead_keep_their_bits(tmp_path, device, model):
     few = "--expert-cache 4 --pcie-frac 0.5"
     variations = [
-        (few, "expert_bytes_ahead experts_landed", ""),
+        (f"{few} --lookahead on", "expert_bytes_ahead experts_landed", ""),
         (f"{few} --lookahead off", "experts_copied", "expert_bytes_ahead"),
     ]
     check_variations(tmp_path, device, model, variations, 3, 8 if device == "emu" else 40)
