@@ -85,6 +85,8 @@ def test_logits_keep_their_bits(tmp_path, device, model):
 @pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
 @pytest.mark.parametrize("model", ["qwen35moe q8_0"], indirect=True)
 def test_misses_that_are_staged_ahead_keep_their_bits(tmp_path, device, model):
+    if device == "sycl":
+        pytest.skip("its cards pin no experts, and its CPU device keeps only some in RAM")
     few = "--expert-cache 4 --pcie-frac 0.5"
     variations = [
         (f"{few} --lookahead on", "expert_bytes_ahead experts_landed", ""),
