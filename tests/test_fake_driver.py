@@ -65,9 +65,8 @@ def test_with_most_experts_missing_it_gives_the_emulators_bits(
     assert got.stats["experts_copied"] and got.stats["experts_cpu"]
     (context,) = counts()
     assert context["card"] == ("cards" in settings) and context["left"] == 0
-    assert context["early"] + context["branched"] == (
-        context["launches"] if "architecture" in settings else context["branched"]
-    )
+    in_line = context["launches"] - context["branched"]
+    assert context["early"] == (in_line if "architecture" in settings else 0)
     assert bool(context["branched"]) == ("--graphs" not in options)
     assert bool(context["replays"]) == ("--graphs" not in options) and context["side_copies"]
 

@@ -11,7 +11,7 @@ bool routing_log_open(routing_log *log, const char *path, const model *m, arena 
     const file_kind dump = {.name = "a routing dump", .start = "hearth-routing "};
     if (!m->shape.experts_used)
         return error_set(err, "%s has no experts, so there is no routing to write", m->file->path);
-    *log = (routing_log){.path = path, .n_experts = model_blocks(m) * model_most_experts(m)};
+    *log = (routing_log){.path = path, .n_experts = (int)model_expert_places(m)};
     log->logged = ARENA_NEW(memory, uint32_t, (size_t)log->n_experts, err);
     if (!log->logged || !(log->file = file_create(path, dump, err)))
         return false;

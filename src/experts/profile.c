@@ -32,7 +32,7 @@ static bool take_scores(expert_cache *c, mapping file, error *err)
         (h->version == 1 ? model_experts_sum(model_whole(c->model)) : c->model->samples))
         return error_set(err, "a profile of another model");
     const float *scores = (const float *)(h + 1);
-    size_t first = (size_t)c->model->first_layer * (size_t)c->stride;
+    size_t first = model_first_expert(c->model);
     size_t end =
         MIN(first + model_expert_places(c->model), (file.bytes - sizeof *h) / sizeof *scores);
     for (size_t i = first; i < end; i++)

@@ -230,7 +230,7 @@ FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 }
 
 /* ---- Down, when its rows are so short that a thread can have a whole one. It then needs no
- * partials, and takes half the instructions. */
+ * partials. */
 
 /* A thread rounds a group. Those of all tokens lie side by side. */
 FN void ready_inputs(const experts_args *a, const smem_matrix *m, int first_use, int n,

@@ -317,7 +317,7 @@ static expert_layer layer_of(device *d, const experts_op *op)
     return l;
 }
 
-/* Sixteen work-groups keep enough bytes under way to fill PCIe 5. More slow the dense kernels. */
+/* More than sixteen work-groups bring more, but slow the dense kernels by as much. */
 static void stage_next_misses(gpu_device *g, const staging *ahead)
 {
     int groups = MIN(DIV_UP(g->facts.processors, 2), 16);

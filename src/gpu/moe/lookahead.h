@@ -69,7 +69,7 @@ FN void predict(const route_args *a, float *bars)
         *count = 0;
     ROLLED
     for (int token = thread_id() / LANES; token < a->n_tokens; token += WIDE_THREADS / LANES)
-        bars[token] = find_bar(a, a->next_logits + token * a->experts, a->used);
+        bars[token] = find_bar(a, a->next_logits + token * a->experts);
     barrier();
     list_likely_misses(a, bars, keys, count);
     barrier();

@@ -22,7 +22,7 @@ FN void load_logits(float out[LOGITS_AT_ONCE], const float *logits, int first, i
 }
 
 /* It overlooks NaNs and counts equal peaks once, which only lowers it: at worst to a NaN. */
-FN float find_bar(const route_args *a, const float *logits, int used)
+FN float find_bar(const route_args *a, const float *logits)
 {
     float top = -INFINITY, loaded[LOGITS_AT_ONCE];
     ROLLED
@@ -34,7 +34,7 @@ FN float find_bar(const route_args *a, const float *logits, int used)
     }
     uint32_t peak = order_of(top), bar = 0;
     ROLLED
-    for (int rank = 0; rank < used; rank++) {
+    for (int rank = 0; rank < a->used; rank++) {
         bar = sub_group_max(peak);
         peak = peak == bar ? 0 : peak;
     }
@@ -44,7 +44,7 @@ FN float find_bar(const route_args *a, const float *logits, int used)
 /* Appends the keys of the experts that are not below the bar. */
 FN void list_candidates(const route_args *a, const float *logits, uint64_t *keys, int *count)
 {
-    float bar = find_bar(a, logits, a->used), loaded[LOGITS_AT_ONCE];
+    float bar = find_bar(a, logits), loaded[LOGITS_AT_ONCE];
     ROLLED
     for (int first = thread_id() % LANES; first < a->experts; first += LOGITS_AT_ONCE * LANES) {
         uint32_t reach = 0;
