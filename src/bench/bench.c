@@ -16,18 +16,34 @@ typedef struct {
     json_object *result;
 } bench;
 
+static double seconds_for_misses(const bench *b, double bytes)
+{
+    double rate = b->w.device->has_vram ? b->rates.pcie + b->rates.cpu_experts : b->rates.memory;
+    return bytes > 0 ? bytes / rate : 0;
+}
+
 static bool time_prompt(bench *b, int depth, json_object *figures, error *err)
 {
     double seconds;
+    engine_counters before = engine_count(b->w.instance.engine);
     if (!workload_prompt(&b->w, depth, &seconds, err))
         return false;
+    engine_counters counted = counters_since(b->w.instance.engine, before);
+    double missed = (double)counted.bytes_missed;
     json_object *prompt = json_object_new_object();
     put_count(prompt, "tokens", (uint64_t)depth);
     put_real(prompt, "ms", seconds * 1e3);
     put_real(prompt, "tokens_per_second", depth / seconds);
+    put_count(prompt, "missed_bytes", counted.bytes_missed);
+    put_real(prompt, "misses_floor_ms", seconds_for_misses(b, missed) * 1e3);
     json_object_object_add(figures, "prompt", prompt);
     if (!b->o->json)
         printf("prompt of %d: %.1f ms, %.0f tok/s\n", depth, seconds * 1e3, depth / seconds);
+    if (!b->o->json && missed > 0)
+        printf("  misses: %.2f GB, which need %.1f ms; %.0f%% of them were the CPU's\n",
+               missed * 1e-9, seconds_for_misses(b, missed) * 1e3,
+               100.0 * (double)counted.experts_cpu /
+                   (double)(counted.experts_cpu + counted.experts_copied));
     if (b->o->profile)
         profile_print(stderr, b->w.instance.engine, "the prompt", 1, b->rates.memory);
     return true;
@@ -50,10 +66,8 @@ static bool time_window(bench *b, int tokens, json_object *windows, error *err)
         return false;
     double resident = dense_bytes(&b->w.instance) + (double)t.counted.bytes_hit / b->o->steps;
     double missed = (double)t.counted.bytes_missed / b->o->steps;
-    double miss_rate =
-        b->w.device->has_vram ? b->rates.pcie + b->rates.cpu_experts : b->rates.memory;
     double waited_for = missed - (double)t.counted.bytes_ahead / b->o->steps;
-    double floor = resident / b->rates.memory + (missed > 0 ? waited_for / miss_rate : 0);
+    double floor = resident / b->rates.memory + seconds_for_misses(b, waited_for);
 
     json_object *window = json_object_new_object();
     put_count(window, "tokens", (uint64_t)tokens);

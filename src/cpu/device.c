@@ -175,7 +175,7 @@ device *cpu_device_new(pool *workers, const cpu_kernels *kernels, error *err)
     *cpu = (cpu_device){.base.ops = &ops,
                         .workers = workers,
                         .kernels = kernels ? kernels : cpu_kernels_variant(0)};
-    snprintf(cpu->base.about.name, sizeof cpu->base.about.name, "CPU (%s, %d threads)",
-             cpu->kernels->name, pool_workers(workers));
+    snprintf(cpu->base.about.name, sizeof cpu->base.about.name, "CPU (%s, %d thread%s)",
+             cpu->kernels->name, pool_workers(workers), pool_workers(workers) == 1 ? "" : "s");
     return &cpu->base;
 }

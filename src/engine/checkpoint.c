@@ -74,12 +74,14 @@ void sequence_save_cells(const sequence *s, int from, int to, void *out)
     move_cells(s->engine, (transfer){.way = SAVE, .host = out}, s->seq_id, from, to);
 }
 
-bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err)
+bool sequence_make_room(sequence *s, int positions, error *err)
 {
-    if (!engine_grow_kv(s->engine, s->seq_id, to, err))
-        return false;
+    return engine_grow_kv(s->engine, s->seq_id, positions, err);
+}
+
+void sequence_load_cells(sequence *s, int from, int to, const void *saved)
+{
     move_cells(s->engine, (transfer){.way = LOAD, .host = (uint8_t *)saved}, s->seq_id, from, to);
-    return true;
 }
 
 /* The recurrent state is followed by `committed`. */

@@ -108,7 +108,8 @@ size_t sequence_cell_bytes(const engine *e, int from, int to); /* ranges that me
 
 void sequence_save_recurrent(const sequence *s, void *out);
 void sequence_save_cells(const sequence *s, int from, int to, void *out); /* to <= position */
-bool sequence_load_cells(sequence *s, int from, int to, const void *saved, error *err);
+bool sequence_make_room(sequence *s, int positions, error *err); /* for the cells to be loaded */
+void sequence_load_cells(sequence *s, int from, int to, const void *saved);
 
 /* Clears the sequence, but leaves its KV entries in place until it next reads a prompt. */
 void sequence_rewind(sequence *s);

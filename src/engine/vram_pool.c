@@ -68,6 +68,7 @@ void vram_pool_size_kv(vram_pool *p, size_t bytes)
 void *vram_pool_lend(vram_pool *p, batch_size size, size_t bytes)
 {
     expert_dispatch *experts = p->experts;
+    dispatch_expect_prefill(experts);
     size_t start = p->bytes - p->kv_bytes - scratch_bytes(p, size, bytes, experts->can_miss);
     if (experts->has_cache)
         vram_cache_lend(&experts->cache, start);

@@ -187,6 +187,12 @@ void dispatch_free(expert_dispatch *x)
 
 /* ---- A layer */
 
+void dispatch_expect_prefill(expert_dispatch *x)
+{
+    if (x->step_seconds > 0) /* other experts may be pinned by now */
+        x->prefetch_tokens = choose_prefetch_tokens(x);
+}
+
 void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens, int n_buffers)
 {
     n_buffers = x->prefetches ? n_buffers : 0;
@@ -356,7 +362,6 @@ static void trade_pins(expert_dispatch *x, double step_start)
            clock_seconds() - step_start < 0.85 * x->step_seconds)
         continue;
     ram_cache_plan_trades(x->store->ram);
-    x->prefetch_tokens = choose_prefetch_tokens(x);
 }
 
 run_outcome dispatch_run(expert_dispatch *x, uint32_t key, bool brief, device_work *work,

@@ -1,11 +1,12 @@
 /* dispatch.h - runs one device's layers of experts, wherever their weights are.
  *
- * On a card, an expert in the VRAM cache is a hit, of which the host hears nothing. A miss has
- * three ways. Kernels that read each weight once take it from pinned RAM in place; the store's CPU
- * worker computes it meanwhile; or, in a long prompt, it has been prefetched with the rest of its
- * layer. The likely misses of a short prompt, and with lookahead those of a decode step, start to
- * cross early. In a graph the card waits for the CPU, briefly. Outside one the host does, so that a
- * card whose driver cannot be trusted with a waiting kernel needs none. */
+ * On a card, an expert in the VRAM cache is a hit, of which the host hears nothing. A miss is
+ * read from pinned RAM in place, by kernels that read each weight once; or fetched whole, for a
+ * GEMM; or computed by the store's CPU worker meanwhile; or, in a long prompt, it has been
+ * prefetched with the rest of its layer. The likely misses of a short prompt, and with lookahead
+ * those of a decode step, start to cross early. In a graph the card waits for the CPU, briefly.
+ * Outside one the host does, so that a card whose driver cannot be trusted with a waiting kernel
+ * needs none. */
 #pragma once
 #include "experts/guesses.h"
 #include "experts/prefetch.h"
@@ -57,7 +58,9 @@ void dispatch_free(expert_dispatch *x); /* after closing the store, and before f
 
 /* ---- Running */
 
-/* Cuts the buffers that a prefill needs if experts can miss: see prefetch.h and guesses.h. */
+/* The first chooses how a batch's misses will cross. The second cuts the buffers for that, if
+ * experts can miss: see prefetch.h and guesses.h. */
+void dispatch_expect_prefill(expert_dispatch *x);
 void dispatch_lay_out_prefill(expert_dispatch *x, bump *c, int tokens, int n_buffers);
 
 typedef enum {

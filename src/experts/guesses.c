@@ -22,14 +22,6 @@ void guesses_lay_out(guesser *g, bump *c, int tokens, int n_buffers)
         d->card->follow(d, QUEUE_SIDE);
 }
 
-/* The layer's last expert goes first. A GEMM that found no room for it would read it in place and a
- * few bytes further, where the pinned pages may have ended. */
-static expert_rank rank_as_guess(const expert_cache *c, int expert)
-{
-    bool is_last = expert % c->stride == c->model->experts[expert / c->stride].count - 1;
-    return (expert_rank){is_last ? -INFINITY : -c->scores[expert], expert};
-}
-
 /* A quarter of the rooms are left for the misses that nobody has guessed. */
 static void start_layer(guesser *g, int layer)
 {
@@ -49,7 +41,7 @@ static void start_layer(guesser *g, int layer)
     for (int e = first; e < first + set->count; e++)
         if (c->slot_of[e] == NOWHERE)
             g->n_hottest = keep_lowest(g->hottest, g->n_hottest, (g->rooms.count * 3 + 1) / 4,
-                                       rank_as_guess(c, e));
+                                       (expert_rank){-c->scores[e], e});
 }
 
 /* One that is on the disk is left there: it would hold up those that are really wanted. */

@@ -12,6 +12,7 @@
 #define SUFFIX ".checkpoint"
 
 enum { VERSION = 1 };
+enum { READERS = 4 }; /* one leaves an SSD idle half of the time */
 
 typedef struct {
     char magic[8];
@@ -35,6 +36,7 @@ struct checkpoint_files {
     checkpoint_form form;
     const char *folder;
     int claim;
+    work_queue *readers;
     arena memory;
 
     found_file *strays; /* unmapped, and the last used first */
@@ -61,12 +63,15 @@ checkpoint_files *checkpoint_files_open(const char *folder, const checkpoint_for
     arena memory = {0};
     checkpoint_files *f = ARENA_NEW(&memory, checkpoint_files, 1, err);
     const char *path = f ? arena_text(&memory, folder, strlen(folder), err) : NULL;
-    int claim = path ? folder_claim(path, err) : -1;
+    work_queue *readers = path ? work_queue_new(READERS, err) : NULL;
+    int claim = readers ? folder_claim(path, err) : -1;
     if (claim < 0) {
+        work_queue_free(readers);
         arena_free(&memory);
         return NULL;
     }
-    *f = (checkpoint_files){.form = *form, .folder = path, .claim = claim, .memory = memory};
+    *f = (checkpoint_files){
+        .form = *form, .folder = path, .claim = claim, .readers = readers, .memory = memory};
     return f;
 }
 
@@ -74,6 +79,7 @@ void checkpoint_files_close(checkpoint_files *f)
 {
     if (!f)
         return;
+    work_queue_free(f->readers);
     folder_release(f->claim);
     arena memory = f->memory;
     arena_free(&memory);
@@ -221,26 +227,51 @@ size_t checkpoint_files_stray_bytes(const checkpoint_files *f)
     return f->stray_bytes;
 }
 
-load_result checkpoint_file_map(const checkpoint_files *f, const file_label *label, mapping *m,
-                                const void **payload, error *err)
+static load_result map_and_check(file_read *r)
 {
+    const checkpoint_files *f = r->files;
+    mapping *m = &r->file;
     char path[PATH_BYTES];
     file_facts facts;
-    *m = (mapping){0};
-    if (!path_of(f, label, path, err))
+    if (!path_of(f, &r->label, path, &r->fault))
         return LOAD_FAILED;
-    if (!file_map(m, path, err))
+    if (!file_map(m, path, &r->fault))
         return file_inspect(path, &facts) && facts.bytes ? LOAD_FAILED : LOAD_DAMAGED;
-    size_t bytes = checkpoint_part_bytes(&f->form, label);
-    if (head_is_whole(f, *m) && m->bytes == checkpoint_file_bytes(&f->form, label) &&
-        header_of(*m)->label.id == label->id) {
-        *payload = m->data + m->bytes - bytes;
+    size_t bytes = checkpoint_part_bytes(&f->form, &r->label);
+    if (head_is_whole(f, *m) && m->bytes == checkpoint_file_bytes(&f->form, &r->label) &&
+        header_of(*m)->label.id == r->label.id) {
+        r->payload = m->data + m->bytes - bytes;
         mapping_hint(m->data, m->bytes, ACCESS_NOW);
-        if (XXH3_64bits(*payload, bytes) == header_of(*m)->payload_sum)
+        if (XXH3_64bits(r->payload, bytes) == header_of(*m)->payload_sum)
             return LOADED;
     }
-    error_write(err, "%s is damaged", path);
+    error_write(&r->fault, "%s is damaged", path);
     return LOAD_DAMAGED;
+}
+
+static void read_file(void *context)
+{
+    file_read *r = context;
+    r->result = map_and_check(r);
+    semaphore_post(&r->done);
+}
+
+void checkpoint_read_start(const checkpoint_files *f, file_read *r)
+{
+    *r = (file_read){.label = r->label, .files = f, .task = {.run = read_file, .context = r}};
+    semaphore_start(&r->done);
+    work_queue_add(f->readers, &r->task);
+}
+
+void checkpoint_read_await(file_read *r)
+{
+    semaphore_wait(&r->done);
+}
+
+void checkpoint_read_end(file_read *r)
+{
+    semaphore_end(&r->done);
+    file_unmap(&r->file);
 }
 
 /* ---- Writing */

@@ -2,9 +2,10 @@
  *
  * A file is a header, for cells the keys, and then the bytes that the sequence gave. It suits
  * engines with the numerics_key of the one that wrote it. Its date is that of its last use. Any
- * thread may write or map. */
+ * thread may write or read. */
 #pragma once
 #include "base/file.h"
+#include "base/thread.h"
 #include "engine/sequence.h"
 
 enum { CACHE_LIFE_SECONDS = 30 * 24 * 3600 }; /* of a checkpoint that is not used */
@@ -65,9 +66,23 @@ typedef enum {
     LOAD_FAILED,  /* for a reason that may pass, such as a lack of memory */
 } load_result;
 
-/* Finds the payload, and checks every byte. Unmap `m` either way. */
-load_result checkpoint_file_map(const checkpoint_files *f, const file_label *label, mapping *m,
-                                const void **payload, error *err);
+/* A file on its way into memory. The caller fills in the label, and it must then not move. */
+typedef struct {
+    file_label label;
+    load_result result;
+    const void *payload; /* of which every byte has been checked */
+    error fault;
+
+    const checkpoint_files *files;
+    mapping file;
+    queued_task task;
+    semaphore done;
+} file_read;
+
+/* Several are read at once, on other threads. Each must be awaited, once, and then ended. */
+void checkpoint_read_start(const checkpoint_files *f, file_read *r);
+void checkpoint_read_await(file_read *r);
+void checkpoint_read_end(file_read *r);
 
 /* Removes every checkpoint of any model, and counts the bytes. Fails if the folder is in use. */
 bool cache_folder_clear(const char *folder, size_t *bytes, error *err);

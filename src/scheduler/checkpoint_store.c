@@ -413,24 +413,68 @@ static void drop_dependants(checkpoint_store *s, const checkpoint *damaged, part
     checkpoint_store_drop_marked(s);
 }
 
-load_result checkpoint_store_load(checkpoint_store *s, checkpoint *c, part_kind part,
+/* A part that is in RAM has only the label and the payload of its read. */
+typedef struct {
+    checkpoint *source;
+    bool from_disk;
+    file_read read;
+} part_load;
+
+/* The cells from the earliest on, and then the carried state. */
+static void start_loads(checkpoint_store *s, checkpoint *last, part_load *loads, int count)
+{
+    loads[count - 1].source = last;
+    for (int i = count - 1; i--; last = last->parent)
+        loads[i].source = last;
+    for (part_load *l = loads; l < loads + count; l++) {
+        part_kind part = l == loads + count - 1 ? PART_RECURRENT : PART_CELLS;
+        l->read.label = label_of(l->source, part);
+        l->read.payload = l->source->parts[part].ram;
+        l->from_disk = !l->read.payload;
+        if (l->from_disk)
+            checkpoint_read_start(s->files, &l->read);
+    }
+}
+
+static void put_part(const part_load *l, checkpoint **base, sequence *into, engine_prompt prompt)
+{
+    checkpoint *c = l->source;
+    if (l->read.label.part == PART_RECURRENT)
+        sequence_restore(into, prompt, c->to, l->read.payload);
+    else
+        sequence_load_cells(into, c->from, c->to, l->read.payload);
+    *base = c;
+}
+
+/* The files are read while the sequence takes its pages, which is as slow if they must be pinned.
+ */
+load_result checkpoint_store_load(checkpoint_store *s, checkpoint *last, checkpoint **base,
                                   sequence *into, engine_prompt prompt)
 {
-    mapping file = {0};
+    int count = 1;
+    for (const checkpoint *c = last; c != *base; c = c->parent)
+        count++;
+    arena memory = {0};
     error fault;
-    file_label label = label_of(c, part);
-    const void *saved = c->parts[part].ram;
-    load_result result =
-        saved ? LOADED : checkpoint_file_map(s->files, &label, &file, &saved, &fault);
-    if (result == LOADED && part == PART_RECURRENT)
-        sequence_restore(into, prompt, c->to, saved);
-    else if (result == LOADED && !sequence_load_cells(into, c->from, c->to, saved, &fault))
-        result = LOAD_FAILED;
+    part_load *loads = ARENA_NEW(&memory, part_load, (size_t)count, &fault), *failed = NULL;
+    if (loads)
+        start_loads(s, last, loads, count);
+    load_result result = loads && sequence_make_room(into, last->to, &fault) ? LOADED : LOAD_FAILED;
+    for (part_load *l = loads; loads && l < loads + count; l++) {
+        if (l->from_disk)
+            checkpoint_read_await(&l->read);
+        if (result == LOADED && (result = l->read.result) != LOADED)
+            failed = l;
+        if (result == LOADED)
+            put_part(l, base, into, prompt);
+        if (l->from_disk)
+            checkpoint_read_end(&l->read);
+    }
     if (result != LOADED)
-        complain(s, &fault, "reading part of a prompt again");
-    if (result == LOAD_DAMAGED)
-        drop_dependants(s, c, part);
-    file_unmap(&file);
+        complain(s, failed ? &failed->read.fault : &fault, "reading part of a prompt again");
+    if (failed && result == LOAD_DAMAGED)
+        drop_dependants(s, failed->source, (part_kind)failed->read.label.part);
+    arena_free(&memory);
     return result;
 }
 

@@ -89,9 +89,10 @@ checkpoint *checkpoint_store_add(checkpoint_store *s, checkpoint *parent, const 
 /* Notes that a request has come through `last`, which may be NULL, and its ancestors. */
 void checkpoint_store_use(checkpoint_store *s, checkpoint *last);
 
-/* Puts a part into the sequence; the checkpoint matches the start of `prompt`.
- * If its file is damaged, all that depends on the part is dropped. */
-load_result checkpoint_store_load(checkpoint_store *s, checkpoint *c, part_kind part,
+/* Brings the sequence to `last`, which matches the start of `prompt`. It has the cells up to the
+ * ancestor `*base`, which follows what is loaded. If a file is damaged, all that depends on it is
+ * dropped. */
+load_result checkpoint_store_load(checkpoint_store *s, checkpoint *last, checkpoint **base,
                                   sequence *into, engine_prompt prompt);
 
 /* Drops the carried state, and then whatever no one needs: perhaps `c` and its ancestors. */

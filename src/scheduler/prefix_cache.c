@@ -127,18 +127,9 @@ static load_result restore(prefix_cache *c, int seq_id, checkpoint *best, engine
 {
     checkpoint_store *s = &c->store;
     sequence *into = c->sequences[seq_id];
-    int missing = 0;
     sequence_rewind(into);
     s->bases[seq_id] = common_ancestor(s->bases[seq_id], best);
-    for (checkpoint *at = best; at && at != s->bases[seq_id]; at = at->parent)
-        c->path[missing++] = at;
-    while (missing--) {
-        load_result result = checkpoint_store_load(s, c->path[missing], PART_CELLS, into, prompt);
-        if (result != LOADED)
-            return result;
-        s->bases[seq_id] = c->path[missing];
-    }
-    return best ? checkpoint_store_load(s, best, PART_RECURRENT, into, prompt) : LOADED;
+    return best ? checkpoint_store_load(s, best, &s->bases[seq_id], into, prompt) : LOADED;
 }
 
 resumption prefix_cache_resume(prefix_cache *c, uint32_t free_sequences, engine_prompt prompt)

@@ -93,8 +93,9 @@ static void restore(sequence *s, int which, bool loads)
 {
     int position = which ? LONG : SHORT;
     sequence_rewind(s);
-    assert_ok(!loads || sequence_load_cells(s, 0, SHORT, saved[0].cells, &err));
-    assert_ok(!loads || !which || sequence_load_cells(s, SHORT, LONG, saved[1].cells, &err));
+    assert_ok(!loads || sequence_make_room(s, position, &err));
+    for (int i = 0; loads && i <= which; i++)
+        sequence_load_cells(s, i ? SHORT : 0, i ? LONG : SHORT, saved[i].cells);
     sequence_restore(s, (engine_prompt){.tokens = g.prompt, .length = position}, position,
                      saved[which].recurrent);
     assert_ok(sequence_append(s, g.prompt + position, 1, &err));

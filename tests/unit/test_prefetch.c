@@ -105,7 +105,7 @@ static bool tell_if_idle(device *d, device_queue queue)
     return card_is_idle;
 }
 
-static void the_last_expert_and_then_the_hottest_are_guessed_while_the_card_works(void **state)
+static void the_hottest_misses_are_guessed_while_the_card_works(void **state)
 {
     (void)state;
     static const card_ops ops = {.follow = ignore_queue,
@@ -129,7 +129,7 @@ static void the_last_expert_and_then_the_hottest_are_guessed_while_the_card_work
     guesses_lay_out(&g, &(bump){.block = block}, PREFETCH_TOKENS, 2);
 
     card_is_idle = true;
-    const uint16_t at_once[8] = {0, 0, 2, 0, 3, 0, 0, 1}, at_most[8] = {0, 0, 2, 0, 3, 4, 5, 1};
+    const uint16_t at_once[8] = {0, 0, 1, 0, 2, 3, 0, 0}, at_most[8] = {0, 5, 1, 0, 2, 3, 4, 0};
     assert_memory_equal(guesses_copy(&g, 0).guesses, at_once, sizeof at_once);
     card_is_idle = false;
     miss_rooms rooms = guesses_copy(&g, 0);
@@ -146,7 +146,7 @@ int main(void)
         cmocka_unit_test(a_copy_waits_for_its_buffers_last_reader_and_no_later_one),
         cmocka_unit_test(unpinned_experts_are_prefetched_sooner_the_slower_the_cpu),
         cmocka_unit_test(pinned_experts_are_prefetched_later_the_longer_the_link_takes),
-        cmocka_unit_test(the_last_expert_and_then_the_hottest_are_guessed_while_the_card_works),
+        cmocka_unit_test(the_hottest_misses_are_guessed_while_the_card_works),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

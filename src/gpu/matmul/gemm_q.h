@@ -53,13 +53,13 @@ FN int slab_start(const tile_work *w, int group)
     return (group >> (w->slab_groups > TILE_GROUPS ? 3 : 2)) * w->slab_bytes;
 }
 
-/* Where threads find a slab's bytes, and a little more. Eight share a row, a line at a time. Rows
- * past the end are copies of the last. */
+/* Where threads find a slab's bytes, and a little more. Eight share a row, a line at a time. No
+ * quad lies past the last row, where the pinned pages of a miss may have ended. */
 FN const uint8_t *slab_source(const tile_work *w, int start, int row, unsigned at)
 {
-    unsigned lead = (uintptr_t)w->weights % 16;
-    unsigned from = lead + at + (unsigned)(MIN(row, w->rows - 1) * w->row_bytes) + (unsigned)start;
-    return w->weights - lead + (from & ~15u);
+    unsigned lead = (uintptr_t)w->weights % 16, last = (unsigned)(w->rows * w->row_bytes - 1);
+    unsigned from = (lead + at + (unsigned)(row * w->row_bytes + start)) & ~15u;
+    return w->weights - lead + MIN(from, (lead + last) & ~15u);
 }
 
 FN uint8_t *slab_place(const tile_work *w, int row, unsigned at)

@@ -125,7 +125,8 @@ FN void fetch_slab(const tile_work *w, int first_group)
     for (int k = 0; k < OWN_ROWS / 2; k++) {
         int row = first + k / 2 * 4, more = k % 2 * LINE;
         if (at + (unsigned)more < bytes)
-            copy_start16(slab_place(w, row, at) + more, slab_source(w, start, row, at) + more);
+            copy_start16(slab_place(w, row, at) + more,
+                         slab_source(w, start, row, at + (unsigned)more));
     }
 }
 

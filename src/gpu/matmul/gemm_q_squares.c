@@ -47,7 +47,7 @@ FN void move_slab(slab_way way, const tile_work *w, int start, word_quad *held)
         if (at + (unsigned)more >= bytes)
             continue;
         if (way == TO_REGISTERS)
-            held[k] = quad_to_registers(slab_source(w, start, row, at) + more);
+            held[k] = quad_to_registers(slab_source(w, start, row, at + (unsigned)more));
         else
             *(word_quad *)(slab_place(w, row, at) + more) = held[k];
     }
