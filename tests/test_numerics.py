@@ -10,7 +10,7 @@ from serving import TEXT, Server, body_for
 from support import BUILD, ROOT, hearth
 
 # When a sum changes, raise NUMERICS_VERSION, and then put the new version and sums here together.
-VERSION = 5
+VERSION = 6
 LOGITS = {
     ("cpu", "qwen4exp", "f16", ""): "fa3c083710bda307",
     ("cpu", "qwen4exp", "q8_0", "--kv int8"): "ce556128912ed91b",

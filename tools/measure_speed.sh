@@ -12,8 +12,8 @@ set -euo pipefail
 
 model=${1:?usage: tools/measure_speed.sh MODEL [SCENARIO...]}
 shift
-(($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded unbudgeted \
-    prompts agent pair pictures resident cpu ssd
+(($#)) || set -- checks gamer16 traced gamer12 narrow pin28 turing portable uncrowded cramped \
+    unbudgeted prompts agent pair pictures resident cpu ssd
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 programs=${HEARTH_BUILD:-$root/build} forms=$root/build-stand-in python=${PYTHON:-python3}
@@ -107,6 +107,10 @@ run_scenario() {
     turing) bench turing "${gaming_pc[@]}" ;;
     portable) bench portable "${gaming_pc[@]}" --checked-handshake on ;;
     uncrowded) STAND_IN_CROWD=0 bench rtx30 "${gaming_pc[@]}" ;;
+    cramped)
+        STAND_IN_CRAMPED=1 bench rtx30 "${gaming_pc[@]}" &&
+            STAND_IN_CRAMPED=1 STAND_IN_CROWD=0 bench rtx30 "${gaming_pc[@]}"
+        ;;
     unbudgeted) bench rtx30 --pool-workers 6 --cpu-kernels avx2 --windows 1,4,8 ;;
     prompts) bench rtx30 "${gaming_pc[@]}" --depth 512,1024,32768 --windows 4 --steps 16 --spec 0 ;;
     pictures)

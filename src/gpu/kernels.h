@@ -16,7 +16,7 @@
     /* moe */                                                                 \
     X(pick, 0) X(plan, 0) X(join, 0) X(post, 0) X(collect, 0) X(stage, 0)     \
     X(fetch_misses, 0) X(gate_up1, 0) X(gate_up2, 0) X(gate_up4, 0)           \
-    X(down1, 0) X(down2, 0) X(down4, 0) X(down_short, 0)                      \
+    X(down1, 0) X(down2, 0) X(down4, 0) X(down_short, FEATURE_ASYNC_COPY)     \
     /* attention */                                                           \
     X(kv_append, 0) X(fetch_kv, 0) X(kv_copy_in, 0)                           \
     X(score, 0) X(choose, 0) X(attend, 0) X(combine, 0)                       \

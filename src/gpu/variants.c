@@ -52,8 +52,8 @@ static const gpu_variant variants[] = {
     {OP_HC_DOWN,        KERNEL_hc_down,          ANY,             0,          WIDE_THREADS, SLICE_TILE_ROWS, HC_TOKENS, STREAM_SMEM},
 
     {OP_HC_UP,          KERNEL_hc_up_mma,        BF16_AND_Q8,     0,          THREADS,      QUANT_GROUP,  HC_TOKENS,    0},
-    {OP_HC_UP,          KERNEL_hc_up1,           ANY,             1,          THREADS,      QUANT_GROUP,  1,            0},
-    {OP_HC_UP,          KERNEL_hc_up4,           ANY,             0,          THREADS,      QUANT_GROUP,  4,            0},
+    {OP_HC_UP,          KERNEL_hc_up1,           ANY,             1,          WIDE_THREADS, QUANT_GROUP,  1,            0},
+    {OP_HC_UP,          KERNEL_hc_up4,           ANY,             0,          WIDE_THREADS, QUANT_GROUP,  4,            0},
 
     {OP_HC_PREFILL,     KERNEL_hc_down_gemm,     HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_tiles)},
     {OP_HC_PREFILL,     KERNEL_hc_down_squares,  HALVES,          0,          THREADS,      TILE_ROWS,    TILE_TOKENS,  sizeof(halves_squares)},

@@ -113,6 +113,15 @@ static void check_mixed(const check_options *options, weight_type type, bool pre
     rig_against_single_tokens(options, multiply, &c);
 }
 
+/* A work-group has several tiles, the last of them short. */
+static void check_streamed(const check_options *options, int tokens)
+{
+    matmul_case c = {tokens, 1024, .first_destination = OUT_ADDED,
+                     .matrices = {{TYPE_Q8_0, options->full ? 20001 : 701}, {TYPE_Q5_1, 67}}};
+    if (case_begin("gpu/matmul/streamed/%d tokens", tokens))
+        rig_against_cpu(options, multiply, &c);
+}
+
 static const struct {
     int rows, cols;
 } real_shapes[] = {{10240, 2560}, {2560, 6144}, {512, 2560}, {320, 10240}, {10240, 320}};
@@ -135,6 +144,8 @@ static void check_real_shapes(const check_options *options, weight_type type)
 void check_gpu_matmul(const check_options *options)
 {
     static const int extreme_rows[] = {1, 5, 18};
+    for (int tokens = 1; tokens <= 5; tokens += 2)
+        check_streamed(options, tokens);
     for (weight_type type = 0; type < TYPE_COUNT; type++) {
         for (int prefill = 0; prefill < 2; prefill++) {
             check_row_counts(options, type, prefill);

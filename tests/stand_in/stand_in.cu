@@ -5,6 +5,7 @@
  * works while it decodes.
  *
  *   STAND_IN_CARDS=2      every other open gets a second part; no crowd, and no paced link
+ *   STAND_IN_CRAMPED=1    a multiprocessor holds no more work-groups than a gaming card's could
  *   STAND_IN_CROWD=0      no crowd
  *   STAND_IN_LINK_GBS=N   copies, a prompt's mail and experts share a link of that rate
  *   STAND_IN_PIN_MIB=N    the driver pins that much, and no page of a file */
@@ -116,6 +117,22 @@ static void pace_launch(const gpu_launch *l)
             link_rate);
 }
 
+/* ---- Shared memory */
+
+enum {
+    HOPPER_SMEM = 228 << 10,
+    RESERVED_SMEM = 1 << 10
+}; /* of a multiprocessor; for a work-group */
+
+static bool is_cramped;
+
+/* So much that one work-group more than the imitated card holds does not fit. */
+static int cramped_smem(int bytes)
+{
+    int resident = (STAND_IN_SHARED_BYTES + RESERVED_SMEM) / (bytes + RESERVED_SMEM);
+    return MAX(HOPPER_SMEM / (resident + 1) + LINE - RESERVED_SMEM, bytes);
+}
+
 /* ---- In place of the driver's own, by the linker's --wrap */
 
 static CUresult card_name(char *name, int bytes, CUdevice card)
@@ -136,6 +153,13 @@ static CUresult card_value(int *value, CUdevice_attribute which, CUdevice card)
     return status;
 }
 
+static CUresult set_kernel(CUfunction kernel, CUfunction_attribute which, int value)
+{
+    if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        value += HOPPER_SMEM / 2;
+    return cuFuncSetAttribute(kernel, which, value);
+}
+
 /* The side queue's only kernels are those that pace it, and they must not wait for hearth's. */
 static CUresult stream_create(CUstream *stream, unsigned flags)
 {
@@ -151,6 +175,7 @@ extern "C" void *__wrap_driver_symbol(void *library, const char *name)
 {
     return !strcmp(name, "cuDeviceGetName")        ? (void *)card_name
            : !strcmp(name, "cuDeviceGetAttribute") ? (void *)card_value
+           : !strcmp(name, "cuFuncSetAttribute")   ? (void *)set_kernel
            : !strcmp(name, "cuStreamCreate")       ? (void *)stream_create
                                                    : __real_driver_symbol(library, name);
 }
@@ -204,7 +229,9 @@ static void launch(gpu *g, const gpu_launch *l)
             *(const staging *)l->args, link_rate);
         return;
     }
-    real_runtime.launch(g, l);
+    gpu_launch padded = *l;
+    padded.smem_bytes = cramped_smem(l->smem_bytes);
+    real_runtime.launch(g, is_cramped ? &padded : l);
     if (link_rate)
         pace_launch(l);
 }
@@ -239,6 +266,7 @@ __attribute__((constructor)) static void stand_in()
     r->record = record;
     r->end_record = end_record;
     r->replay = replay;
+    is_cramped = setting("STAND_IN_CRAMPED", 0);
     link_rate = setting("STAND_IN_LINK_GBS", 0);
     if (double mib = setting("STAND_IN_PIN_MIB", 0))
         pin_cap_apply(r, (size_t)(mib * MIB), false);

@@ -3,9 +3,9 @@
 #include "gpu/lib/sizes.h"
 
 /* In decode, a token's positions are dealt to splits a tile at a time. There are as many splits
- * as SPLIT_POSITIONS have tiles, which is one tile each for what Flash-Next's indexer chooses.
- * The count fixes the order of a sum, and so the bits: it may not follow the card's processors.
- * A deeper dense context gives each split more tiles. */
+ * as SPLIT_POSITIONS have tiles. With an indexer there are half as many, which is two tiles each
+ * for what Flash-Next's chooses. The count fixes the order of a sum, and so the bits: it may not
+ * follow the card's processors. A deeper dense context gives each split more tiles. */
 enum { SPLIT_POSITIONS = 2051 };
 
 enum { ATTEND_TILE = 64 };  /* positions */

@@ -6,9 +6,9 @@
 
 enum { ATTEND_TOKENS = 512 }; /* prefill attends so many at a time, which bounds the scratch */
 
-static int decode_splits(int context)
+static int decode_splits(const attention_shape *s, int context)
 {
-    return DIV_UP(MIN(context, SPLIT_POSITIONS), ATTEND_TILE);
+    return DIV_UP(MIN(context, SPLIT_POSITIONS), (s->index_heads ? 2 : 1) * ATTEND_TILE);
 }
 
 /* A token reads about CELLS_FOR_A_TOKEN cells, so a copy of fewer for each token is the cheaper.
@@ -26,7 +26,8 @@ attention_scratch gpu_attention_scratch(const scratch_request *r, bump *c)
 {
     const attention_shape *a = &r->shape->attention;
     size_t tokens = (size_t)MIN(r->size.tokens, ATTEND_TOKENS);
-    size_t parts = r->prefill ? 0 : tokens * (size_t)(a->heads * decode_splits(r->limits.context));
+    size_t parts =
+        r->prefill ? 0 : tokens * (size_t)(a->heads * decode_splits(a, r->limits.context));
     attention_scratch s = {.max_blocks = a->index_heads ? r->size.depth / a->index_block : 0};
     s.scores = BUMP_NEW(c, float, (size_t)s.max_blocks *tokens);
     s.chosen = BUMP_NEW(c, int32_t, (size_t)a->index_budget * tokens);
@@ -107,7 +108,7 @@ void gpu_attend(device *d, const attend_op *op)
                       (grid){.x = op->batch.n_tokens, .y = DIV_UP(heads, THREADS / LANE_GROUP)},
                       THREADS, 0, op);
     attend_args args = {.op = *op,
-                        .splits = op->batch.prefill ? 1 : decode_splits(g->limits.context),
+                        .splits = op->batch.prefill ? 1 : decode_splits(s, g->limits.context),
                         .max_blocks = scratch->max_blocks,
                         .scores = scratch->scores,
                         .chosen = scratch->chosen,

@@ -68,7 +68,7 @@ FN void gather_low(int tile_tokens, const hc_args *a, int base, float *low)
     int rank = a->op.down.rows, t = thread_id() % tile_tokens;
     ROLLED
     for (int col = thread_id() / tile_tokens * VEC8; col <= rank;
-         col += THREADS / tile_tokens * VEC8) {
+         col += WIDE_THREADS / tile_tokens * VEC8) {
         float v[VEC8];
         find_low(v, a, MIN(base + t, a->op.n_tokens - 1), col, !group_x());
         UNROLL
@@ -80,7 +80,7 @@ FN void gather_low(int tile_tokens, const hc_args *a, int base, float *low)
 
 /* A lane group takes a vec8 each of its row in every stream. Of BF16, the first steps are fetched
  * ahead. */
-enum { STEP_COLS = LANE_GROUP * VEC8, STEPS_AHEAD = 3, PLACES_AT_ONCE = THREADS / LANE_GROUP };
+enum { STEP_COLS = LANE_GROUP * VEC8, STEPS_AHEAD = 3 };
 
 FN bool is_ahead(const hc_op *op, int col)
 {
@@ -108,16 +108,8 @@ FN void add_products(int tile_tokens, int rank, const float *low, int col, float
     }
 }
 
-FN void fetch_step(const hc_op *op, int d, int col, word_quad rows[MAX_HC])
-{
-    UNROLL
-    for (int c = 0; c < MAX_HC; c++)
-        rows[c] = read_once(row_of_up(op, c, d) + 2 * col);
-}
-
-/* If there are `more`, the rows PLACES_AT_ONCE further on take the place of those ahead. */
-FN void multiply_up(int tile_tokens, const hc_op *op, int d, bool more,
-                    word_quad ahead[STEPS_AHEAD][MAX_HC], const float *low, float *sums)
+FN void multiply_up(int tile_tokens, const hc_op *op, int d, word_quad ahead[STEPS_AHEAD][MAX_HC],
+                    const float *low, float *sums)
 {
     int col = thread_id() % LANE_GROUP * VEC8;
     float w[MAX_HC][VEC8];
@@ -128,8 +120,6 @@ FN void multiply_up(int tile_tokens, const hc_op *op, int d, bool more,
         UNROLL
         for (int c = 0; c < MAX_HC; c++)
             vec8_of_halves(w[c], &ahead[step][c], true);
-        if (more)
-            fetch_step(op, d + PLACES_AT_ONCE, col, ahead[step]);
         add_products(tile_tokens, op->up.cols, low, col, w, sums);
     }
     ROLLED
@@ -141,8 +131,7 @@ FN void multiply_up(int tile_tokens, const hc_op *op, int d, bool more,
     }
 }
 
-/* A lane group shares a value, and each of its threads ends up with one stream of one token. It
- * takes two values in turn, so that a processor holds two work-groups and all run in one wave. The
+/* A lane group shares a value, and each of its threads ends up with one stream of one token. The
  * grid's second dimension is tiles of tokens. */
 FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
 {
@@ -154,33 +143,30 @@ FN void hc_up(int tile_tokens, const hc_args *a, uint64_t *stamp)
     float *low = results() + HC_TOKENS * QUANT_GROUP;
     word_quad ahead[STEPS_AHEAD][MAX_HC] = {{{{0}}}};
     UNROLL
-    for (int step = 0; step < STEPS_AHEAD; step++) {
-        int col = step * STEP_COLS + thread_id() % LANE_GROUP * VEC8;
+    for (int i = 0; i < STEPS_AHEAD * MAX_HC; i++) {
+        int col = i / MAX_HC * STEP_COLS + thread_id() % LANE_GROUP * VEC8;
         if (is_ahead(op, col))
-            fetch_step(op, d, col, ahead[step]);
+            ahead[i / MAX_HC][i % MAX_HC] = read_once(row_of_up(op, i % MAX_HC, d) + 2 * col);
     }
     AWAIT_INPUTS();
 
     gather_low(tile_tokens, a, base, low);
     barrier();
-    ROLLED
-    for (; place < QUANT_GROUP; place += PLACES_AT_ONCE, d += PLACES_AT_ONCE) {
-        stream_value value = value_at(a, base + MIN(t, n - 1), c, d);
-        float sums[LANE_GROUP] = {0}, norm = norm_at(op, c, d);
-        multiply_up(tile_tokens, op, d, place + PLACES_AT_ONCE < QUANT_GROUP, ahead, low, sums);
-        float x = blended(op, c, lanes_sums(sums, tile_tokens * MAX_HC), value, norm);
-        x += shuffle_xor(x, same);
-        results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 2 * same);
-    }
+    stream_value value = value_at(a, base + MIN(t, n - 1), c, d);
+    float sums[LANE_GROUP] = {0}, norm = norm_at(op, c, d);
+    multiply_up(tile_tokens, op, d, ahead, low, sums);
+    float x = blended(op, c, lanes_sums(sums, tile_tokens * MAX_HC), value, norm);
+    x += shuffle_xor(x, same);
+    results()[t * QUANT_GROUP + place] = x + shuffle_xor(x, 2 * same);
     publish_results(op, base, n);
 }
 
-KERNEL(hc_up1, hc_args, THREADS, 2)
+KERNEL(hc_up1, hc_args, ROOMY_THREADS, 1)
 {
     hc_up(1, a, stamp);
 }
 
-KERNEL(hc_up4, hc_args, THREADS, 2)
+KERNEL(hc_up4, hc_args, ROOMY_THREADS, 1)
 {
     hc_up(4, a, stamp);
 }

@@ -1,6 +1,6 @@
 /* smem.h - a work-group copies runs of bytes to shared memory, from SMEM_START on.
  *
- * The calls are smem_load_open, any number of smem_load, smem_load_weights and smem_load_two,
+ * The calls are smem_load_open, any number of smem_load and smem_load_weights,
  * smem_load_close, and then smem_load_await as often as is handy. */
 #pragma once
 #include "gpu/lib/portable.h"
@@ -41,17 +41,19 @@ FN void copy_by_threads(int to, const void *from, int bytes, bool once)
 #define smem_load_open() BY_ONE_THREAD(bulk_open())
 #define smem_load(to, from, bytes, once) BY_ONE_THREAD(bulk_copy(smem() + (to), from, bytes, once))
 #define smem_load_close() BY_ONE_THREAD(bulk_close())
-#define smem_load_await() (BY_ONE_THREAD(bulk_await()), barrier())
+#define smem_load_await_own() BY_ONE_THREAD(bulk_await())
 #else
 #define smem_load_open() ((void)0)
 #define smem_load copy_by_threads
 #define smem_load_close() copies_commit()
-#define smem_load_await() \
-    do {                  \
-        copies_await(0);  \
-        barrier();        \
-    } while (0)
+#define smem_load_await_own() copies_await(0)
 #endif
+
+FN void smem_load_await(void)
+{
+    smem_load_await_own();
+    barrier();
+}
 
 FN int smem_at(int to, const void *from)
 {
@@ -76,22 +78,6 @@ FN weight_run run_of(int to, const void *from, int bytes)
 FN void smem_load_weights(weight_run run)
 {
     smem_load(run.to, run.from, run.bytes, true);
-}
-
-/* Without asynchronous copies one would wait for the other, so half the threads take each. */
-FN void smem_load_two(weight_run first, weight_run second)
-{
-#if COPIES_ARE_ASYNC
-    smem_load_weights(first);
-    smem_load_weights(second);
-#else
-    int step = thread_count() / 2 * 16, mine = thread_id() * 16;
-    bool is_second = mine >= step;
-    mine -= is_second ? step : 0;
-    copy_quads(smem() + (is_second ? second.to : first.to) + mine, step,
-               (is_second ? second.bytes : first.bytes) - mine,
-               (is_second ? second.from : first.from) + mine, step, true);
-#endif
 }
 
 /* Asks the cache for weights that will be read in place. */

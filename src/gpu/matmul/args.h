@@ -14,17 +14,20 @@ typedef struct {
 
 /* ---- GEMV: a matrix times a few tokens */
 
-/* How a work-group holds `tile_rows` rows in shared memory. `span` threads share the groups of a
- * row, and `rows_at_once` such sets of threads work on each matrix. Names that end in _at are
- * offsets in shared memory. */
+/* How a work-group takes its `group_rows` rows, of which shared memory holds a tile of `tile_rows`.
+ * `span` threads share the groups of a row, and `rows_at_once` such sets of threads work on each
+ * matrix. Names that end in _at are offsets in shared memory. */
 typedef struct {
     matrix weights;
     codebook book; /* empty, if it is that of the matrix before */
     int book_at;
     int rows_at; /* 0 for a float type, which is read in place */
-    int tile_rows, partials_at, groups, partial_pitch, span, rows_at_once;
+    int group_rows, tile_rows, partials_at, groups, partial_pitch, span, rows_at_once;
     int per_span; /* 2^16 / span, rounded up */
 } smem_matrix;
+
+/* The quads of the next tile that a thread holds in registers, if copies are not asynchronous. */
+enum { HELD_QUADS = 6 };
 
 /* An odd number of quads, so that threads that accumulate different rows use different banks. */
 #define PARTIAL_PITCH(cols) ((DIV_UP((cols) / QUANT_GROUP, 4) | 1) * 4)

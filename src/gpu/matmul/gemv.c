@@ -2,7 +2,7 @@
  *
  *   weights  [rows][cols]    of any type; up to MAX_MATMULS matrices share the input
  *   in       [tokens][cols]  int8 for a block type, floats for a float type
- *   grid     tiles of rows, through all the matrices
+ *   grid     runs of rows, through all the matrices
  *
  * Bound by VRAM: each weight is read once for all the tokens of a step. A work-group starts
  * fetching its rows while the kernel before it still runs. */
@@ -42,7 +42,7 @@ FN void gemv_floats(int tile_tokens, const gemv_args *a, const dense_matmul *p, 
                     uint64_t *stamp)
 {
     const matrix *w = &p->m.weights;
-    int end = MIN(first + p->m.tile_rows, w->rows), t = thread_id() / FLOAT_TILE_ROWS;
+    int end = MIN(first + p->m.group_rows, w->rows), t = thread_id() / FLOAT_TILE_ROWS;
     prefetch_all(w->data + (size_t)first * w->row_bytes, (end - first) * w->row_bytes);
     clear_absent_lane_groups((float *)smem(), 1);
     ROLLED
@@ -73,34 +73,40 @@ FN void gemv(int tile_tokens, const gemv_args *a, uint64_t *stamp)
         return;
     }
     tile.weights[0] = p->m.weights.data;
+    held_tile held = {{{{0}}}};
+    walker me = {0};
+    tile.streams |= tile_tokens > 1;
     smem_load_open();
-    fetch_tile(&tile);
-    ROLLED
-    for (int from = 0; from < a->n_tokens; from += tile_tokens) {
-        token_set tokens = {.in = a->in, .starts = {0}, .n = MIN(tile_tokens, a->n_tokens - from)};
-        UNROLL
-        for (int t = 0; t < tile_tokens; t++)
-            tokens.starts[t] = MIN(from + t, a->n_tokens - 1) * p->m.groups;
-        if (!from)
-            AWAIT_ALONE();
-        group_dots(&tile, &tokens, false);
-        partial_owner owner = owner_of(&tile, &tokens, thread_id());
-        barrier();
-        if (!owner.filled)
-            continue;
-        int row = tile.first + owner.row;
-        address to = address_of(&p->out, from + owner.token, height, row);
-        float y = accumulate(&tile, owner);
-        put_result(&p->out, to, height, p->bias ? y + p->bias[row] : y);
-    }
+    open_tiles(&tile, &held);
+    AWAIT_ALONE();
+    do {
+        ROLLED
+        for (int done = 0; done < a->n_tokens; done += tile_tokens) {
+            token_set tokens = set_of(&tile, a->in, done, a->n_tokens);
+            UNROLL
+            for (int t = 0; t < tile_tokens; t++)
+                tokens.starts[t] = MIN(done + t, a->n_tokens - 1) * p->m.groups;
+            group_dots(&tile, &tokens, &me, false);
+            partial_owner owner = owner_of(&tile, &tokens, thread_id());
+            barrier();
+            if (done + tile_tokens >= a->n_tokens)
+                leave_tile(&tile);
+            if (!owner.filled)
+                continue;
+            int row = tile.first + owner.row;
+            address to = address_of(&p->out, done + owner.token, height, row);
+            float y = accumulate(&tile, owner);
+            put_result(&p->out, to, height, p->bias ? y + p->bias[row] : y);
+        }
+    } while (next_tile(&tile));
 }
 
-KERNEL(gemv1, gemv_args, THREADS, 4)
+KERNEL(gemv1, gemv_args, THREADS, GEMV_GROUPS(4))
 {
     gemv(1, a, stamp);
 }
 
-KERNEL(gemv4, gemv_args, THREADS, 3)
+KERNEL(gemv4, gemv_args, THREADS, GEMV_GROUPS(3))
 {
     gemv(4, a, stamp);
 }

@@ -17,12 +17,12 @@ FN bf16_tile own_tile(const gemv_args *a)
     const dense_matmul *p = own_part(a);
     bf16_tile tile = {.p = p,
                       .w = p->m.weights,
-                      .first = (group_x() - p->first_group) * p->m.tile_rows,
+                      .first = (group_x() - p->first_group) * p->m.group_rows,
                       .base = group_y() * SLICE_TOKENS,
                       .n = MIN(SLICE_TOKENS, a->n_tokens - group_y() * SLICE_TOKENS)};
     tile.w.type = TYPE_BF16; /* as a constant */
     tile.w.data += (size_t)tile.first * tile.w.row_bytes;
-    tile.w.rows = MIN(p->m.tile_rows, tile.w.rows - tile.first);
+    tile.w.rows = MIN(p->m.group_rows, tile.w.rows - tile.first);
     return tile;
 }
 

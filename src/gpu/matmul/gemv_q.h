@@ -1,47 +1,31 @@
 /* gemv_q.h - rows of a block type times a few tokens, as expert_math.h defines it.
  *
- * The rows lie in shared memory as the file has them. A thread keeps one group of the
+ * The rows lie in shared memory as the file has them (row_tiles.h). A thread keeps one group of the
  * activations in registers and walks down the rows, leaving a group dot for each. Then one
  * thread for each row and token accumulates those in the defined order. So all threads unpack,
  * whatever the shape.
  *
- * A work-group takes one small tile and ends. The card then balances the load, and one
- * work-group's waits hide behind the others' work: long-lived ones that stream their rows are
- * slower. */
+ * From `partials_at` on, shared memory has runs of partial_pitch floats: each token's scales, and
+ * then a partial for each token, row and matrix, which holds its group dots. */
 #pragma once
 #include "gpu/lib/dequant.h"
-#include "gpu/lib/smem.h"
 #include "gpu/lib/vec8.h"
-#include "gpu/matmul/args.h"
+#include "gpu/matmul/row_tiles.h"
 
 enum { MAX_TOKENS = 4 };
 
-/* The same rows of one or two matrices of one shape. From `partials_at` on, shared memory has
- * runs of partial_pitch floats: each token's scales, and then a partial for each token, row and
- * matrix, which holds its group dots. */
-typedef struct {
-    const smem_matrix *m;
-    const uint8_t *weights[2];
-    int matrices, tile_tokens; /* both are constants */
-    int first, rows;
-} row_tile;
-
-/* The activations of n tokens: where each starts, in groups. */
+/* A work-group's `all` tokens meet each tile in sets of n, after the `done` before. `starts` has
+ * where the activations of each begin, in groups. */
 typedef struct {
     activation in;
-    int starts[MAX_TOKENS], n;
+    int starts[MAX_TOKENS], n, done, all;
 } token_set;
 
-FN row_tile tile_of(const smem_matrix *m, int matrices, int tile_tokens, int index)
+FN token_set set_of(const row_tile *tile, activation in, int done, int all)
 {
-    int first = index * m->tile_rows;
-    row_tile tile = {.m = m,
-                     .weights = {NULL, NULL},
-                     .matrices = matrices,
-                     .tile_tokens = tile_tokens,
-                     .first = first,
-                     .rows = MIN(m->tile_rows, m->weights.rows - first)};
-    return tile;
+    token_set tokens = {
+        .in = in, .starts = {0}, .n = MIN(tile->tile_tokens, all - done), .done = done, .all = all};
+    return tokens;
 }
 
 FN int partials_each(const row_tile *tile)
@@ -57,34 +41,6 @@ FN float *scales_of(const row_tile *tile, int token)
 FN float *partial_at(const row_tile *tile, int index)
 {
     return scales_of(tile, tile->tile_tokens + index);
-}
-
-FN const uint8_t *row_address(const row_tile *tile, int which, int row)
-{
-    return (which ? tile->weights[1] : tile->weights[0]) +
-           (size_t)(tile->first + row) * tile->m[which].weights.row_bytes;
-}
-
-FN weight_run rows_of(const row_tile *tile, int which)
-{
-    const smem_matrix *m = &tile->m[which];
-    return run_of(m->rows_at, row_address(tile, which, 0), tile->rows * m->weights.row_bytes);
-}
-
-FN void fetch_tile(const row_tile *tile)
-{
-    bool first = tile->m[0].rows_at, second = tile->matrices > 1 && tile->m[1].rows_at;
-    if (first && second)
-        smem_load_two(rows_of(tile, 0), rows_of(tile, 1));
-    else if (first || second)
-        smem_load_weights(rows_of(tile, second));
-    UNROLL
-    for (int which = 0; which < tile->matrices; which++) {
-        const smem_matrix *m = &tile->m[which];
-        if (m->book.count)
-            smem_load(m->book_at, m->book.words, m->book.count * 4, false);
-    }
-    smem_load_close();
 }
 
 /* For FORM_TWO_MINS, `x_sum` has the bits of half_sums. */
@@ -128,22 +84,22 @@ FN void join_halves(uint32_t x[8], word_quad low, word_quad high)
 }
 
 /* A thread takes group g of one matrix, for each token: in `row`, and every rows_at_once rows on.
- */
+ * It starts zeroed. */
 typedef struct {
     int which, row, g;
     uint32_t x[MAX_TOKENS][8];
+    float x_sums[MAX_TOKENS];
+    bool keeps; /* those from tile to tile, since it has no other tokens or groups */
 } walker;
 
 FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens)
 {
     const smem_matrix *m = &tile->m[me->which];
-    float x_sums[MAX_TOKENS];
     UNROLL
-    for (int t = 0; t < tile->tile_tokens; t++)
-        x_sums[t] = prepare_group(type, me->x[t]);
+    for (int t = 0; !me->keeps && t < tile->tile_tokens; t++)
+        me->x_sums[t] = prepare_group(type, me->x[t]);
     int row_bytes = m->weights.row_bytes, rows_at_once = tile->m->rows_at_once,
-        pitch = tile->m->partial_pitch;
-    int start = smem_at(m->rows_at, row_address(tile, me->which, 0));
+        pitch = tile->m->partial_pitch, start = tile_start(tile, me->which);
     float *dot = partial_at(tile, me->row * tile->matrices + me->which) + me->g;
     const uint32_t *book = (const uint32_t *)(smem() + m->book_at);
     ROLLED
@@ -155,43 +111,44 @@ FN void walk_rows(weight_type type, const row_tile *tile, walker *me, int tokens
             if (t && t >= tokens)
                 break;
             dot[t * partials_each(tile) * pitch] =
-                group_dot(form_of(type), &u, me->x[t], x_sums[t]);
+                group_dot(form_of(type), &u, me->x[t], me->x_sums[t]);
         }
     }
 }
 
 /* Fills the partials; a barrier must follow. Unless the set is ragged, `tile_tokens` tokens are
  * computed whatever n is, so that their chains overlap. */
-FN void group_dots(const row_tile *tile, const token_set *tokens, bool ragged)
+FN void group_dots(row_tile *tile, const token_set *tokens, walker *me, bool ragged)
 {
     const smem_matrix *m = tile->m;
-    int set = thread_id() * m->per_span >> 16, first = 0;
-    walker me;
-    me.which = tile->matrices > 1 && set >= m->rows_at_once;
-    me.row = set - me.which * m->rows_at_once;
+    int thread = (int)thread_id_anew(), set = thread * m->per_span >> 16, first = 0;
+    me->which = tile->matrices > 1 && set >= m->rows_at_once;
+    me->row = set - me->which * m->rows_at_once;
     do {
-        me.g = first + thread_id() - set * m->span;
-        bool active = me.row < m->rows_at_once && me.g < m->groups;
-        float scales[MAX_TOKENS];
+        me->g = first + thread - set * m->span;
+        bool active = me->row < m->rows_at_once && me->g < m->groups;
+        float scales[MAX_TOKENS] = {0};
         UNROLL
-        for (int t = 0; t < tile->tile_tokens; t++) {
-            unsigned at = (unsigned)(tokens->starts[t] + (active ? me.g : 0));
+        for (int t = 0; !me->keeps && t < tile->tile_tokens; t++) {
+            unsigned at = (unsigned)(tokens->starts[t] + (active ? me->g : 0));
             const word_quad *quads = (const word_quad *)(tokens->in.q + (size_t)at * QUANT_GROUP);
-            join_halves(me.x[t], read_often(quads), read_often(quads + 1));
+            join_halves(me->x[t], read_often(quads), read_often(quads + 1));
             scales[t] = read_often_float(tokens->in.scale + at);
         }
-        smem_load_await();
+        if (COPIES_ARE_ASYNC || (!first && !tokens->done))
+            await_tile(tile);
+        barrier();
         start_next_kernel();
         UNROLL
-        for (int t = 0; t < tile->tile_tokens; t++)
-            if (active && !set)
-                scales_of(tile, t)[me.g] = scales[t];
-#define FOR_TYPE(constant) walk_rows(constant, tile, &me, ragged ? tokens->n : tile->tile_tokens)
+        for (int t = 0; !me->keeps && active && !set && t < tile->tile_tokens; t++)
+            scales_of(tile, t)[me->g] = scales[t];
+#define FOR_TYPE(constant) walk_rows(constant, tile, me, ragged ? tokens->n : tile->tile_tokens)
         if (active)
-            WITH_CONSTANT_TYPE(m[me.which].weights.type)
+            WITH_CONSTANT_TYPE(m[me->which].weights.type)
 #undef FOR_TYPE
         first += m->span;
     } while (first < m->groups);
+    me->keeps = tile->streams && tokens->n == tokens->all && m->span == m->groups;
 }
 
 typedef struct {
@@ -229,10 +186,11 @@ FN float accumulate(const row_tile *tile, partial_owner owner)
 {
     const float *dots = partial_at(tile, owner.index), *scales = scales_of(tile, owner.token);
     int g = 0, groups = tile->m->groups;
+    int quads = tile->tile_tokens < MAX_TOKENS ? 4 : 2; /* as the walker leaves registers */
     float y = 0;
     ROLLED
-    for (; g + 16 <= groups; g += 16)
-        y = accumulate_quads(y, dots + g, scales + g, 4);
+    for (; g + 4 * quads <= groups; g += 4 * quads)
+        y = accumulate_quads(y, dots + g, scales + g, quads);
     ROLLED
     for (; g + 4 <= groups; g += 4)
         y = accumulate_quads(y, dots + g, scales + g, 1);

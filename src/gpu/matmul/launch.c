@@ -1,73 +1,6 @@
 #include "gpu/matmul/launch.h"
 
-/* Takes the count of threads, from 128 up, that leaves fewest idle when each keeps one group. */
-smem_layout gpu_smem_layout(const gpu_device *g, const gpu_variant *v, int cols, int matrices)
-{
-    smem_layout best = {.tokens = v->tile_tokens,
-                        .matrices = matrices,
-                        .threads = v->threads,
-                        .smem_bytes = (int)sizeof(float[TABLE_FLOATS])};
-    int groups = matrices * cols / QUANT_GROUP;
-    double best_use = 0;
-    for (int threads = 128; threads <= v->threads; threads += g->facts.lanes) {
-        int busy = groups > threads ? groups : threads / groups * groups;
-        int places = ROUND_UP(groups, threads);
-        double use = (double)busy / places;
-        if (use > best_use) {
-            best.threads = threads;
-            best_use = use;
-        }
-    }
-    return best;
-}
-
-static int book_bytes(codebook book)
-{
-    return book.count * (int)sizeof(uint32_t);
-}
-
-static int partial_bytes(const smem_layout *l, const matrix *w)
-{
-    return l->tokens * PARTIAL_PITCH(w->cols) * (int)sizeof(float);
-}
-
-static int rows_that_fit(const gpu_device *g, const smem_layout *l, const matrix *w,
-                         int other_bytes)
-{
-    int room = g->facts.smem_bytes - SMEM_START - partial_bytes(l, w) - other_bytes, each = 0;
-    for (int i = 0; i < l->matrices; i++) {
-        room -= book_bytes(g->books[w[i].type]) + SMEM_COPY_BYTES(LINE);
-        each += partial_bytes(l, w) + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
-    }
-    return MAX(room / each, 1);
-}
-
-void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, const matrix *w,
-                      int rows, int other_bytes)
-{
-    int groups = w->cols / QUANT_GROUP, walkers = l->threads / l->matrices,
-        span = MIN(groups, walkers);
-    int rows_at_once = walkers / span, at = SMEM_START;
-    rows = MIN(MAX(rows < rows_at_once ? rows : rows / rows_at_once * rows_at_once, 1),
-               rows_that_fit(g, l, w, other_bytes));
-    for (int i = 0; i < l->matrices; i++) {
-        bool same_book = i && w[i].type == w->type, floats = TYPE_IS_FLOAT(w[i].type);
-        codebook book = same_book ? (codebook){0} : g->books[w[i].type];
-        out[i] = (smem_matrix){.weights = w[i],
-                               .book = book,
-                               .book_at = same_book ? out->book_at : at,
-                               .rows_at = floats ? 0 : at + book_bytes(book),
-                               .tile_rows = rows,
-                               .groups = groups,
-                               .partial_pitch = PARTIAL_PITCH(w->cols),
-                               .span = span,
-                               .rows_at_once = rows_at_once,
-                               .per_span = DIV_UP(1 << 16, span)};
-        at += book_bytes(book) + (floats ? 0 : SMEM_COPY_BYTES(rows * w[i].row_bytes));
-    }
-    out->partials_at = at;
-    l->smem_bytes = MAX(l->smem_bytes, at + (1 + rows * l->matrices) * partial_bytes(l, w));
-}
+#include "gpu/matmul/launch_tiles.h"
 
 gemm_matrix gpu_gemm_matrix(const gpu_device *g, matrix w)
 {
@@ -86,7 +19,7 @@ int gpu_gemm_raw_bytes(const gemm_matrix *m)
                : book_bytes(m->book) + TILE_ROWS * SLAB_PITCH(m->slab_bytes);
 }
 
-/* The bytes of weights for each work-group of a GEMV; no result depends on them.
+/* The bytes of weights for a work-group that takes one tile.
  *
  * Matrices that can be on chip all at once are spread so that they are, with a third of the shared
  * memory left for partials and codebooks. Those that take a few rounds go in small tiles, since the
@@ -100,14 +33,18 @@ static int dense_tile_bytes(const device_facts *card, const smem_layout *l, size
     return spread <= on_chip ? (int)spread : spread <= MANY_ROUNDS * LARGE ? SMALL : LARGE;
 }
 
-static int dense_tile_rows(const gpu_device *g, const smem_layout *l, matrix w, size_t all_bytes)
+/* The rows of each work-group of a GEMV; no result depends on them. In one wave, a work-group that
+ * started late would hold up the end. */
+static int dense_rows(const gpu_device *g, const smem_layout *l, matrix w, size_t all_bytes)
 {
-    enum { MOST_PARTIAL_BYTES = 24 << 10 };
+    enum { WAVES = 2 };
     int bytes = dense_tile_bytes(&g->base.about, l, all_bytes);
     if (TYPE_IS_FLOAT(w.type))
         return MAX(bytes / w.row_bytes / FLOAT_TILE_ROWS, 1) * FLOAT_TILE_ROWS;
-    int rows = MIN(DIV_UP(bytes, w.row_bytes), MOST_PARTIAL_BYTES / partial_bytes(l, &w));
-    return MIN(MAX(rows, l->threads / (w.cols / QUANT_GROUP)), l->threads / l->tokens);
+    if (!l->streams)
+        return DIV_UP(bytes, w.row_bytes);
+    int groups = WAVES * l->resident * g->facts.processors;
+    return (int)(all_bytes / (size_t)MAX(groups - MAX_MATMULS, 1) / (size_t)w.row_bytes) + 1;
 }
 
 static void launch_gemv(gpu_device *g, const matmul_op *op)
@@ -120,17 +57,20 @@ static void launch_gemv(gpu_device *g, const matmul_op *op)
     size_t bytes = 0;
     for (int i = 0; i < op->count; i++)
         bytes += matrix_bytes(op->parts[i].weights);
+    for (const matmul_part *p = op->parts; p < op->parts + op->count; p++)
+        if (!TYPE_IS_FLOAT(p->weights.type))
+            gpu_fit_rows(g, &l, &p->weights, dense_rows(g, &l, p->weights, bytes));
     for (int i = 0; i < op->count; i++) {
         const matmul_part *p = &op->parts[i];
-        int rows = dense_tile_rows(g, &l, p->weights, bytes);
+        int rows = dense_rows(g, &l, p->weights, bytes);
         dense_matmul *part = &args.parts[i];
-        *part = (dense_matmul){.m = {.weights = p->weights, .tile_rows = rows},
+        *part = (dense_matmul){.m = {.weights = p->weights, .group_rows = rows},
                                .bias = p->bias,
                                .out = p->out,
                                .first_group = groups};
         if (!TYPE_IS_FLOAT(p->weights.type))
-            gpu_lay_out_rows(g, &l, &part->m, &p->weights, rows, 0);
-        groups += DIV_UP(p->weights.rows, part->m.tile_rows);
+            gpu_lay_out_rows(g, &l, &part->m, &p->weights, rows);
+        groups += DIV_UP(p->weights.rows, part->m.group_rows);
     }
     g->scope_bytes = bytes;
     gpu_launch_variant(g, v, (grid){.x = groups}, l.threads, l.smem_bytes, &args);
@@ -162,14 +102,14 @@ static bool suits_bf16_gemv(const matmul_op *op)
 }
 
 /* For the kernels that read float weights in place. Its work-groups follow those of the grid. */
-static void add_float_part(gemv_args *args, grid *tiles, const matmul_part *p, int tile_rows)
+static void add_float_part(gemv_args *args, grid *tiles, const matmul_part *p, int group_rows)
 {
     args->parts[args->count++] =
-        (dense_matmul){.m = {.weights = p->weights, .tile_rows = tile_rows},
+        (dense_matmul){.m = {.weights = p->weights, .group_rows = group_rows},
                        .bias = p->bias,
                        .out = p->out,
                        .first_group = tiles->x};
-    tiles->x += DIV_UP(p->weights.rows, tile_rows);
+    tiles->x += DIV_UP(p->weights.rows, group_rows);
 }
 
 static void launch_bf16_gemv(gpu_device *g, const matmul_op *op)

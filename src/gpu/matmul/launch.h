@@ -5,20 +5,6 @@
 
 void gpu_matmul(device *d, const matmul_op *op);
 
-/* The launch of a GEMV: see gemv_q.h. */
-typedef struct {
-    int tokens, matrices, threads;
-    int smem_bytes; /* it grows with each gpu_lay_out_rows */
-} smem_layout;
-
-/* For `matrices` of `cols` columns, whose rows a work-group takes together. */
-smem_layout gpu_smem_layout(const gpu_device *g, const gpu_variant *v, int cols, int matrices);
-
-/* Lays out about so many rows of the launch's one or two matrices `w`, of one shape. The launch
- * wants `other_bytes` of shared memory besides. */
-void gpu_lay_out_rows(const gpu_device *g, smem_layout *l, smem_matrix *out, const matrix *w,
-                      int rows, int other_bytes);
-
 gemm_matrix gpu_gemm_matrix(const gpu_device *g, matrix w);
 
 /* The shared memory that a GEMM takes beyond its variant's: the codebook and the raw weights. */

@@ -2,7 +2,7 @@
  *
  *   gate_up  in [token][hidden] -> h [use][h_step], through SwiGLU
  *   down     h -> sums [token][hidden], added in fixed point
- *   grid     tiles of rows and jobs, in either order
+ *   grid     runs of rows and jobs, in either order
  *
  * Bound by VRAM for a hit. Each weight is read once, so it may as well lie in pinned RAM: that
  * is how a miss crosses PCIe, which then is the bound. It may be left in a slot as it passes. */
@@ -17,7 +17,7 @@ FN int job_index(const experts_args *a)
     return a->mixes_jobs ? group_x() : group_y();
 }
 
-FN int tile_index(const experts_args *a)
+FN int run_index(const experts_args *a)
 {
     return a->mixes_jobs ? group_y() : group_x();
 }
@@ -72,7 +72,7 @@ FN gpu_job job_for_gate_up(const experts_args *a, uint64_t *stamp)
                       .landing = NULL};
     if (!job_index(a))
         return shared;
-    await_inputs(stamp, !tile_index(a) && job_index(a) == 1);
+    await_inputs(stamp, !run_index(a) && job_index(a) == 1);
     return a->jobs[job_index(a)];
 }
 
@@ -88,7 +88,7 @@ FN void land_tile(const experts_args *a, const row_tile *tile, uint8_t *slot)
     UNROLL
     for (int which = 0; which < tile->matrices; which++) {
         const smem_matrix *m = &tile->m[which];
-        int from = smem_at(m->rows_at, row_address(tile, which, 0));
+        int from = tile_start(tile, which);
         int at = a->slot_offsets[which] + tile->first * m->weights.row_bytes;
         int bytes = tile->rows * m->weights.row_bytes;
         int head = (from ^ at) & 15 ? bytes : MIN(-at & 15, bytes), middle = (bytes - head) & ~15;
@@ -103,10 +103,23 @@ FN void land_tile(const experts_args *a, const row_tile *tile, uint8_t *slot)
     }
 }
 
+/* Neighbours accumulate a gate and its up. */
+FN void write_h(const experts_args *a, const row_tile *tile, const token_set *tokens, int use)
+{
+    ROLLED
+    for (int i = thread_id(); i < whole_sub_groups(tokens->n * partials_each(tile));
+         i += thread_count()) {
+        partial_owner owner = owner_of(tile, tokens, i);
+        float y = owner.filled ? result_of(tile, i & 1, owner) : 0, up = shuffle_xor(y, 1);
+        if (owner.filled && (i & 1) == GATE)
+            a->h[(size_t)(use + owner.token) * a->h_step + tile->first + owner.row] = swiglu(y, up);
+    }
+}
+
 /* The same rows of gate and up, to h. */
 FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, tile_index(a));
+    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, run_index(a));
     int groups = tile.m->groups;
     smem_load_open();
     gpu_job job = job_for_gate_up(a, stamp);
@@ -114,38 +127,33 @@ FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
         return;
     tile.weights[GATE] = job.weights[GATE];
     tile.weights[UP] = job.weights[UP];
-    fetch_tile(&tile);
-
-    ROLLED
-    for (int use = job.first_use, end = use + job.n_uses; use < end; use += tile_tokens) {
-        token_set tokens = {.in = a->in, .starts = {0}, .n = MIN(tile_tokens, end - use)};
-        UNROLL
-        for (int t = 0; t < tile_tokens; t++)
-            tokens.starts[t] = token_of_use(a, tile_tokens, MIN(use + t, end - 1)) * groups;
-        group_dots(&tile, &tokens, true);
-        UNROLL
-        for (int part = GATE; part <= UP; part++) {
-            ROLLED
-            for (int t = 0; !tile.m[part].rows_at && t < tokens.n; t++)
-                float_results(&tile, part, t,
-                              a->in.x + (size_t)token_of_use(a, tile_tokens, use + t) * groups *
-                                            QUANT_GROUP);
-        }
-        barrier();
-
-        /* Neighbours accumulate a gate and its up. */
+    held_tile held = {{{{0}}}};
+    walker me = {0};
+    open_tiles(&tile, &held);
+    do {
         ROLLED
-        for (int i = thread_id(); i < whole_sub_groups(tokens.n * partials_each(&tile));
-             i += thread_count()) {
-            partial_owner owner = owner_of(&tile, &tokens, i);
-            float y = owner.filled ? result_of(&tile, i & 1, owner) : 0, up = shuffle_xor(y, 1);
-            if (owner.filled && (i & 1) == GATE)
-                a->h[(size_t)(use + owner.token) * a->h_step + tile.first + owner.row] =
-                    swiglu(y, up);
+        for (int done = 0; done < job.n_uses; done += tile_tokens) {
+            token_set tokens = set_of(&tile, a->in, done, job.n_uses);
+            int use = job.first_use + done;
+            UNROLL
+            for (int t = 0; !me.keeps && t < tile_tokens; t++)
+                tokens.starts[t] =
+                    token_of_use(a, tile_tokens, use + MIN(t, tokens.n - 1)) * groups;
+            group_dots(&tile, &tokens, &me, true);
+            UNROLL
+            for (int part = GATE; part <= UP; part++) {
+                ROLLED
+                for (int t = 0; !tile.m[part].rows_at && t < tokens.n; t++)
+                    float_results(&tile, part, t,
+                                  a->in.x + (size_t)token_of_use(a, tile_tokens, use + t) * groups *
+                                                QUANT_GROUP);
+            }
+            if (job.landing && !done)
+                land_tile(a, &tile, job.landing);
+            barrier();
+            write_h(a, &tile, &tokens, use);
         }
-    }
-    if (job.landing)
-        land_tile(a, &tile, job.landing);
+    } while (next_tile(&tile));
 }
 
 /* Rounds the tokens' rows of h to int8, in shared memory. It ends with a barrier. */
@@ -167,16 +175,17 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
 }
 
 /* The rows arrive while gate and up still run. False if the work-group has none. */
-FN bool fetch_down(const experts_args *a, row_tile *tile, const gpu_job *job, uint64_t *stamp)
+FN bool fetch_down(const experts_args *a, row_tile *tile, held_tile *held, const gpu_job *job,
+                   uint64_t *stamp)
 {
     if (!job->n_uses || tile->rows <= 0) {
-        if (!tile_index(a) && !job_index(a))
+        if (!run_index(a) && !job_index(a))
             AWAIT_INPUTS(); /* the next kernel counts on someone having waited */
         return false;
     }
     tile->weights[0] = job->weights[DOWN];
     smem_load_open();
-    fetch_tile(tile);
+    open_tiles(tile, held);
     return true;
 }
 
@@ -189,49 +198,49 @@ FN void add_to_sums(const experts_args *a, const row_tile *tile, expert_use use,
 /* Rows of down, added to the sums. */
 FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, tile_index(a));
+    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, run_index(a));
     gpu_job job = a->jobs[job_index(a)];
-    if (!fetch_down(a, &tile, &job, stamp))
+    held_tile held = {{{{0}}}};
+    if (!fetch_down(a, &tile, &held, &job, stamp))
         return;
-    const matrix *w = &tile.m->weights;
     int8_t *bytes = (int8_t *)smem() + a->inputs_at;
-    token_set tokens = {
-        .in = {.x = NULL, .q = bytes, .scale = (float *)(bytes + tile_tokens * w->cols)},
-        .starts = {0},
-        .n = 0};
-
-    ROLLED
-    for (int use = job.first_use, end = use + job.n_uses; use < end; use += tile_tokens) {
-        const float *h = a->h + (size_t)use * a->h_step;
-        expert_use first = a->uses[use];
-        tokens.n = MIN(tile_tokens, end - use);
-        UNROLL
-        for (int t = 0; t < tile_tokens; t++)
-            tokens.starts[t] = t * tile.m->groups;
-        if (use == job.first_use)
-            AWAIT_ALONE();
-        round_inputs(a, &tile, &tokens, h);
-        group_dots(&tile, &tokens, true);
+    activation rounded = {
+        .x = NULL, .q = bytes, .scale = (float *)(bytes + tile_tokens * tile.m->weights.cols)};
+    walker me = {0};
+    AWAIT_ALONE();
+    do {
         ROLLED
-        for (int t = 0; !tile.m->rows_at && t < tokens.n; t++)
-            float_results(&tile, 0, t, h + t * a->h_step);
-        barrier();
-
-        ROLLED
-        for (int i = thread_id(); i < tokens.n * partials_each(&tile); i += thread_count()) {
-            partial_owner owner = owner_of(&tile, &tokens, i);
-            expert_use to = owner.token ? a->uses[use + owner.token] : first;
-            if (owner.filled)
-                add_to_sums(a, &tile, to, owner.row, result_of(&tile, 0, owner));
+        for (int done = 0; done < job.n_uses; done += tile_tokens) {
+            token_set tokens = set_of(&tile, rounded, done, job.n_uses);
+            int use = job.first_use + done;
+            const float *h = a->h + (size_t)use * a->h_step;
+            UNROLL
+            for (int t = 0; t < tile_tokens; t++)
+                tokens.starts[t] = t * tile.m->groups;
+            if (!me.keeps)
+                round_inputs(a, &tile, &tokens, h);
+            group_dots(&tile, &tokens, &me, true);
+            ROLLED
+            for (int t = 0; !tile.m->rows_at && t < tokens.n; t++)
+                float_results(&tile, 0, t, h + t * a->h_step);
+            if (job.landing && !done)
+                land_tile(a, &tile, job.landing);
+            barrier();
+            ROLLED
+            for (int i = thread_id(); i < tokens.n * partials_each(&tile); i += thread_count()) {
+                partial_owner owner = owner_of(&tile, &tokens, i);
+                if (owner.filled)
+                    add_to_sums(a, &tile, a->uses[use + owner.token], owner.row,
+                                result_of(&tile, 0, owner));
+            }
         }
-    }
-    if (job.landing)
-        land_tile(a, &tile, job.landing);
+    } while (next_tile(&tile));
 }
 
 /* ---- Down, when its rows are so short that a thread can have a whole one. It then needs no
  * partials. */
 
+#if COMPILES(FEATURE_ASYNC_COPY)
 /* A thread rounds a group. Those of all tokens lie side by side. */
 FN void ready_inputs(const experts_args *a, const smem_matrix *m, int first_use, int n,
                      ready_group *ready)
@@ -285,13 +294,14 @@ FN void walk_row(weight_type type, const smem_matrix *m, int row, const ready_gr
 
 KERNEL(down_short, experts_args, SHORT_ROWS, 8)
 {
-    row_tile tile = tile_of(own_matrices(a), 1, MAX_TOKENS, tile_index(a));
+    row_tile tile = tile_of(own_matrices(a), 1, MAX_TOKENS, run_index(a));
     gpu_job job = a->jobs[job_index(a)];
-    if (!fetch_down(a, &tile, &job, stamp))
+    held_tile held = {{{{0}}}};
+    if (!fetch_down(a, &tile, &held, &job, stamp))
         return;
     const smem_matrix *m = tile.m;
     ready_group *ready = (ready_group *)(smem() + a->inputs_at);
-    int row = smem_at(m->rows_at, row_address(&tile, 0, 0)) + thread_id() * m->weights.row_bytes;
+    int row = tile_start(&tile, 0) + thread_id() * m->weights.row_bytes;
     AWAIT_ALONE();
     ROLLED
     for (int use = job.first_use, end = use + job.n_uses; use < end; use += MAX_TOKENS) {
@@ -316,17 +326,18 @@ KERNEL(down_short, experts_args, SHORT_ROWS, 8)
     if (job.landing)
         land_tile(a, &tile, job.landing);
 }
+#endif
 
-#define EXPERT_KERNELS(tile_tokens, groups_at_once)                     \
-    KERNEL(gate_up##tile_tokens, experts_args, THREADS, groups_at_once) \
-    {                                                                   \
-        gate_up(tile_tokens, a, stamp);                                 \
-    }                                                                   \
-    KERNEL(down##tile_tokens, experts_args, THREADS, groups_at_once)    \
-    {                                                                   \
-        down(tile_tokens, a, stamp);                                    \
+#define EXPERT_KERNELS(tile_tokens, groups_at_once)                                  \
+    KERNEL(gate_up##tile_tokens, experts_args, THREADS, GEMV_GROUPS(groups_at_once)) \
+    {                                                                                \
+        gate_up(tile_tokens, a, stamp);                                              \
+    }                                                                                \
+    KERNEL(down##tile_tokens, experts_args, THREADS, GEMV_GROUPS(groups_at_once))    \
+    {                                                                                \
+        down(tile_tokens, a, stamp);                                                 \
     }
 
 EXPERT_KERNELS(1, 4)
 EXPERT_KERNELS(2, 4)
-EXPERT_KERNELS(4, 3)
+EXPERT_KERNELS(4, 2)

@@ -1,14 +1,14 @@
 /* launch_gemv.c - the tiles and shared memory of expert_gemv.c. */
-#include "gpu/matmul/launch.h"
+#include "gpu/matmul/launch_tiles.h"
 #include "gpu/moe/layer.h"
 
-/* Tiles of at most 24 KiB let three or four work-groups share the 100 KiB of a gaming card's
- * processor. No result depends on them. */
-static int expert_tile_rows(const matrix *w, bool down)
+/* The rows of each work-group. They are few even if it streams, since the jobs differ in cost. */
+static int expert_rows(const smem_layout *layout, bool down)
 {
-    enum { UP_BYTES = 20 << 10, UP_ROWS = 8, DOWN_BYTES = 24 << 10, DOWN_ROWS = 64 };
-    return down ? MIN(DOWN_BYTES / w->row_bytes, DOWN_ROWS)
-                : MIN(UP_BYTES / (w[GATE].row_bytes + w[UP].row_bytes), UP_ROWS);
+    enum { UP_ROWS = 8, DOWN_ROWS = 64, STREAMED_UP_ROWS = 32, STREAMED_DOWN_ROWS = 128 };
+    if (layout->streams)
+        return down ? STREAMED_DOWN_ROWS : STREAMED_UP_ROWS;
+    return down ? DOWN_ROWS : UP_ROWS;
 }
 
 /* The down kernels round their tokens' h to int8 in shared memory. */
@@ -39,10 +39,11 @@ static void lay_out_short_rows(const gpu_device *g, smem_layout *layout, smem_ma
         .weights = w,
         .book = book,
         .book_at = SMEM_START,
-        .rows_at = SMEM_START + book.count * (int)sizeof *book.words,
+        .rows_at = SMEM_START + book_bytes(book),
         .tile_rows =
             MIN(SHORT_TILE_BYTES / w.row_bytes / LEAST_SHORT_ROWS * LEAST_SHORT_ROWS, SHORT_ROWS),
         .groups = w.cols / QUANT_GROUP};
+    out->group_rows = out->tile_rows;
     layout->threads = SHORT_ROWS;
     layout->smem_bytes =
         MAX(layout->smem_bytes, out->rows_at + SMEM_COPY_BYTES(out->tile_rows * w.row_bytes));
@@ -58,8 +59,9 @@ static void launch_expert_gemv(const expert_layer *l, int part)
     const gpu_variant *v =
         down ? down_variant(l)
              : gpu_variant_for(&g->base.about, OP_EXPERT_GATE_UP, routed->type, l->op->n_tokens);
-    int input_bytes = down ? rounded_h_bytes(l, v) : 0;
     smem_layout layout = gpu_smem_layout(g, v, routed->cols, down ? 1 : 2);
+    layout.other_bytes = down ? rounded_h_bytes(l, v) : 0;
+    gpu_fit_rows(g, &layout, routed, expert_rows(&layout, down));
     experts_args a = {
         .jobs = s->jobs,
         .uses = s->uses,
@@ -70,19 +72,19 @@ static void launch_expert_gemv(const expert_layer *l, int part)
         .h_step = s->h_step,
         .sums = l->sums,
         .slot_offsets = {l->op->from.slot_offsets[part], l->op->from.slot_offsets[UP]}};
-    int tiles = 0;
+    int runs = 0;
     for (int kind = l->first_kind; kind < EXPERT_KINDS; kind++) {
         const matrix *w = &l->parts[kind][part];
         if (v->kernel == KERNEL_down_short)
             lay_out_short_rows(g, &layout, a.parts[kind], *w);
         else
-            gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_tile_rows(w, down), input_bytes);
-        tiles = MAX(tiles, DIV_UP(w->rows, a.parts[kind]->tile_rows));
+            gpu_lay_out_rows(g, &layout, a.parts[kind], w, expert_rows(&layout, down));
+        runs = MAX(runs, DIV_UP(w->rows, a.parts[kind]->group_rows));
     }
     a.inputs_at = layout.smem_bytes;
     grid groups =
-        a.mixes_jobs ? (grid){.x = l->max_jobs, .y = tiles} : (grid){.x = tiles, .y = l->max_jobs};
-    gpu_launch_variant(g, v, groups, layout.threads, a.inputs_at + input_bytes, &a);
+        a.mixes_jobs ? (grid){.x = l->max_jobs, .y = runs} : (grid){.x = runs, .y = l->max_jobs};
+    gpu_launch_variant(g, v, groups, layout.threads, a.inputs_at + layout.other_bytes, &a);
 }
 
 void gpu_gemv_experts(const expert_layer *l)
