@@ -29,6 +29,9 @@ typedef struct {
 /* The quads of the next tile that a thread holds in registers, if copies are not asynchronous. */
 enum { HELD_QUADS = 6 };
 
+/* The threads for which a processor has registers, in the kernels for so many tokens. */
+#define GEMV_THREADS(async, tokens) (!(async) ? 512 : (tokens) > 2 ? 640 : 1024)
+
 /* An odd number of quads, so that threads that accumulate different rows use different banks. */
 #define PARTIAL_PITCH(cols) ((DIV_UP((cols) / QUANT_GROUP, 4) | 1) * 4)
 

@@ -66,18 +66,18 @@ FN void gemv_floats(int tile_tokens, const gemv_args *a, const dense_matmul *p, 
 FN void gemv(int tile_tokens, const gemv_args *a, uint64_t *stamp)
 {
     const dense_matmul *p = own_part(a);
-    row_tile tile = tile_of(&p->m, 1, tile_tokens, group_x() - p->first_group);
+    held_tile held = {{{{0}}}};
+    row_tile tile = tile_of(&p->m, 1, tile_tokens, group_x() - p->first_group, &held);
     int height = p->m.weights.rows;
     if (!p->m.rows_at) {
         gemv_floats(tile_tokens, a, p, tile.first, stamp);
         return;
     }
     tile.weights[0] = p->m.weights.data;
-    held_tile held = {{{{0}}}};
     walker me = {0};
     tile.streams |= tile_tokens > 1;
     smem_load_open();
-    open_tiles(&tile, &held);
+    open_tiles(&tile);
     AWAIT_ALONE();
     do {
         ROLLED
@@ -101,12 +101,12 @@ FN void gemv(int tile_tokens, const gemv_args *a, uint64_t *stamp)
     } while (next_tile(&tile));
 }
 
-KERNEL(gemv1, gemv_args, THREADS, GEMV_GROUPS(4))
+GEMV_KERNEL(gemv1, gemv_args, 1)
 {
     gemv(1, a, stamp);
 }
 
-KERNEL(gemv4, gemv_args, THREADS, GEMV_GROUPS(3))
+GEMV_KERNEL(gemv4, gemv_args, 4)
 {
     gemv(4, a, stamp);
 }

@@ -27,7 +27,7 @@ int gpu_gemm_raw_bytes(const gemm_matrix *m)
 static int dense_tile_bytes(const device_facts *card, const smem_layout *l, size_t all_bytes)
 {
     enum { SMALL = 24 << 10, LARGE = 32 << 10, LARGEST = 36 << 10, MANY_ROUNDS = 8 };
-    int resident = l->tokens == 1 ? 4 : 3; /* work-groups on a processor, as gemv.c bounds them */
+    int resident = l->tokens == 1 ? 4 : 3; /* work-groups on a processor */
     size_t on_chip = (size_t)MIN(card->smem_bytes / resident * 2 / 3, LARGEST);
     size_t spread = all_bytes / (size_t)(resident * card->processors);
     return spread <= on_chip ? (int)spread : spread <= MANY_ROUNDS * LARGE ? SMALL : LARGE;

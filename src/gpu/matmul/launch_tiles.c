@@ -28,12 +28,11 @@ smem_layout gpu_smem_layout(const gpu_device *g, const gpu_variant *v, int cols,
     bool async = copies_are_async(g);
     bool streams = !async || (v->kernel == KERNEL_gemv4 && g->facts.smem_bytes < AMPLE);
     int threads = busiest_threads(g, v, matrices * cols / QUANT_GROUP);
-    int with_registers = THREADS * (!async ? 2 : v->tile_tokens > 2 ? 3 : 4); /* see GEMV_GROUPS */
     return (smem_layout){.tokens = v->tile_tokens,
                          .matrices = matrices,
                          .threads = threads,
                          .streams = streams,
-                         .resident = with_registers / threads,
+                         .resident = GEMV_THREADS(async, v->tile_tokens) / threads,
                          .smem_bytes = (int)sizeof(float[TABLE_FLOATS])};
 }
 

@@ -13,8 +13,8 @@
 #include "gpu/lib/smem.h"
 #include "gpu/matmul/args.h"
 
-/* For KERNEL. The held tile needs registers. */
-#define GEMV_GROUPS(if_async) (COPIES_ARE_ASYNC ? (if_async) : 2)
+#define GEMV_KERNEL(name, args_type, tokens) \
+    KERNEL(name, args_type, GEMV_THREADS(COPIES_ARE_ASYNC, tokens) / 2, 2)
 
 typedef struct {
     word_quad quads[COPIES_ARE_ASYNC ? 1 : HELD_QUADS];
@@ -31,7 +31,7 @@ typedef struct {
     held_tile *held; /* apart, or the compiler would keep all this in memory */
 } row_tile;
 
-FN row_tile tile_of(const smem_matrix *m, int matrices, int tile_tokens, int index)
+FN row_tile tile_of(const smem_matrix *m, int matrices, int tile_tokens, int index, held_tile *held)
 {
     int first = index * m->group_rows, end = MIN(first + m->group_rows, m->weights.rows);
     row_tile tile = {.m = m,
@@ -42,7 +42,7 @@ FN row_tile tile_of(const smem_matrix *m, int matrices, int tile_tokens, int ind
                      .first = first,
                      .rows = MIN(m->tile_rows, end - first),
                      .end = end,
-                     .held = NULL};
+                     .held = held};
     return tile;
 }
 
@@ -83,9 +83,8 @@ FN void fetch_books(const row_tile *tile)
 }
 
 #if COPIES_ARE_ASYNC
-FN void open_tiles(row_tile *tile, held_tile *held)
+FN void open_tiles(const row_tile *tile)
 {
-    tile->held = held;
     UNROLL
     for (int which = 0; which < tile->matrices; which++)
         if (tile->m[which].rows_at)
@@ -140,9 +139,8 @@ FN void hold_tile(const row_tile *tile, bool next)
             tile->held->quads[i] = stream_to_registers(run.from + i * copy_step(tile));
 }
 
-FN void open_tiles(row_tile *tile, held_tile *held)
+FN void open_tiles(const row_tile *tile)
 {
-    tile->held = held;
     hold_tile(tile, false);
     fetch_books(tile);
 }

@@ -119,7 +119,8 @@ FN void write_h(const experts_args *a, const row_tile *tile, const token_set *to
 /* The same rows of gate and up, to h. */
 FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, run_index(a));
+    held_tile held = {{{{0}}}};
+    row_tile tile = tile_of(own_matrices(a), 2, tile_tokens, run_index(a), &held);
     int groups = tile.m->groups;
     smem_load_open();
     gpu_job job = job_for_gate_up(a, stamp);
@@ -127,9 +128,8 @@ FN void gate_up(int tile_tokens, const experts_args *a, uint64_t *stamp)
         return;
     tile.weights[GATE] = job.weights[GATE];
     tile.weights[UP] = job.weights[UP];
-    held_tile held = {{{{0}}}};
     walker me = {0};
-    open_tiles(&tile, &held);
+    open_tiles(&tile);
     do {
         ROLLED
         for (int done = 0; done < job.n_uses; done += tile_tokens) {
@@ -175,8 +175,7 @@ FN void round_inputs(const experts_args *a, const row_tile *tile, const token_se
 }
 
 /* The rows arrive while gate and up still run. False if the work-group has none. */
-FN bool fetch_down(const experts_args *a, row_tile *tile, held_tile *held, const gpu_job *job,
-                   uint64_t *stamp)
+FN bool fetch_down(const experts_args *a, row_tile *tile, const gpu_job *job, uint64_t *stamp)
 {
     if (!job->n_uses || tile->rows <= 0) {
         if (!run_index(a) && !job_index(a))
@@ -185,7 +184,7 @@ FN bool fetch_down(const experts_args *a, row_tile *tile, held_tile *held, const
     }
     tile->weights[0] = job->weights[DOWN];
     smem_load_open();
-    open_tiles(tile, held);
+    open_tiles(tile);
     return true;
 }
 
@@ -198,10 +197,10 @@ FN void add_to_sums(const experts_args *a, const row_tile *tile, expert_use use,
 /* Rows of down, added to the sums. */
 FN void down(int tile_tokens, const experts_args *a, uint64_t *stamp)
 {
-    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, run_index(a));
-    gpu_job job = a->jobs[job_index(a)];
     held_tile held = {{{{0}}}};
-    if (!fetch_down(a, &tile, &held, &job, stamp))
+    row_tile tile = tile_of(own_matrices(a), 1, tile_tokens, run_index(a), &held);
+    gpu_job job = a->jobs[job_index(a)];
+    if (!fetch_down(a, &tile, &job, stamp))
         return;
     int8_t *bytes = (int8_t *)smem() + a->inputs_at;
     activation rounded = {
@@ -294,10 +293,10 @@ FN void walk_row(weight_type type, const smem_matrix *m, int row, const ready_gr
 
 KERNEL(down_short, experts_args, SHORT_ROWS, 8)
 {
-    row_tile tile = tile_of(own_matrices(a), 1, MAX_TOKENS, run_index(a));
-    gpu_job job = a->jobs[job_index(a)];
     held_tile held = {{{{0}}}};
-    if (!fetch_down(a, &tile, &held, &job, stamp))
+    row_tile tile = tile_of(own_matrices(a), 1, MAX_TOKENS, run_index(a), &held);
+    gpu_job job = a->jobs[job_index(a)];
+    if (!fetch_down(a, &tile, &job, stamp))
         return;
     const smem_matrix *m = tile.m;
     ready_group *ready = (ready_group *)(smem() + a->inputs_at);
@@ -328,16 +327,16 @@ KERNEL(down_short, experts_args, SHORT_ROWS, 8)
 }
 #endif
 
-#define EXPERT_KERNELS(tile_tokens, groups_at_once)                                  \
-    KERNEL(gate_up##tile_tokens, experts_args, THREADS, GEMV_GROUPS(groups_at_once)) \
-    {                                                                                \
-        gate_up(tile_tokens, a, stamp);                                              \
-    }                                                                                \
-    KERNEL(down##tile_tokens, experts_args, THREADS, GEMV_GROUPS(groups_at_once))    \
-    {                                                                                \
-        down(tile_tokens, a, stamp);                                                 \
+#define EXPERT_KERNELS(tile_tokens)                              \
+    GEMV_KERNEL(gate_up##tile_tokens, experts_args, tile_tokens) \
+    {                                                            \
+        gate_up(tile_tokens, a, stamp);                          \
+    }                                                            \
+    GEMV_KERNEL(down##tile_tokens, experts_args, tile_tokens)    \
+    {                                                            \
+        down(tile_tokens, a, stamp);                             \
     }
 
-EXPERT_KERNELS(1, 4)
-EXPERT_KERNELS(2, 4)
-EXPERT_KERNELS(4, 2)
+EXPERT_KERNELS(1)
+EXPERT_KERNELS(2)
+EXPERT_KERNELS(4)
