@@ -343,8 +343,9 @@ static void play_attention(rig *r, const void *parameters)
     float palette[BLOCK_KINDS * MAX_INDEX_BLOCK * MAX_INDEX_SIZE];
     fill_input(INPUT_NORMAL, palette, COUNT_OF(palette));
     r->staged_cell_bytes = c->host && c->kv <= KV_INT8 ? kv_cell_bytes(c->kv, s) : 0;
-    rig_load(r, (model_shape){.context = context_of(c->script), .attention = *s},
-             context_of(c->script));
+    int context = context_of(c->script);
+    rig_load(r, (model_shape){.context = context + r->setup.spare_context, .attention = *s},
+             context);
     attend_op op = make_attention(r, c);
     for (player p = {r, .next = c->script}; next_batch(&p);) {
         op.batch = p.rows;
@@ -400,6 +401,19 @@ static void check_attention(const check_options *options)
         }
 }
 
+/* The context decides how many splits a step has room for. */
+static void check_any_context(const check_options *options, int index_heads)
+{
+    attend_case c = {"",
+                     short_script,
+                     {2, 1, 64, true, 0.125f, 16, false, index_heads, 24, 4, 24},
+                     .head_norms = true};
+    const rig_setup setups[] = {{options->device, .spare_context = 0},
+                                {options->device, .spare_context = 4096}};
+    if (case_begin("gpu/attend/any context/%s", index_heads ? "sparse" : "dense"))
+        rig_compare(play_attention, &c, setups, COUNT_OF(setups));
+}
+
 void check_gpu_state(const check_options *options)
 {
     static const ngram_case ngrams[] = {
@@ -416,6 +430,8 @@ void check_gpu_state(const check_options *options)
             case_begin("gpu/delta/%d on %d heads", c->shape.value_heads, c->shape.key_heads))
             rig_against_cpu(options, play_delta, c);
     check_attention(options);
+    check_any_context(options, 0);
+    check_any_context(options, 2);
 }
 
 /* One layer's state stays in a card's cache, which in a whole model it does not. */

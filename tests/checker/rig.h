@@ -12,6 +12,7 @@ typedef struct {
     expert_settings experts;
     bool timed;          /* asks the scenario to print the time of each batch */
     bool token_by_token; /* asks the scenario to issue each token on its own */
+    int spare_context;   /* asks the scenario for so much more than it uses */
 } rig_setup;
 
 typedef struct kept_result kept_result;

@@ -6,9 +6,11 @@
 
 enum { ATTEND_TOKENS = 512 }; /* prefill attends so many at a time, which bounds the scratch */
 
+/* A short context leaves out only splits that could have no tile, so it changes no bit. */
 static int decode_splits(const attention_shape *s, int context)
 {
-    return DIV_UP(MIN(context, SPLIT_POSITIONS), (s->index_heads ? 2 : 1) * ATTEND_TILE);
+    int most = DIV_UP(SPLIT_POSITIONS, (s->index_heads ? 2 : 1) * ATTEND_TILE);
+    return MIN(DIV_UP(context, ATTEND_TILE), most);
 }
 
 /* A token reads about CELLS_FOR_A_TOKEN cells, so a copy of fewer for each token is the cheaper.
