@@ -26,3 +26,4 @@ foreach(kind cuda hip)
     add_dependencies(tests fake-${kind})
 endforeach()
 run_hip_on_cuda(fake-hip)
+target_compile_definitions(fake-hip PRIVATE "HIP_FEATURES=(FEATURE_SQUARES|FEATURE_ASYNC_COPY)") # as `emu` has

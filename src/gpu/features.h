@@ -1,6 +1,8 @@
 /* features.h - the instructions that only some cards have, and which back end offers which.
  *
- * A feature stands for primitives of lib/portable.h. These are macros, so that #if can test them.
+ * A feature stands for primitives of lib/portable.h. These are macros, so that #if can test them. A
+ * runtime must report FEATURE_ASYNC_COPY just if its kernels have it, since the GEMVs' grids follow
+ * that.
  */
 #pragma once
 
@@ -21,7 +23,9 @@
     ((generation) >= 800   ? AMPERE_FEATURES \
      : (generation) >= 750 ? TURING_FEATURES \
                            : FEATURE_SQUARES)
+#ifndef HIP_FEATURES /* unless a test gives that runtime other kernels */
 #define HIP_FEATURES FEATURE_SQUARES
+#endif
 #define SYCL_FEATURES FEATURE_SQUARES
 
 /* The mma primitives are defined by what each of 32 lanes holds. */

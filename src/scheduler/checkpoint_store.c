@@ -446,8 +446,7 @@ static void put_part(const part_load *l, checkpoint **base, sequence *into, engi
     *base = c;
 }
 
-/* The files are read while the sequence takes its pages, which is as slow if they must be pinned.
- */
+/* The files are read while the sequence takes its pages, since pinning those is as slow. */
 load_result checkpoint_store_load(checkpoint_store *s, checkpoint *last, checkpoint **base,
                                   sequence *into, engine_prompt prompt)
 {

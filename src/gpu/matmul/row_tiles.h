@@ -7,8 +7,7 @@
  * stage in shared memory would halve the tiles, and is slower.
  *
  * The calls are smem_load_open, open_tiles, and for each tile await_tile, a barrier, its reads, a
- * barrier and next_tile. A kernel that streams on every card calls leave_tile after that barrier.
- */
+ * barrier and next_tile. One that streams on every card calls leave_tile after that barrier. */
 #pragma once
 #include "gpu/lib/smem.h"
 #include "gpu/matmul/args.h"
