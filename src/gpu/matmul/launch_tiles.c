@@ -67,7 +67,7 @@ static int rows_that_fit(const gpu_device *g, const smem_layout *l, const matrix
         room -= book_bytes(own_book(g, w, i)) + SMEM_COPY_BYTES(LINE);
         each += partial_bytes(l, w) + (TYPE_IS_FLOAT(w[i].type) ? 0 : w[i].row_bytes);
     }
-    return MIN(room / each, l->threads / l->tokens);
+    return MIN(room / MAX(each, 1), l->threads / l->tokens);
 }
 
 /* A tile that is streamed pays for its barriers if a thread has a few rows in it: more, if the
