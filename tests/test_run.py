@@ -270,8 +270,11 @@ def test_info_as_text():
 
 
 def test_bench_reports_each_figure_beside_its_floor(device):
-    got = as_json("bench", QWEN35MOE, "--device", device, *SHORT_BENCH)
-    assert got["prompt"]["tokens"] == 3 and got["prompt"]["tokens_per_second"] > 0
+    got = as_json("bench", QWEN35MOE, "--device", device, "--expert-cache", 2, *SHORT_BENCH)
+    prompt, rate = got["prompt"], got["link_gb_per_second"] + got["cpu_experts_gb_per_second"]
+    assert prompt["tokens"] == 3 and prompt["tokens_per_second"] > 0 and prompt["missed_bytes"]
+    need = prompt["missed_bytes"] / (rate or got["memory_gb_per_second"]) / 1e6
+    assert prompt["misses_floor_ms"] == pytest.approx(need, rel=0.02, abs=0.001)
     assert [window["tokens"] for window in got["windows"]] == [1, 2]
     for window in got["windows"]:
         assert 0 < window["ms_p10"] <= window["ms"] <= window["ms_p90"]

@@ -39,7 +39,7 @@ static bool time_prompt(bench *b, int depth, json_object *figures, error *err)
     json_object_object_add(figures, "prompt", prompt);
     if (!b->o->json)
         printf("prompt of %d: %.1f ms, %.0f tok/s\n", depth, seconds * 1e3, depth / seconds);
-    if (!b->o->json && missed > 0)
+    if (!b->o->json && b->w.device->has_vram && missed > 0)
         printf("  misses: %.2f GB, which need %.1f ms; %.0f%% of them were the CPU's\n",
                missed * 1e-9, seconds_for_misses(b, missed) * 1e3,
                100.0 * (double)counted.experts_cpu /
