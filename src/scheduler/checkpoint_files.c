@@ -12,7 +12,7 @@
 #define SUFFIX ".checkpoint"
 
 enum { VERSION = 1 };
-enum { READERS = 4 }; /* one leaves an SSD idle half of the time */
+enum { READERS = 4 }; /* some read while others check */
 
 typedef struct {
     char magic[8];

@@ -119,10 +119,8 @@ static void pace_launch(const gpu_launch *l)
 
 /* ---- Shared memory */
 
-enum {
-    HOPPER_SMEM = 228 << 10,
-    RESERVED_SMEM = 1 << 10
-}; /* of a multiprocessor; for a work-group */
+enum { HOPPER_SMEM = 228 << 10 }; /* of a multiprocessor */
+enum { RESERVED_SMEM = 1 << 10 }; /* for each work-group */
 
 static bool is_cramped;
 
@@ -155,7 +153,7 @@ static CUresult card_value(int *value, CUdevice_attribute which, CUdevice card)
 
 static CUresult set_kernel(CUfunction kernel, CUfunction_attribute which, int value)
 {
-    if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    if (is_cramped && which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         value += HOPPER_SMEM / 2;
     return cuFuncSetAttribute(kernel, which, value);
 }
