@@ -72,7 +72,8 @@ recipe() {
     libevent) with_cmake source -DEVENT__LIBRARY_TYPE=STATIC \
         -DEVENT__DISABLE_{OPENSSL,TESTS,SAMPLES,BENCHMARK,REGRESS}=ON ;;
     libjpeg-turbo) with_cmake source -DENABLE_SHARED=OFF -DWITH_{SIMD,TURBOJPEG}=OFF ;;
-    libpng1.6) with_cmake source -DPNG_{SHARED,TESTS,EXECUTABLES,TOOLS}=OFF ;;
+    # Given awk, it would make its own pnglibconf.h, with a compiler that is not told the target.
+    libpng1.6) with_cmake source -DPNG_{SHARED,TESTS,EXECUTABLES,TOOLS}=OFF -DAWK=OFF ;;
     libwebp) with_cmake source \
         -DWEBP_BUILD_{ANIM_UTILS,CWEBP,DWEBP,GIF2WEBP,IMG2WEBP,VWEBP,WEBPINFO,LIBWEBPMUX,WEBPMUX,EXTRAS}=OFF \
         -DWEBP_USE_THREAD=OFF ;;
