@@ -127,8 +127,8 @@ def test_a_chat_in_the_console(quick, tmp_path):
     given = ("--device", "cpu", "--pool-workers", 1, "--max-context", 8192, "--server", "off")
     with Console("hearth-scripted", "run", quick, *given, TEST_PROMPTS=str(prompts)) as console:
         console.expect(rb"\n>")
-        console.type("Grüße " + script("Tschüss" + END) + "\r")
-        console.expect("Tschüss.*\n>".encode())
+        console.type("Grüße " + script("Hm</think>Tschüss" + END) + "\r")
+        console.expect(r"Tschüss\s+\[read .*\]\s+>".encode())
         assert "Grüße @@" in json.loads(prompts.read_text())["text"]
         console.type("/bye\r")
         assert console.process.wait(120) == 0
