@@ -56,6 +56,8 @@ wine_stop() {
 wine_start() {
     want wine has wine
     want wine64 test -x "$wine_programs/wine64"
+    # Without it, one start in a thousand finds Linux's heap at an address that Windows has fixed.
+    want wine64-preloader test -x "$wine_programs/wine64-preloader"
     install_missing
     from_conda ucrt --platform win-64 --no-deps ucrt=10.0.26100.0
     unset DISPLAY WAYLAND_DISPLAY
