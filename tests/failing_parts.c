@@ -46,8 +46,25 @@ WRAP(void, reader_start, reader *r, disk_read *read)
         __real_reader_start(r, read);
 }
 
+/* As the process exits, a driver frees its pinned memory, and the mailbox with it. */
+static atomic_bool mailbox_is_gone;
+
+static void end_driver(void)
+{
+    mailbox_is_gone = true;
+    thread_sleep(0.05);
+}
+
+__attribute__((constructor)) static void start_driver(void)
+{
+    if (is_named("question"))
+        atexit(end_driver);
+}
+
 WRAP(bool, message_is_whole, const checked_message *p, uint32_t ring)
 {
+    if (mailbox_is_gone)
+        abort();
     return !fails("question") && __real_message_is_whole(p, ring);
 }
 

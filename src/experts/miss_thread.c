@@ -1,8 +1,12 @@
 #include "experts/miss_thread.h"
 
+#include <stdlib.h>
+
 #include "base/system.h"
 
-static const double SECONDS_BEFORE_SLEEP = 0.003;
+static const double SECONDS_BEFORE_SLEEP = 0.003, LONGEST_WAIT_AT_EXIT = 0.5;
+
+static atomic_int watches; /* queued or running, of all engines */
 
 static bool reply_to_all(miss_thread *t)
 {
@@ -26,10 +30,23 @@ static void watch(void *context)
         }
         atomic_store(&t->awake, false);
     } while (atomic_load(&t->passes) && !atomic_exchange(&t->awake, true)); /* a pass slipped in */
+    atomic_fetch_sub(&watches, 1);
+}
+
+/* An engine that is stuck, or that a program has left open, still has its thread at exit. The
+ * driver's handlers, which run after this one, free the mailboxes that it may be polling. */
+static void await_sleep(void)
+{
+    double deadline = clock_seconds() + LONGEST_WAIT_AT_EXIT;
+    while (atomic_load(&watches) && clock_seconds() < deadline)
+        thread_sleep(SECONDS_BEFORE_SLEEP);
 }
 
 bool miss_thread_add(miss_thread *t, cpu_worker *worker, error *err)
 {
+    static atomic_bool awaited_at_exit;
+    if (!atomic_exchange(&awaited_at_exit, true))
+        atexit(await_sleep);
     if (!t->thread && !(t->thread = work_queue_new(1, err)))
         return false;
     t->watch = (queued_task){.run = watch, .context = t};
@@ -47,6 +64,8 @@ void miss_thread_stop(miss_thread *t)
 void miss_thread_attend(miss_thread *t, bool attend)
 {
     atomic_fetch_add(&t->passes, attend ? 1 : -1);
-    if (attend && !atomic_exchange(&t->awake, true))
+    if (attend && !atomic_exchange(&t->awake, true)) {
+        atomic_fetch_add(&watches, 1);
         work_queue_add(t->thread, &t->watch);
+    }
 }
