@@ -16,7 +16,7 @@ add_executable(hearth-scripted EXCLUDE_FROM_ALL src/cli/main.c tests/scripted_mo
     tests/odd_drivers.c tests/stand_in/pin_cap.c)
 target_link_libraries(hearth-scripted PRIVATE commands)
 foreach(name sequence_append reply_read_prompt sequence_read sequences_step engine_load temp_file_append clock_seconds
-        cpu_best_of reader_new reader_start message_is_whole message_add_checksums
+        sequence_resume_reply cpu_best_of reader_new reader_start message_is_whole message_add_checksums
         module_symbol installed_path cpu_experts_run gpu_test_rates card_allowance_of commit_available)
     target_link_options(hearth-scripted PRIVATE LINKER:--wrap=${name})
 endforeach()

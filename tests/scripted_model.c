@@ -15,6 +15,7 @@
  *   TEST_PROMPTS  a file that gets a JSON line for each prompt
  *   TEST_CHOICES  a file that gets a line for each choice of the best few on the CPU
  *   TEST_GATE     loading waits until this file exists
+ *   TEST_HOLD     a slow reply gets no further than its first window while this file exists
  *   TEST_KILL     the process ends at once, halfway through this large write, counted from 1
  *   TEST_GRAPHS   the clock leaps at each token, so that real time counts for nothing.
  *                 Graphs then make windows `slow` or `wrong`, or else no difference. */
@@ -131,6 +132,31 @@ static bool crawl(void *context, int position, double seconds_left)
     return real->goes_on(real->context, position, seconds_left);
 }
 
+/* The caller frees it. */
+static buffer whole_text(const sequence *s)
+{
+    buffer text = {0};
+    for (int i = 0; i < s->length; i++) {
+        slice piece = tokenizer_piece(s->engine->tokenizer, s->tokens[i]);
+        buffer_append(&text, piece.data, piece.length);
+    }
+    return text;
+}
+
+static const char *without_zeros(buffer *text)
+{
+    for (size_t i = 0; i < text->length; i++)
+        text->data[i] = text->data[i] ? text->data[i] : ' ';
+    return buffer_slice(text).data;
+}
+
+static void find_marks(actor *a, const char *prompt)
+{
+    a->slow = strstr(prompt, "@slow@");
+    a->lost = strstr(prompt, "@lost@");
+    a->faulty = a->lost || strstr(prompt, "@fault@");
+}
+
 /* For a sequence that has its prompt, and has begun its reply. */
 static void take_over(sequence *s)
 {
@@ -141,22 +167,14 @@ static void take_over(sequence *s)
     s->reply.hooks = (reply_hooks){
         .on_token = say, .on_logits = a->real.on_logits ? pass_logits_on : NULL, .context = a};
 
-    buffer text = {0};
-    for (int i = 0; i < s->length; i++) {
-        slice piece = tokenizer_piece(a->tokenizer, s->tokens[i]);
-        buffer_append(&text, piece.data, piece.length);
-    }
+    buffer text = whole_text(s);
     record(s, buffer_slice(&text));
-    for (size_t i = 0; i < text.length; i++)
-        text.data[i] = text.data[i] ? text.data[i] : ' ';
-    const char *prompt = buffer_slice(&text).data;
+    const char *prompt = without_zeros(&text);
     find_script(a, prompt);
     a->watch = s->reply.watch;
     if (strstr(prompt, "@crawl@"))
         s->reply.watch = (prompt_watch){crawl, s};
-    a->slow = strstr(prompt, "@slow@");
-    a->lost = strstr(prompt, "@lost@");
-    a->faulty = a->lost || strstr(prompt, "@fault@");
+    find_marks(a, prompt);
     buffer_free(&text);
 }
 
@@ -167,6 +185,16 @@ WRAP(bool, sequence_append, sequence *s, const int32_t *tokens, size_t count, er
         return false;
     take_over(s);
     return true;
+}
+
+/* A reply that has yielded keeps its marks, but not its script. */
+WRAP(void, sequence_resume_reply, sequence *s, const reply_settings *settings, int32_t pending,
+     const reply_stats *so_far)
+{
+    __real_sequence_resume_reply(s, settings, pending, so_far);
+    buffer text = whole_text(s);
+    find_marks(&actors[s->seq_id], without_zeros(&text));
+    buffer_free(&text);
 }
 
 /* `hearth run` follows a script only in a test that records its prompts. */
@@ -233,6 +261,9 @@ WRAP(bool, sequences_step, sequence *const *all, int count, error *err)
     }
     if (slow)
         thread_sleep(PAUSE_SECONDS);
+    const char *hold = environment("TEST_HOLD");
+    if (slow && all[0]->stats.windows && hold && file_exists(hold))
+        return true;
     leaps += graphs_are(*all, "slow");
     if (graphs_are(*all, "wrong"))
         all[0]->tokens[all[0]->position] ^= 1;

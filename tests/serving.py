@@ -1,5 +1,6 @@
 """Starts servers on loopback and talks to them. scripted_model.c explains the scripts."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -124,6 +125,11 @@ class Client:
     def figure(self, name):
         return self.ask("/status")[name]
 
+    def requests(self):
+        """How many run and how many are queued, at one moment."""
+        status = self.ask("/status")
+        return status["requests_running"], status["requests_queued"]
+
 
 class Server(Client):
     """As a context manager, it checks at the end that the server stops cleanly."""
@@ -135,7 +141,8 @@ class Server(Client):
         defaults = ["--port", 0, "--device", "cpu", "--pool-workers", 1, "--cache-dir", folder]
         defaults += ["--yield-after", "off"]  # else the machine's speed decides who waits
         command = [BUILD / program, "serve", model, *map(str, [*defaults, *options])]
-        env = os.environ | {"TEST_PROMPTS": str(self.prompts), "HEARTH_API_KEY": ""} | (env or {})
+        files = {"TEST_PROMPTS": str(self.prompts), "TEST_HOLD": str(self.folder / "hold")}
+        env = os.environ | files | {"HEARTH_API_KEY": ""} | (env or {})
         with open(self.folder / "log", "w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=env)
         wait_for(lambda: f"\n{until}" in self.log() or self.process.poll() is not None)
@@ -158,6 +165,15 @@ class Server(Client):
         as_ctrl_c = WINE and how == signal.SIGTERM  # Windows has no such signal
         self.process.send_signal(signal.SIGINT if as_ctrl_c else how)
         return self.process.wait(60)
+
+    @contextlib.contextmanager
+    def holding(self):
+        """Meanwhile no reply to @slow@ can end, however late the test is."""
+        (self.folder / "hold").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "hold").unlink()
 
     def log(self):
         return (self.folder / "log").read_text()

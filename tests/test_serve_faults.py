@@ -310,7 +310,7 @@ def test_queue_full(quick, tmp_path):
         server.connect(TEXT, FOREVER),
         server.connect(TEXT, FOREVER),
     ):
-        wait_for(lambda: server.figure("requests_queued") == server.figure("requests_running") > 0)
+        wait_for(lambda: server.requests() == (1, 1))
         with server.open(MESSAGES, body_for(MESSAGES, "a")) as response:
             assert (response.status, response.headers["Retry-After"]) == (429, "2")
             assert json.load(response)["error"]["type"] == "rate_limit_error"
@@ -341,7 +341,7 @@ def test_keep_alive_events_while_queued(server):
         assert 4 < time.monotonic() - started < 8
         for response in waiting:
             response.close()
-    wait_for(lambda: server.figure("requests_running") + server.figure("requests_queued") == 0)
+    wait_for(lambda: server.requests() == (0, 0))
 
 
 def test_still_loading(quick, tmp_path):

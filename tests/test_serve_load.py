@@ -152,7 +152,7 @@ def test_mixed_requests(quick, tmp_path, requests, weights):
     with Server(quick, tmp_path, *options, env=env) as server:
         with ThreadPoolExecutor(CLIENTS) as pool:
             print(sum(pool.map(client, range(CLIENTS)), Counter()))
-        wait_for(lambda: server.figure("requests_running") + server.figure("requests_queued") == 0)
+        wait_for(lambda: server.requests() == (0, 0))
         assert server.figure("server_errors_total") == 0
         assert "cancelled in" in server.log() and f"loading  {OTHER}" in server.log()
 

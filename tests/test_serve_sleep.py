@@ -153,8 +153,10 @@ def test_the_context_stays_what_clients_were_told(tmp_path):
 def test_sleep_lets_a_stream_end_and_later_requests_wake_the_model(quick, tmp_path):
     with Server(quick, tmp_path, "--parallel", 2, "--spec", 0) as server:
         body = body_for(TEXT, "@slow@", 30, stream=True) | ENDLESS
-        with server.open(TEXT, body) as stream, server.connect("/sleep", {}) as sleeper:
+        with server.holding():
+            stream, sleeper = server.open(TEXT, body), server.connect("/sleep", {})
             assert status(server) == "ok"
+        with stream, sleeper:
             complete(server, "later")
             assert b'"asleep"' in sleeper.recv(1000)
             assert list(events_of(stream))[-1]["choices"][0]["finish_reason"] == "length"

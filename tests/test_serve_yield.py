@@ -28,8 +28,10 @@ def test_a_reply_that_has_yielded_keeps_its_bits(device, tmp_path):
     how = {"seed": 1, "temperature": 1, "frequency_penalty": 0.5, "logprobs": 2}
     options = ["--device", device, "--max-context", 256, "--spec", 2, *AT_ONCE]
     with Server(QWEN4EXP / "model.gguf", tmp_path, *options) as server:
-        with stream(server, "@slow@", 16, **how) as response:
+        with server.holding():
+            response = stream(server, "@slow@", 16, **how)
             assert ask(server, "another text", 1) == 1
+        with response:
             paused = [event["choices"] for event in events_of(response)]
         assert server.figure("yields_total") == 1
         with stream(server, "@slow@", 16, **how) as response:
@@ -39,12 +41,14 @@ def test_a_reply_that_has_yielded_keeps_its_bits(device, tmp_path):
 
 def test_only_short_requests_go_ahead(quick, tmp_path):
     server = Server(quick, tmp_path, "--max-context", 60000, *AT_ONCE)
-    with server, ThreadPoolExecutor() as pool, stream(server, "a", 50000, temperature=9) as long:
+    with server, ThreadPoolExecutor() as pool, stream(server, "@slow@", 50000) as long:
         assert [ask(server, title) for title in "bcd"] == [2] * 3
         waiting = [pool.submit(ask, server, "1" * 5000), pool.submit(ask, server, "e", 1100)]
-        wait_for(lambda: server.figure("yields_total") == 5)
+        wait_for(lambda: server.figure("yields_total") == 5 and server.requests() == (2, 1))
         assert ask(server, "f") == 2
-        assert [server.figure(f"requests_{kind}") for kind in ["running", "queued"]] == [2, 1]
+        written = server.figure("output_tokens_total")
+        wait_for(lambda: server.figure("output_tokens_total") > written + 1100 - 1024)
+        assert server.requests() == (2, 1)  # the long reply has its place again, and "e" waits on
         long.close()
         assert [request.result() for request in waiting] == [2, 1100]
 

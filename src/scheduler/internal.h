@@ -40,8 +40,9 @@ struct scheduler {
     seq_state states[MAX_STEP_TOKENS];
     sequence *sequences[MAX_STEP_TOKENS];
     double yield_seconds;
-    yielded_reply yielded[MOST_YIELDED + 1]; /* oldest first; one more while two change places */
+    yielded_reply yielded[MOST_YIELDED + 1]; /* by ticket; one more while two change places */
     int n_yielded;
+    uint64_t tickets;    /* given out so far */
     double prompt_rate;  /* tokens a second in the last large batch */
     double decode_until; /* replies go before prompts until then */
     double sampled;      /* when the device was last asked for its counters */
@@ -89,7 +90,7 @@ void request_end(engine_request *t, request_outcome outcome);
 /* ---- yield.c */
 
 void yield_if_due(scheduler *s);
-void yielded_resume_oldest(scheduler *s);
+void yielded_resume_first(scheduler *s);
 void yielded_drop(scheduler *s, int n, request_outcome outcome);
 
 /* ---- sleep.c */

@@ -205,6 +205,7 @@ void request_begin(scheduler *s, engine_request *t, bool is_errand)
         .request = t, .fork = forks ? fork : 0, .saved = r.position, .is_errand = is_errand};
     t->read = t->cached = r.position;
     t->known = r.known;
+    t->ticket = s->tickets++;
     s->stats.cached_tokens += (uint64_t)r.position;
     s->stats.running++;
     t->settings.watch = (prompt_watch){watch_batch, s};

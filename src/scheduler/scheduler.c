@@ -173,7 +173,7 @@ static void work(scheduler *s)
     if (!idle_sequences(s))
         yield_if_due(s);
     while (idle_sequences(s) && s->n_yielded)
-        yielded_resume_oldest(s);
+        yielded_resume_first(s);
     for (engine_request *t; idle_sequences(s) && (t = queue_take(s, request_may_start));)
         request_begin(s, t, false);
     scheduler_publish(s);

@@ -43,6 +43,7 @@ typedef struct engine_request {
 
     atomic_int read; /* how far into the prompt the work has come; any thread may look */
     atomic_bool cancelled;
+    uint64_t ticket; /* of the replies that have yielded, the lowest goes on first */
     struct engine_request *next;
 } engine_request;
 

@@ -24,12 +24,14 @@ static bool yield(scheduler *s, int i)
         free(tokens);
         return false;
     }
-    s->yielded[s->n_yielded++] =
-        (yielded_reply){.request = state->request,
-                        .place = place,
-                        .tokens = memcpy(tokens, sequence_tokens(q), bytes),
-                        .length = sequence_length(q),
-                        .stats = *sequence_stats(q)};
+    int n = s->n_yielded++;
+    for (; n && s->yielded[n - 1].request->ticket > state->request->ticket; n--)
+        s->yielded[n] = s->yielded[n - 1];
+    s->yielded[n] = (yielded_reply){.request = state->request,
+                                    .place = place,
+                                    .tokens = memcpy(tokens, sequence_tokens(q), bytes),
+                                    .length = sequence_length(q),
+                                    .stats = *sequence_stats(q)};
     *state = (seq_state){.saved = sequence_position(q), .ended_as = CHECKPOINT_REPLY};
     s->stats.yields++;
     return true;
@@ -58,7 +60,7 @@ void yielded_drop(scheduler *s, int n, request_outcome outcome)
     free(y.tokens);
 }
 
-void yielded_resume_oldest(scheduler *s)
+void yielded_resume_first(scheduler *s)
 {
     yielded_reply y = take_yielded(s, 0);
     engine_request *t = y.request;
@@ -76,8 +78,8 @@ void yielded_resume_oldest(scheduler *s)
     free(y.tokens);
 }
 
-/* An errand that proves long gives its sequence back, and then waits like any reply that has
- * yielded. */
+/* An errand that proves long gives its sequence back, and waits behind every reply that has
+ * begun. */
 void yield_if_due(scheduler *s)
 {
     int longest = 0;
@@ -86,6 +88,7 @@ void yield_if_due(scheduler *s)
         seq_state *state = &s->states[i];
         if (state->is_errand && state->counted.generated >= ERRAND_REPLY) {
             state->is_errand = false;
+            state->request->ticket = s->tickets++;
             if (s->n_yielded && yield(s, i))
                 return;
         }
