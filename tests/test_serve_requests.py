@@ -8,6 +8,7 @@ from pathlib import Path
 import anthropic
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from serving import (
     CHAT,
     END,
@@ -197,7 +198,7 @@ def test_allowed_tools_keeps_the_prompt_and_bars_the_rest(server, route):
 def chat(gpt, stream, **request):
     if not stream:
         return gpt.chat.completions.create(model="any", **request).choices[0]
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in gpt.chat.completions.create(model="any", stream=True, **request):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot.choices[0]

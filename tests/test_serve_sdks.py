@@ -6,6 +6,7 @@ import math
 import anthropic
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from serving import END, call, script, thought, user
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -44,7 +45,7 @@ def claude(server):
 def chat(gpt, stream, **request):
     if not stream:
         return gpt.chat.completions.create(model="any", **request)
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in gpt.chat.completions.create(
         model="any", stream=True, stream_options={"include_usage": True}, **request
     ):
