@@ -236,7 +236,7 @@ def test_wrong_usage(args, cause):
 
 @pytest.mark.parametrize("device", ["emu", CARD], indirect=True)
 def test_too_little_vram_names_a_budget_that_works(device):
-    command = ("run", QWEN35MOE, "--raw", "-p", "a", "-n", 2, "--device", device)
+    command = ("run", QWEN35MOE, "--raw", "-p", "a", "-n", 2, "--ignore-eos", "--device", device)
     line = refusal(*command, "--vram-budget-mib", 5)
     needed = int(re.search(r"model.gguf needs (\d+) MiB of VRAM.* may have 5 MiB", line)[1])
     assert len(as_json(*command, "--vram-budget-mib", needed)["output_ids"]) == 2

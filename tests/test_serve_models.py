@@ -60,7 +60,7 @@ def long_reply(server):
 def test_the_name_picks_the_model(serve, home):
     with serve() as server:
         assert contexts(server) == {"quick": 4096, DAMAGED: None, OTHER: None, UNFIT: None}
-        stored = server.ask(RESPONSES, body_for(RESPONSES, "a" * 900, 1))
+        stored = server.ask(RESPONSES, body_for(RESPONSES, "a" * 900, 1, temperature=0))
         for name in [OTHER, "acme/other", "acme/other:latest"]:
             assert answered_by(server, name) == "other"
         assert server.log().count("loading  ") == 1
