@@ -36,8 +36,13 @@ ON_A_GPU = [
     ),
     ("--expert-cache 20 --pcie-frac 0.5 --checked-handshake on", "experts_cpu", ""),
     ("--expert-cache 20 --host-experts off --adapt-swaps 0", "experts_copied", "experts_cpu"),
-    # Where RAM lacks what VRAM holds, the CPU computes an evicted expert until it is read back.
-    ("--expert-cache 20 --host-experts off", "experts_copied", ""),
+    # SYCL's CPU device counts as integrated, so RAM lacks what its VRAM holds, and the CPU computes
+    # an evicted expert until it is read back.
+    (
+        "--expert-cache 20 --host-experts off",
+        "experts_copied",
+        "" if CARD == "sycl" else "experts_cpu",
+    ),
     ("--expert-cache 20 --no-prefill-borrow", "experts_hit", ""),
     ("--profile", "", ""),
     ("--kv-resident 1", "", ""),
